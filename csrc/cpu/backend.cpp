@@ -1,0 +1,21 @@
+// Compiled once for each instruction set, with ODIN_ISA naming it. The table below is the only
+// symbol that a build exports.
+#include "decode.h"
+#include "decode_backward.h"
+#include "finish.h"
+#include "sweep.h"
+
+#define ODIN_QUOTE_TOKEN(token) #token
+#define ODIN_QUOTE(macro) ODIN_QUOTE_TOKEN(macro)
+
+namespace odin {
+namespace {
+bool any_shape(const Problem&) { return true; }
+}  // namespace
+
+namespace ODIN_ISA {
+extern const Backend kBackend;
+constexpr Backend kBackend{
+    ODIN_QUOTE(ODIN_ISA), decode, decode_backward, sweep, errors, gradient, any_shape};
+}  // namespace ODIN_ISA
+}  // namespace odin

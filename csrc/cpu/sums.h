@@ -1,0 +1,134 @@
+// Sums over the rows of the data: split between threads, added in a fixed order, and accurate
+// for any number of rows.
+#pragma once
+
+#include "tiles.h"
+
+namespace odin {
+namespace {
+
+// Cuts a range into one contiguous part a thread. Results belong to parts, never to threads, so
+// the bits stay the same even if OpenMP supplies a smaller team.
+class Partition {
+ public:
+  Partition(Index count, Index work_per_item, const Context& context) : count_(count) {
+    constexpr Index kWorthAThread = 1 << 16;
+    parts_ = clamp(count * work_per_item / kWorthAThread, 1, lesser(context.threads, count));
+  }
+
+  Index parts() const { return parts_; }
+
+  // Calls body(part, begin, end) on every part.
+  template <class Body>
+  void run(Body body) const {
+#pragma omp parallel for schedule(static, 1) num_threads(parts_) if (parts_ > 1)
+    for (Index part = 0; part < parts_; ++part) {
+      body(part, count_ * part / parts_, count_ * (part + 1) / parts_);
+    }
+  }
+
+ private:
+  Index count_;
+  Index parts_;
+};
+
+// One State a part, each built by make(), which takes the State's buffers from the arena.
+template <class State, class Make>
+State* take_states(Arena& arena, Index parts, Make make) {
+  State* states = arena.take<State>(parts);
+  for (Index part = 0; part < parts; ++part) {
+    const State state = make();
+    if (states) __builtin_memcpy(static_cast<void*>(states + part), &state, sizeof state);
+  }
+  return states;
+}
+
+// A matrix that is summed in Real, at full vector width, and folded into double every few hundred
+// rows, so its rounding error does not grow with N.
+template <class Real>
+class RunningSum {
+ public:
+  RunningSum(Arena& arena, Index rows, Index columns)
+      : recent(take_matrix<Real>(arena, rows, columns)),
+        total{arena.take<double>(rows * recent.stride), recent.stride},
+        rows_(rows) {}
+
+  void clear() {
+    recent.clear(rows_);
+    total.clear(rows_);
+  }
+
+  void count_rows(Index added) {
+    if ((unfolded_ += added) >= kFoldEvery) fold();
+  }
+
+  void fold() {
+    for (Index i = 0; i < rows_ * recent.stride; ++i) total.data[i] += recent.data[i];
+    recent.clear(rows_);
+    unfolded_ = 0;
+  }
+
+  void merge(const RunningSum& other) {
+    for (Index i = 0; i < rows_ * total.stride; ++i) total.data[i] += other.total.data[i];
+  }
+
+  Matrix<Real> recent;
+  Matrix<double> total;
+
+ private:
+  static constexpr Index kFoldEvery = 512;
+  Index rows_;
+  Index unfolded_ = 0;
+};
+
+// The Gram matrix of rows that arrive in tiles, in double. Strips below the diagonal are skipped.
+class GramSum {
+ public:
+  GramSum(Arena& arena, Index width)
+      : tile_(take_matrix<double>(arena, kTileRows, width)),
+        upper_(take_matrix<double>(arena, width, width)),
+        width_(width) {}
+
+  void clear() {
+    tile_.clear(kTileRows);
+    upper_.clear(width_);
+  }
+
+  template <class Real>
+  void add(const Real* rows, Index stride, Index count) {
+    for (Index first = 0; first < count; first += kTileRows) {
+      const Index depth = lesser(kTileRows, count - first);
+      for (Index r = 0; r < depth; ++r) {
+        for (Index i = 0; i < width_; ++i) tile_[r][i] = rows[(first + r) * stride + i];
+      }
+      for (Index column = 0; column < width_; column += kStrip<double>) {
+        outer_strip(upper_.at(0, column), transposed(tile_), tile_.at(0, column),
+                    lesser(width_, column + kStrip<double>), depth);
+      }
+    }
+  }
+
+  void merge(const GramSum& other) {
+    for (Index i = 0; i < width_ * upper_.stride; ++i) upper_.data[i] += other.upper_.data[i];
+  }
+
+  const double* upper_row(Index i) const { return upper_[i]; }
+
+  template <class Real>
+  void write(Real* gram) const {
+    for (Index i = 0; i < width_; ++i) {
+      for (Index l = 0; l < width_; ++l) {
+        gram[i * width_ + l] = Real(upper_[lesser(i, l)][greater(i, l)]);
+      }
+    }
+  }
+
+ private:
+  static constexpr Index kTileRows = 32;
+  Matrix<double> tile_;
+  Matrix<double> upper_;
+  Index width_;
+};
+
+}  // namespace
+}  // namespace odin

@@ -1,0 +1,180 @@
+// The vector type, sized by the flags this file is compiled with, and conversions to and from
+// the half types. GCC's vector extensions keep one source for x86 and Arm.
+#pragma once
+
+#include <type_traits>
+
+#include "../support.h"
+
+// The tests set this by hand, to run the widest geometry on any processor.
+#ifndef ODIN_VECTOR_BYTES
+#if defined(__AVX512F__)
+#define ODIN_VECTOR_BYTES 64
+#elif defined(__AVX2__)
+#define ODIN_VECTOR_BYTES 32
+#else
+#define ODIN_VECTOR_BYTES 16
+#endif
+#endif
+
+#define ODIN_INLINE inline __attribute__((always_inline))
+#define ODIN_UNROLL _Pragma("GCC unroll 16")
+
+namespace odin {
+namespace {
+
+constexpr int kVectorBytes = ODIN_VECTOR_BYTES;
+#if ODIN_VECTOR_BYTES == 64 || defined(__aarch64__)
+constexpr int kRegisters = 32;
+#else
+constexpr int kRegisters = 16;
+#endif
+
+template <class T, int kBytes>
+struct VectorOf {
+  typedef T type __attribute__((vector_size(kBytes)));
+};
+template <class T, int kBytes = kVectorBytes>
+using Vector = typename VectorOf<T, kBytes>::type;
+template <class Real>
+constexpr int kLanes = kVectorBytes / sizeof(Real);
+
+using Bits = Vector<std::int32_t>;
+using HalfBits = Vector<std::uint16_t, kVectorBytes / 2>;
+
+struct BFloat16 {
+  std::uint16_t bits;
+};
+struct Float16 {
+  std::uint16_t bits;
+};
+
+template <class To, class From>
+ODIN_INLINE To read_as(const From* from) {
+  To to;
+  __builtin_memcpy(&to, from, sizeof to);
+  return to;
+}
+
+ODIN_INLINE Vector<float> load(const float* from) { return read_as<Vector<float>>(from); }
+ODIN_INLINE Vector<double> load(const double* from) { return read_as<Vector<double>>(from); }
+
+ODIN_INLINE Bits load_bits(const void* from) {
+  return __builtin_convertvector(read_as<HalfBits>(from), Bits);
+}
+
+ODIN_INLINE Bits shift_left(Bits bits, int by) { return Bits(Vector<std::uint32_t>(bits) << by); }
+
+ODIN_INLINE Vector<float> load(const BFloat16* from) {
+  return Vector<float>(shift_left(load_bits(from), 16));
+}
+
+ODIN_INLINE Vector<float> load(const Float16* from) {
+  const Bits half = load_bits(from), magnitude = half & 0x7fff;
+  constexpr int kRebias = (127 - 15) << 23;
+  Bits wide = (magnitude << 13) + kRebias;
+  wide = magnitude >= 0x7c00 ? wide + kRebias : wide;  // infinity and NaN
+  wide = magnitude < 0x400 ? Bits(__builtin_convertvector(magnitude, Vector<float>) * 0x1p-24f)
+                           : wide;  // subnormals count units of 2^-24
+  return Vector<float>(wide | shift_left(half & 0x8000, 16));
+}
+
+ODIN_INLINE void store(float* to, Vector<float> value) {
+  __builtin_memcpy(to, &value, kVectorBytes);
+}
+ODIN_INLINE void store(double* to, Vector<double> value) {
+  __builtin_memcpy(to, &value, kVectorBytes);
+}
+
+ODIN_INLINE void store_with_sign(void* to, Bits magnitude, Vector<float> signs) {
+  const HalfBits half = __builtin_convertvector(magnitude | (Bits(signs) >> 16 & 0x8000), HalfBits);
+  __builtin_memcpy(to, &half, sizeof half);
+}
+
+// Drops the low bits of a non-negative float, rounding to nearest and ties to even.
+ODIN_INLINE Bits round_off(Bits magnitude, int bits) {
+  const auto value = Vector<std::uint32_t>(magnitude);
+  return Bits((value + ((1u << (bits - 1)) - 1) + (value >> bits & 1)) >> bits);
+}
+
+ODIN_INLINE void store(BFloat16* to, Vector<float> value) {
+  const Bits rounded = round_off(Bits(value) & 0x7fffffff, 16);
+  store_with_sign(to, value == value ? rounded : 0x7fc0, value);
+}
+
+ODIN_INLINE void store(Float16* to, Vector<float> value) {
+  const Bits magnitude = Bits(value) & 0x7fffffff;
+  const auto size = Vector<float>(magnitude);
+  Bits half = round_off(magnitude, 13) - ((127 - 15) << 10);
+  // Floats near 0.5 are 2^-24 apart, so this addition does the subnormals' rounding.
+  half = size < 0x1p-14f ? Bits(size + 0.5f) - 0x3f000000 : half;
+  half = size >= 65520.f ? 0x7c00 : half;
+  store_with_sign(to, value == value ? half : 0x7e00, value);
+}
+
+// A whole vector, or the few elements that end a row: the lanes past them read as zero.
+struct Whole {};
+struct Partial {
+  Index count;
+};
+
+template <class Data>
+ODIN_INLINE auto load(const Data* from, Whole) {
+  return load(from);
+}
+template <class Data>
+ODIN_INLINE auto load(const Data* from, Partial part) {
+  Data lanes[kLanes<RealOf<Data>>] = {};
+  __builtin_memcpy(lanes, from, part.count * sizeof(Data));
+  return load(lanes);
+}
+template <class Data>
+ODIN_INLINE void store(Data* to, Vector<RealOf<Data>> value, Whole) {
+  store(to, value);
+}
+template <class Data>
+ODIN_INLINE void store(Data* to, Vector<RealOf<Data>> value, Partial part) {
+  Data lanes[kLanes<RealOf<Data>>];
+  store(lanes, value);
+  __builtin_memcpy(to, lanes, part.count * sizeof(Data));
+}
+
+// Calls body(column, Whole or Partial) along a row.
+template <class Real, class Body>
+ODIN_INLINE void for_vectors(Index width, Body body) {
+  Index column = 0;
+  for (; column + kLanes<Real> <= width; column += kLanes<Real>) body(column, Whole{});
+  if (column < width) body(column, Partial{width - column});
+}
+
+// x86 compilers like to fold a load into each multiply-add that uses it, which repeats the load.
+template <class V>
+ODIN_INLINE V in_register(V value) {
+#if defined(__AVX512F__) || (defined(__AVX2__) && ODIN_VECTOR_BYTES == 32)
+  asm("" : "+v"(value));
+#endif
+  return value;
+}
+
+template <class Real, int kBytes = kVectorBytes>
+ODIN_INLINE Real sum_lanes(Vector<Real, kBytes> value) {
+  if constexpr (kBytes == 2 * sizeof(Real)) {
+    return value[0] + value[1];
+  } else {
+    Vector<Real, kBytes / 2> halves[2];
+    __builtin_memcpy(halves, &value, kBytes);
+    return sum_lanes<Real, kBytes / 2>(halves[0] + halves[1]);
+  }
+}
+
+// Calls body(Data{}) with the type that `dtype` names.
+template <class Body>
+Index with_dtype(DType dtype, Body body) {
+  if (dtype == DType::kFloat64) return body(double{});
+  if (dtype == DType::kBFloat16) return body(BFloat16{});
+  if (dtype == DType::kFloat16) return body(Float16{});
+  return body(float{});
+}
+
+}  // namespace
+}  // namespace odin

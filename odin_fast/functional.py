@@ -1,0 +1,150 @@
+"""The three fused ops. Each has a native forward and backward pass on CPUs and CUDA.
+
+`weight` is always (channels, k), as in `nn.Linear(k, channels)`. Tensors share a device and a
+dtype; under autocast, float32 and the half types may mix. Sums come back in float32 or float64,
+never in a half type, where they would overflow.
+"""
+
+import numbers
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from odin_fast.ops import linear_loss as _linear_loss
+from odin_fast.ops import prefix_decode as _prefix_decode
+from odin_fast.ops import prefix_errors as _prefix_errors
+from odin_fast.ops.reference import real_dtype
+
+__all__ = ["LinearLoss", "PrefixDecodings", "linear_loss", "prefix_decode", "prefix_errors"]
+
+
+class PrefixDecodings(NamedTuple):
+    decodings: Tensor
+    """(k, N, m). Entry j is decoded from the first j + 1 latents."""
+    orth_loss: Tensor
+    """The sum of the squares above the diagonal of `gram` (the ODIN paper's equation 3)."""
+    gram: Tensor
+    """(k, k): `z.T @ z`."""
+
+
+class LinearLoss(NamedTuple):
+    loss: Tensor
+    """The sum of `prefix_errors`, plus `orth_weight` times the orthogonality loss."""
+    prefix_errors: Tensor
+    """(k,) summed squared errors."""
+
+
+def prefix_decode(
+    z: Tensor, weight: Tensor, bias: Tensor | None = None, *, relu: bool = False
+) -> PrefixDecodings:
+    """Decodes every prefix of the latents through one linear layer.
+
+    `decodings[j]` is `F.linear(z[:, :j + 1], weight[:, :j + 1], bias)`, at one multiply-add an
+    element. Under autocast it has the autocast dtype, as a linear layer's output would.
+
+    Args:
+        z: (N, k) latents.
+        weight: (m, k).
+        bias: (m,).
+        relu: apply a ReLU to the decodings as they are written.
+    """
+    _check("prefix_decode", ("z", z, "Nk"), ("weight", weight, "mk"), ("bias", bias, "m"))
+    dtype = torch.get_autocast_dtype(z.device.type) if _is_autocast(z) else z.dtype
+    z, weight, bias = _widen(z), _widen(weight), None if bias is None else _widen(bias)
+    return PrefixDecodings(*_prefix_decode.prefix_decode(z, weight, bias, bool(relu), dtype))
+
+
+def prefix_errors(x: Tensor, z: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """The k summed squared errors of a linear decoder, from one read of `x`.
+
+    Entry j is `((x - prefix_decode(z, weight, bias).decodings[j]) ** 2).sum()`, but no decoding
+    is formed, and it stays accurate in float32 when the residual is tiny beside `x`.
+
+    Args:
+        x: (N, n) targets, with any strides.
+        z: (N, k) latents.
+        weight: (n, k).
+        bias: (n,).
+    """
+    _check(
+        "prefix_errors",
+        ("x", x, "Nn"),
+        ("z", z, "Nk"),
+        ("weight", weight, "nk"),
+        ("bias", bias, "n"),
+    )
+    z, weight, bias = _widen(z), _widen(weight), None if bias is None else _widen(bias)
+    with_grad_z = z.requires_grad and torch.is_grad_enabled()
+    errors: Tensor = _prefix_errors.prefix_errors(x, z, weight, bias, with_grad_z)[0]
+    return errors
+
+
+def linear_loss(x: Tensor, weight: Tensor, *, orth_weight: float = 1.0) -> LinearLoss:
+    """The loss of the tied linear model `z = x @ weight` (the ODIN paper's Theorem 4).
+
+    The loss and the gradient of `weight` together read `x` once. On centred data the minimiser is
+    the first k principal axes, in order.
+
+    Args:
+        x: (N, n) data, with any strides.
+        weight: (n, k), both encoder and decoder.
+        orth_weight: the weight on the squares above the diagonal of `z.T @ z`.
+    """
+    _check("linear_loss", ("x", x, "Nn"), ("weight", weight, "nk"))
+    if not isinstance(orth_weight, numbers.Real):
+        raise TypeError(
+            f"linear_loss: orth_weight must be a number, got {type(orth_weight).__name__}"
+        )
+    return LinearLoss(*_linear_loss.linear_loss(x, _widen(weight), float(orth_weight))[:2])
+
+
+_DTYPES = (torch.float32, torch.float64, torch.bfloat16, torch.float16)
+
+
+def _widen(tensor: Tensor) -> Tensor:
+    real = real_dtype(tensor.dtype)
+    return tensor if tensor.dtype == real else tensor.to(real)
+
+
+def _is_autocast(tensor: Tensor) -> bool:
+    device = tensor.device.type
+    return tensor.dtype != torch.float64 and device != "meta" and torch.is_autocast_enabled(device)
+
+
+def _check(op: str, *arguments: tuple[str, Tensor | None, str]) -> None:
+    """Checks each (name, tensor, a letter for each dimension) against those before it."""
+    sizes: dict[str, tuple[int, str]] = {}
+    for name, tensor, letters in arguments:
+        if tensor is None and name == "bias":
+            continue
+        if not isinstance(tensor, Tensor) or tensor.layout != torch.strided:
+            got = tensor.layout if isinstance(tensor, Tensor) else type(tensor).__name__
+            raise TypeError(f"{op}: {name} must be a dense tensor, got {got}")
+        if tensor.dtype not in _DTYPES:
+            raise TypeError(
+                f"{op}: {name} must be float32, float64, bfloat16 or float16, got {tensor.dtype}"
+            )
+        if not sizes:
+            first_name, first = name, tensor
+        if tensor.device != first.device:
+            raise ValueError(
+                f"{op}: {name} is on {tensor.device}, but {first_name} is on {first.device}"
+            )
+        if tensor.dtype != first.dtype and not (_is_autocast(tensor) and _is_autocast(first)):
+            raise TypeError(f"{op}: {name} is {tensor.dtype}, but {first_name} is {first.dtype}")
+        if tensor.ndim != len(letters):
+            raise _shape_error(op, name, tensor, letters, "")
+        for letter, size in zip(letters, tensor.shape, strict=True):
+            known, source = sizes.setdefault(letter, (size, name))
+            if size != known:
+                raise _shape_error(
+                    op, name, tensor, letters, f" with {letter}={known} from {source}"
+                )
+            if letter != "N" and size == 0:
+                raise _shape_error(op, name, tensor, letters, f" with {letter} at least 1")
+
+
+def _shape_error(op: str, name: str, tensor: Tensor, letters: str, rule: str) -> ValueError:
+    shape = ", ".join(letters)
+    return ValueError(f"{op}: {name} must have shape ({shape}){rule}, got {tuple(tensor.shape)}")

@@ -1,0 +1,1 @@
+"""The kernels, their torch twins, and the autograd functions over them. Private."""

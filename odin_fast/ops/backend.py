@@ -1,0 +1,106 @@
+"""Chooses the kernels for a device: the fastest native ones, or else the torch twins."""
+
+import functools
+import importlib
+import json
+import os
+import warnings
+from collections.abc import Callable
+from importlib import resources
+from types import ModuleType
+from typing import Any, cast
+
+import torch  # before the extension, so that both share one OpenMP runtime
+
+from odin_fast.ops import reference
+from odin_fast.ops.native import NativeKernels
+
+_OVERRIDE = "ODIN_FAST_BACKEND"
+
+
+class _UnavailableError(Exception):
+    """Why a device has no native kernels."""
+
+
+class _Twins:
+    """The functions of `reference`, held to the precision of their arguments under autocast."""
+
+    name = "torch"
+
+    def __init__(self, device_type: str) -> None:
+        self._device_type = device_type
+
+    def __getattr__(self, kernel: str) -> Callable[..., Any]:
+        return torch.autocast(self._device_type, enabled=False)(getattr(reference, kernel))
+
+
+def twins(device: torch.device) -> NativeKernels:
+    return cast(NativeKernels, _Twins(device.type))
+
+
+@functools.cache
+def kernels(device: torch.device) -> NativeKernels:
+    """The kernels for tensors on `device`. Being cached, it warns once if they are the twins."""
+    try:
+        return _choose(device)
+    except _UnavailableError as reason:
+        warnings.warn(
+            f"odin_fast is using its slower torch twins on {device}: {reason}",
+            RuntimeWarning,
+            stacklevel=2,
+        )
+        return twins(device)
+
+
+def describe(device: torch.device) -> str:
+    """The name of the active backend, with the reason when it is a fallback."""
+    try:
+        return _choose(device).name
+    except _UnavailableError as reason:
+        return f"torch ({reason})"
+
+
+def cpu_backend_names() -> list[str]:
+    """The instruction sets that were built and that this processor runs, fastest first."""
+    try:
+        return [backend.name for backend in _extension().cpu_backends()]
+    except _UnavailableError:
+        return []
+
+
+def _choose(device: torch.device) -> NativeKernels:
+    wanted = os.environ.get(_OVERRIDE)
+    if wanted == "torch":
+        return twins(device)
+    if device.type == "cuda":
+        return _cuda_kernels(device.index or 0)
+    if device.type != "cpu":
+        raise _UnavailableError("the native kernels are for CPUs and CUDA")
+    for backend in _extension().cpu_backends():
+        if not wanted or wanted == backend.name:
+            return NativeKernels(backend)
+    choices = ", ".join([*cpu_backend_names(), "torch"])
+    raise ValueError(f"{_OVERRIDE}={wanted} cannot run on this machine; choose from {choices}")
+
+
+def _cuda_kernels(index: int) -> NativeKernels:
+    extension = _extension()
+    if not hasattr(extension, "cuda_backend"):
+        raise _UnavailableError(_build_note("cuda") or "it was built without CUDA")
+    try:
+        return NativeKernels(extension.cuda_backend(index))
+    except RuntimeError as error:
+        raise _UnavailableError(f"the CUDA kernels cannot run: {error}") from error
+
+
+def _extension() -> ModuleType:
+    try:
+        return importlib.import_module("odin_fast._native")
+    except ImportError as error:
+        reason = _build_note("cpu") or f"the native module did not load: {error}"
+        raise _UnavailableError(reason) from error
+
+
+def _build_note(part: str) -> str | None:
+    notes = resources.files("odin_fast") / "_build_notes.json"
+    return json.loads(notes.read_text()).get(part) if notes.is_file() else None

@@ -1,0 +1,231 @@
+"""The boundary with the C++ module, and the only place where a tensor becomes a raw pointer.
+
+The kernels check nothing, so every dtype, device, shape and stride is enforced here. Each method
+mirrors its twin in `reference`, and passes its fields in the order of `csrc/kernels.h`.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from odin_fast.ops import reference
+from odin_fast.ops.reference import Gradients, Moments, real_dtype
+
+_DTYPE_CODES = {torch.float32: 0, torch.float64: 1, torch.bfloat16: 2, torch.float16: 3}
+_DOUBLE = torch.float64
+
+
+class _Call:
+    """One call of a kernel: checks its inputs, allocates its outputs and keeps both alive."""
+
+    def __init__(self, dtype: torch.dtype, rows: int, weight: Tensor) -> None:
+        if dtype not in _DTYPE_CODES:
+            raise TypeError(f"the kernels take floating-point data, not {dtype}")
+        if weight.ndim != 2 or weight.numel() == 0:
+            raise ValueError(f"weight must be a non-empty matrix, got {tuple(weight.shape)}")
+        self.dtype, self.real, self.device = dtype, real_dtype(dtype), weight.device
+        self.rows = rows
+        self.n, self.k = weight.shape
+        self._inputs: list[Tensor] = []
+        self.weight = self.dense("weight", weight, (self.n, self.k))
+
+    def strided(self, name: str, tensor: Tensor, shape: tuple[int, ...], dtype: torch.dtype) -> int:
+        if tensor.shape != shape or tensor.dtype != dtype or tensor.device != self.device:
+            raise ValueError(
+                f"{name} must be {shape} {dtype} on {self.device}, "
+                f"got {tuple(tensor.shape)} {tensor.dtype} on {tensor.device}"
+            )
+        self._inputs.append(tensor)
+        return tensor.data_ptr()
+
+    def dense(
+        self,
+        name: str,
+        tensor: Tensor | None,
+        shape: tuple[int, ...],
+        dtype: torch.dtype | None = None,
+    ) -> int:
+        if tensor is None:
+            return 0
+        return self.strided(name, tensor.contiguous(), shape, dtype or self.real)
+
+    def moments(self, zr: Tensor, zz: Tensor) -> tuple[int, int]:
+        return (
+            self.dense("zr", zr, (self.k + 1, self.n), _DOUBLE),
+            self.dense("zz", zz, (self.k + 1, self.k + 1), _DOUBLE),
+        )
+
+    def new(self, *shape: int, dtype: torch.dtype | None = None) -> Tensor:
+        return torch.empty(shape, dtype=dtype or self.real, device=self.device)
+
+    def run(self, kernel: Callable[..., int], *fields: float | Tensor | None) -> None:
+        """Tensors among the fields are outputs made by `new`."""
+        on_gpu = self.device.type == "cuda"
+        arguments = (
+            torch.get_num_threads(),  # a new Python thread does not inherit OpenMP's setting
+            self.device.index if on_gpu else 0,
+            torch.cuda.current_stream(self.device).cuda_stream if on_gpu else 0,
+            *(_DTYPE_CODES[self.dtype], self.rows, self.n, self.k),
+            *(f.data_ptr() if isinstance(f, Tensor) else 0 if f is None else f for f in fields),
+        )
+        workspace = self.new(kernel(0, *arguments), dtype=torch.uint8)
+        kernel(workspace.data_ptr(), *arguments)
+
+
+def _with_dense_rows(tensor: Tensor) -> Tensor:
+    """Gives the last dimension unit stride. A broadcast gradient is copied only once, not k N times."""
+    if tensor.stride(-1) == 1:
+        return tensor
+    distinct = tuple(slice(1) if step == 0 else slice(None) for step in tensor.stride()[:-1])
+    return tensor[distinct].contiguous().expand(tensor.shape)
+
+
+class NativeKernels:
+    """One compiled backend: an instruction set, or CUDA."""
+
+    def __init__(self, backend: Any) -> None:
+        self._backend = backend
+        self.name: str = backend.name
+
+    def decode(
+        self, z: Tensor, weight: Tensor, bias: Tensor | None, relu: bool, dtype: torch.dtype
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        call = _Call(dtype, z.shape[0], weight)
+        rows, n, k = call.rows, call.n, call.k
+        inputs = call.dense("z", z, (rows, k)), call.weight, call.dense("bias", bias, (n,))
+        decodings, gram, orth_loss = call.new(k, rows, n, dtype=dtype), call.new(k, k), call.new()
+        call.run(self._backend.decode, relu, *inputs, decodings, gram, orth_loss)
+        return decodings, orth_loss, gram
+
+    def decode_backward(
+        self,
+        z: Tensor,
+        weight: Tensor,
+        gram: Tensor,
+        activations: Tensor | None,
+        grad_decodings: Tensor,
+        grad_gram: Tensor | None,
+        grad_orth_loss: Tensor | None,
+        with_bias: bool,
+    ) -> Gradients:
+        call = _Call(grad_decodings.dtype, z.shape[0], weight)
+        rows, n, k = call.rows, call.n, call.k
+        upstream = _with_dense_rows(grad_decodings)
+        gradients = call.new(rows, k), call.new(n, k), call.new(n) if with_bias else None
+        call.run(
+            self._backend.decode_backward,
+            call.dense("z", z, (rows, k)),
+            call.weight,
+            call.dense("gram", gram, (k, k)),
+            call.dense("activations", activations, (k, rows, n), call.dtype),
+            call.strided("grad_decodings", upstream, (k, rows, n), call.dtype),
+            *upstream.stride()[:2],
+            call.dense("grad_gram", grad_gram, (k, k)),
+            call.dense("grad_orth_loss", grad_orth_loss, ()),
+            *gradients,
+        )
+        return gradients
+
+    def sweep(
+        self,
+        x: Tensor,
+        z: Tensor | None,
+        weight: Tensor,
+        offset: Tensor | None,
+        *,
+        with_rw: bool = False,
+        subtract: bool = True,
+        scale: float = 1.0,
+    ) -> Moments:
+        call = _Call(x.dtype, x.shape[0], weight)
+        rows, n, k = call.rows, call.n, call.k
+        inputs = (
+            call.strided("x", x, (rows, n), x.dtype),
+            *x.stride(),
+            call.dense("z", z, (rows, k)),
+            call.weight,
+            call.dense("offset", offset, (n,)),
+        )
+        if not self._backend.can_sweep(_DTYPE_CODES[x.dtype], n, k):
+            with torch.autocast(x.device.type, enabled=False):
+                return reference.sweep(
+                    x, z, weight, offset, with_rw=with_rw, subtract=subtract, scale=scale
+                )
+        moments = Moments(
+            call.new(dtype=_DOUBLE),
+            call.new(k + 1, n, dtype=_DOUBLE),
+            call.new(k + 1, k + 1, dtype=_DOUBLE),
+            call.new(rows, k) if with_rw else None,
+        )
+        call.run(self._backend.sweep, z is None, subtract, scale, *inputs, *moments)
+        return moments
+
+    def errors(
+        self, moments: Moments, weight: Tensor, orth_weight: float
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        call = _Call(weight.dtype, 0, weight)
+        ww, errors, loss = call.new(call.k, call.k, dtype=_DOUBLE), call.new(call.k), call.new()
+        inputs = call.dense("rr", moments.rr, (), _DOUBLE), *call.moments(moments.zr, moments.zz)
+        call.run(self._backend.errors, orth_weight, call.weight, *inputs, ww, errors, loss)
+        return loss, errors, ww
+
+    def untied_gradient(
+        self,
+        z: Tensor,
+        weight: Tensor,
+        zr: Tensor,
+        zz: Tensor,
+        ww: Tensor,
+        rw: Tensor | None,
+        grad_errors: Tensor,
+        with_bias: bool,
+    ) -> Gradients:
+        return self._gradient(z, weight, zr, zz, ww, rw, grad_errors, None, 0.0, with_bias)
+
+    def tied_gradient(
+        self,
+        weight: Tensor,
+        zr: Tensor,
+        zz: Tensor,
+        ww: Tensor,
+        grad_loss: Tensor | None,
+        grad_errors: Tensor | None,
+        orth_weight: float,
+    ) -> Tensor:
+        return self._gradient(
+            None, weight, zr, zz, ww, None, grad_errors, grad_loss, orth_weight, False
+        )[1]
+
+    def _gradient(
+        self,
+        z: Tensor | None,
+        weight: Tensor,
+        zr: Tensor,
+        zz: Tensor,
+        ww: Tensor,
+        rw: Tensor | None,
+        grad_errors: Tensor | None,
+        grad_loss: Tensor | None,
+        orth_weight: float,
+        with_bias: bool,
+    ) -> Gradients:
+        call = _Call(weight.dtype, 0 if z is None else z.shape[0], weight)
+        rows, n, k = call.rows, call.n, call.k
+        grad_z = None if rw is None else call.new(rows, k)
+        gradients = grad_z, call.new(n, k), call.new(n) if with_bias else None
+        call.run(
+            self._backend.gradient,
+            z is None,
+            orth_weight,
+            call.dense("z", z, (rows, k)),
+            call.weight,
+            *call.moments(zr, zz),
+            call.dense("ww", ww, (k, k), _DOUBLE),
+            call.dense("rw", rw, (rows, k)),
+            call.dense("grad_errors", grad_errors, (k,)),
+            call.dense("grad_loss", grad_loss, ()),
+            *gradients,
+        )
+        return gradients

@@ -1,0 +1,49 @@
+import pytest
+import torch
+from hypothesis import HealthCheck, settings
+
+from odin_fast.ops import backend
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=25,
+    suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow],
+)
+settings.load_profile("seeded")
+
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+ON_GPU = pytest.param("cuda", marks=[needs_gpu, pytest.mark.gpu])
+
+
+@pytest.fixture(autouse=True)
+def _seed():
+    torch.manual_seed(0)
+
+
+@pytest.fixture(params=["cpu", ON_GPU])
+def device(request):
+    """Each device, with the kernels that a user would get."""
+    return torch.empty(0, device=request.param).device
+
+
+@pytest.fixture(params=[*backend.cpu_backend_names(), "torch", ON_GPU])
+def each_backend(request, monkeypatch):
+    """Selects every backend this machine has in turn, and returns the device to use with it."""
+    on_gpu = request.param == "cuda"
+    monkeypatch.setenv("ODIN_FAST_BACKEND", "" if on_gpu else request.param)
+    backend.kernels.cache_clear()
+    device = torch.empty(0, device="cuda" if on_gpu else "cpu").device
+    assert backend.kernels(device).name == request.param
+    yield device
+    backend.kernels.cache_clear()
+
+
+@pytest.fixture(scope="session")
+def indian_pines():
+    """Real AVIRIS spectra, 21,025 x 200 counts (Baumgardner, Biehl and Landgrebe 2015)."""
+    from tensorly.datasets import load_indian_pines
+
+    return load_indian_pines().tensor.reshape(-1, 200).astype("float32")
