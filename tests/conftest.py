@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 import torch
 from hypothesis import HealthCheck, settings
@@ -47,3 +48,12 @@ def indian_pines():
     from tensorly.datasets import load_indian_pines
 
     return load_indian_pines().tensor.reshape(-1, 200).astype("float32")
+
+
+@pytest.fixture(scope="session")
+def curved():
+    """Simulated spectra in which a peak moves and grows: two factors, many linear components."""
+    random = np.random.default_rng(0)
+    place, height = random.uniform(-0.6, 0.6, (1500, 1)), random.uniform(0.9, 1.1, (1500, 1))
+    peaks = height * np.exp(-((np.linspace(-2, 2, 36) - place) ** 2))
+    return (100 + 50 * peaks + 0.1 * random.standard_normal(peaks.shape)).astype(np.float32)

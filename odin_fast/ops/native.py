@@ -75,7 +75,7 @@ class _Call:
 
 
 def _with_dense_rows(tensor: Tensor) -> Tensor:
-    """Gives the last dimension unit stride. A broadcast gradient is copied only once, not k N times."""
+    """Gives the last dimension unit stride, without copying what is only broadcast."""
     if tensor.stride(-1) == 1:
         return tensor
     distinct = tuple(slice(1) if step == 0 else slice(None) for step in tensor.stride()[:-1])

@@ -1,0 +1,5 @@
+#pragma once
+
+#include "../half.h"
+
+using __half = Half<5>;

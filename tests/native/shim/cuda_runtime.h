@@ -1,0 +1,150 @@
+// Just enough of CUDA to run the real device source, with its real launch geometry, on a CPU.
+//
+// Every CUDA thread is an operating-system thread, so ThreadSanitizer sees a missing barrier, and
+// shared memory is a poisoned heap block of the requested size, so AddressSanitizer sees an
+// overrun. Blocks run one after another, in either order: if two wrote one address, or one relied
+// on another, the results of the two orders would differ.
+#pragma once
+
+#include <pthread.h>
+
+#include <cstdlib>
+#include <cstring>
+#include <deque>
+#include <functional>
+#include <thread>
+#include <vector>
+
+#define __global__
+#define __device__
+#define __grid_constant__
+#define __launch_bounds__(...)
+#define ODIN_SHARED_MEMORY shim::block->shared.data()
+
+struct dim3 {
+  unsigned x, y, z;
+  dim3(unsigned x = 1, unsigned y = 1, unsigned z = 1) : x(x), y(y), z(z) {}
+};
+inline thread_local dim3 threadIdx, blockIdx;
+inline dim3 blockDim, gridDim;
+
+namespace shim {
+
+inline bool reverse_blocks = false;
+constexpr int kMultiprocessors = 3;  // few, so that blocks have to loop
+
+struct Barrier {
+  explicit Barrier(unsigned threads) { pthread_barrier_init(&barrier, nullptr, threads); }
+  ~Barrier() { pthread_barrier_destroy(&barrier); }
+  void wait() { pthread_barrier_wait(&barrier); }
+  pthread_barrier_t barrier;
+};
+
+struct Warp {
+  Barrier barrier{32};
+  double exchange[2][32];
+};
+
+struct Block {
+  Block(unsigned threads, std::size_t bytes)
+      : barrier(threads), warps(threads / 32), shared(bytes) {}
+  Barrier barrier;
+  std::deque<Warp> warps;
+  std::vector<char> shared;
+};
+inline Block* block;
+inline thread_local unsigned shuffles = 0;
+
+// Starting a thread is slow under the sanitizers, so each block size keeps its threads for good.
+class Team {
+ public:
+  static Team& of_size(unsigned threads) {
+    static Team* teams[33];
+    Team*& team = teams[threads / 32];
+    return *(team = team ? team : new Team(threads));
+  }
+
+  void run(std::function<void()> job) {
+    job_ = job;
+    gate_.wait();
+    gate_.wait();
+  }
+
+ private:
+  explicit Team(unsigned threads) : gate_(threads + 1) {
+    for (unsigned thread = 0; thread < threads; ++thread) {
+      std::thread([this, thread] {
+        for (threadIdx = dim3(thread, 0, 0);; gate_.wait()) {
+          gate_.wait();
+          job_();
+        }
+      }).detach();
+    }
+  }
+
+  Barrier gate_;
+  std::function<void()> job_;
+};
+
+}  // namespace shim
+
+inline void __syncthreads() { shim::block->barrier.wait(); }
+
+template <class T>
+T __shfl_xor_sync(unsigned, T value, int mask) {
+  shim::Warp& warp = shim::block->warps[threadIdx.x / 32];
+  double* exchange = warp.exchange[shim::shuffles++ % 2];  // alternating saves a second barrier
+  exchange[threadIdx.x % 32] = value;
+  warp.barrier.wait();
+  return T(exchange[threadIdx.x % 32 ^ mask]);
+}
+
+enum cudaError_t { cudaSuccess, cudaErrorInvalidConfiguration };
+enum { cudaDevAttrMultiProcessorCount, cudaFuncAttributeMaxDynamicSharedMemorySize };
+using cudaStream_t = void*;
+struct cudaLaunchConfig_t {
+  dim3 gridDim, blockDim;
+  std::size_t dynamicSmemBytes;
+  cudaStream_t stream;
+};
+
+inline const char* cudaGetErrorString(cudaError_t) { return "invalid configuration"; }
+inline cudaError_t cudaGetLastError() { return cudaSuccess; }
+inline cudaError_t cudaSetDevice(int) { return cudaSuccess; }
+inline cudaError_t cudaGetDevice(int* device) { return *device = 0, cudaSuccess; }
+inline cudaError_t cudaDeviceGetAttribute(int* value, int, int) {
+  return *value = shim::kMultiprocessors, cudaSuccess;
+}
+template <class Kernel>
+cudaError_t cudaOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks, Kernel, int, std::size_t) {
+  return *blocks = 2, cudaSuccess;
+}
+template <class Kernel>
+cudaError_t cudaFuncSetAttribute(Kernel, int, int) {
+  return cudaSuccess;
+}
+
+template <class Kernel, class... Arguments>
+cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t* config, Kernel kernel,
+                               Arguments... arguments) {
+  gridDim = config->gridDim;
+  blockDim = config->blockDim;
+  const unsigned blocks = gridDim.x * gridDim.y;
+  if (blocks == 0 || gridDim.y > 65535 || blockDim.x == 0 || blockDim.x > 1024 || blockDim.x % 32) {
+    return cudaErrorInvalidConfiguration;
+  }
+  shim::Block block(blockDim.x, config->dynamicSmemBytes);
+  shim::block = &block;
+  shim::Team::of_size(blockDim.x).run([&] {
+    shim::shuffles = 0;
+    for (unsigned turn = 0; turn < blocks; ++turn) {
+      const unsigned index = shim::reverse_blocks ? blocks - 1 - turn : turn;
+      blockIdx = dim3(index % gridDim.x, index / gridDim.x, 0);
+      if (turn > 0) __syncthreads();
+      if (threadIdx.x == 0) block.shared.assign(block.shared.size(), char(0xff));  // NaN
+      __syncthreads();
+      kernel(arguments...);
+    }
+  });
+  return cudaSuccess;
+}

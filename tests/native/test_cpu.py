@@ -1,0 +1,81 @@
+"""The CPU kernels outside Python: under the sanitizers, and on Arm."""
+
+import platform
+import shutil
+from functools import partial
+
+import pytest
+
+from odin_fast.ops.backend import cpu_backend_names
+from tests.native import tools
+from tests.native.tools import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, case
+
+pytestmark = pytest.mark.slow
+
+FLAGS = {
+    "portable": [],
+    "avx2": ["-mavx2", "-mfma"],
+    "avx512": ["-mfma", "-mavx512f", "-mavx512vl", "-mavx512bw", "-mavx512dq"],
+    # AVX-512's tiles and padding in whatever instructions there are, for machines without it.
+    "avx512-geometry": ["-DODIN_VECTOR_BYTES=64", "-Wno-psabi"],
+}
+BUILDS = cpu_backend_names() + ["avx512-geometry"] * ("avx512" not in cpu_backend_names())
+CASES = [
+    case(FLOAT32, 0, 5, 3),
+    case(FLOAT32, 1, 1, 1, plain=True),
+    *(case(FLOAT32, 27 + k, 29 + k, k, plain=k % 2, awkward=k % 3 == 0) for k in range(1, 14)),
+    case(FLOAT32, 131, 333, 5, awkward=True),  # three threads
+    case(FLOAT32, 1100, 17, 3, plain=True),  # running sums are folded
+    case(FLOAT32, 5, 4200, 2),  # several panels and patches across
+    case(FLOAT32, 3, 9, 70),
+    case(FLOAT64, 50, 77, 13),
+    case(FLOAT64, 3, 2100, 3, plain=True, awkward=True),
+    case(BFLOAT16, 33, 64, 7, plain=True),
+    case(FLOAT16, 30, 45, 3, awkward=True),
+]
+BACKEND = ["-fopenmp", "-DODIN_ISA=tested", tools.CSRC / "cpu/backend.cpp"]
+HARNESS = [f"-I{tools.CSRC}", tools.HERE / "check_cpu.cpp"]
+ARM_COMPILER = "aarch64-linux-gnu-g++"
+CAN_RUN_ARM = shutil.which(ARM_COMPILER) and shutil.which("qemu-aarch64")
+
+
+@pytest.fixture(scope="module")
+def programs(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("cpu")
+    sanitizing = [*tools.COMPILER, *tools.ADDRESS_AND_UB]
+    tools.succeed(*sanitizing, "-c", *HARNESS, "-o", folder / "harness.o")
+
+    def build(name):
+        program, kernels = folder / name, folder / f"{name}.o"
+        tools.succeed(*sanitizing, *FLAGS[name], "-c", *BACKEND, "-o", kernels)
+        tools.succeed(*sanitizing, "-fopenmp", kernels, folder / "harness.o", "-o", program)
+        return program
+
+    def build_for_arm():
+        tools.succeed(
+            ARM_COMPILER, "-std=c++17", *BACKEND, *HARNESS, "-static", "-o", folder / "arm"
+        )
+        return folder / "arm"
+
+    jobs = {name: partial(build, name) for name in BUILDS}
+    return tools.in_parallel(jobs | ({"arm": build_for_arm} if CAN_RUN_ARM else {}))
+
+
+@pytest.mark.parametrize("name", BUILDS)
+def test_under_address_and_undefined_behaviour_sanitizers(name, programs):
+    tools.assert_cases_pass([programs[name].result()], CASES)
+
+
+@pytest.mark.skipif(not CAN_RUN_ARM, reason="needs g++-aarch64-linux-gnu and qemu-user")
+def test_the_portable_build_on_arm(programs):
+    tools.assert_cases_pass(["qemu-aarch64", programs["arm"].result()], CASES)
+
+
+@pytest.mark.skipif(platform.system() != "Linux", reason="reads ELF symbols")
+def test_builds_share_no_code_that_the_linker_could_swap(programs):
+    kernels = programs["portable"].result().with_suffix(".o")
+    symbols = tools.succeed("nm", "-C", "--defined-only", "--extern-only", kernels).stdout
+    functions = [line for line in symbols.splitlines() if line.split()[1] in "TW"]
+    # This one returns a constant, and only an unoptimised build emits it.
+    assert [line for line in functions if "std::integral_constant" not in line] == []
+    assert "odin::tested::kBackend" in symbols
