@@ -45,21 +45,36 @@ __device__ Pack<RealOf<Data>> load_upstream(const DecodeBackward& args, const Pl
   return pack;
 }
 
-// Adds the warps' shares of a chunk's weight gradient to the block's.
+// The one entry of a chunk's weight gradient that this thread adds up over the warps. Its total so
+// far is loaded early, beside the upstream planes, so that nothing waits for it later.
 template <class Real>
-__device__ void gather_warp_shares(const DecodeBackward& args, const BackwardShared<Real>& shared,
-                                   Index first_latent, Real* block_share, bool is_first) {
-  const int j = threadIdx.x / kTileColumns<Real>, c = threadIdx.x % kTileColumns<Real>;
-  const Index latent = first_latent + j, column = Index(blockIdx.x) * kTileColumns<Real> + c;
-  if (j >= kBackwardChunk || latent < -1 || column >= args.channels) return;
-  Real& total = block_share[(latent + 1) * args.channels + column];
-  const Real before = is_first ? 0 : total;
-  Real sum = 0;
+class OwnedEntry {
+ public:
+  __device__ OwnedEntry(const DecodeBackward& args, Index first_latent, Real* block_share,
+                        bool is_first) {
+    const Index latent = first_latent + j(), column = Index(blockIdx.x) * kTileColumns<Real> + c();
+    if (j() >= kBackwardChunk || latent < -1 || column >= args.channels) return;
+    total_ = block_share + (latent + 1) * args.channels + column;
+    if (!is_first) before_ = *total_;
+  }
+
+  __device__ void add(const BackwardShared<Real>& shared) const {
+    if (!total_) return;
+    Real sum = 0;
 #pragma unroll
-  for (int w = 0; w < kTileWarps; ++w)
-    sum += shared.warp_shares[j][w][c / kPack<Real>][c % kPack<Real>];
-  total = before + sum;
-}
+    for (int w = 0; w < kTileWarps; ++w) {
+      sum += shared.warp_shares[j()][w][c() / kPack<Real>][c() % kPack<Real>];
+    }
+    *total_ = before_ + sum;
+  }
+
+ private:
+  __device__ static int j() { return threadIdx.x / kTileColumns<Real>; }
+  __device__ static int c() { return threadIdx.x % kTileColumns<Real>; }
+
+  Real* total_ = nullptr;
+  Real before_ = 0;
+};
 
 template <class Data, bool kRelu, bool kAligned>
 __global__ void __launch_bounds__(kTileThreads, 2)
@@ -86,6 +101,7 @@ __global__ void __launch_bounds__(kTileThreads, 2)
           upstream[j][r] = load_upstream<Data, kRelu>(args, place, first_latent + j, r, kAligned);
         }
       }
+      const OwnedEntry<Real> entry(args, first_latent, grad_decoder, first_row == start);
       shared.chunk.stage(args, first_row, first_latent);
       __syncthreads();
 
@@ -109,7 +125,7 @@ __global__ void __launch_bounds__(kTileThreads, 2)
         if (r < place.rows && latent >= 0) grad_z[(place.row + r) * k + latent] = sum;
       });
       __syncthreads();
-      gather_warp_shares(args, shared, first_latent, grad_decoder, first_row == start);
+      entry.add(shared);
     }
   }
 }

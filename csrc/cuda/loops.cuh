@@ -8,8 +8,7 @@
 namespace odin::cuda {
 namespace {
 
-constexpr int kLoopWarps = 8;
-constexpr int kLoopThreads = kLoopWarps * kWarp;
+constexpr int kLoopThreads = 256;
 constexpr Index kMostLoopBlocks = 1 << 16;
 
 template <class Body>
@@ -25,24 +24,25 @@ void for_each(const Launcher& launcher, const char* name, Index count, Body body
   launcher.launch(name, for_each_kernel<Body>, grid, kLoopThreads, 0, count, body);
 }
 
-using WarpShares = double[kLoopWarps][kWarp];
+using ThreadShares = double[kLoopThreads];
 
-// Lanes take neighbouring outputs, so reads coalesce, and the warps share out the terms.
+// A block takes `width` neighbouring outputs, so reads coalesce, and shares out their terms.
 template <class Term, class Done>
 __global__ void __launch_bounds__(kLoopThreads)
-    sum_terms_kernel(Index count, Index terms, Term term, Done done) {
-  auto& shares = shared_memory<WarpShares>();
-  for (Index first = Index(blockIdx.x) * kWarp; first < count; first += Index(gridDim.x) * kWarp) {
-    const Index i = first + lane();
+    sum_terms_kernel(Index count, Index terms, int width, Term term, Done done) {
+  auto& shares = shared_memory<ThreadShares>();
+  const int sharer = threadIdx.x / width, sharers = kLoopThreads / width;
+  for (Index first = Index(blockIdx.x) * width; first < count; first += Index(gridDim.x) * width) {
+    const Index i = first + threadIdx.x % width;
     double sum = 0;
     if (i < count) {
 #pragma unroll 4
-      for (Index t = warp(); t < terms; t += kLoopWarps) sum += term(i, t);
+      for (Index t = sharer; t < terms; t += sharers) sum += term(i, t);
     }
-    shares[warp()][lane()] = sum;
+    shares[threadIdx.x] = sum;
     __syncthreads();
-    if (warp() == 0 && i < count) {
-      for (int w = 1; w < kLoopWarps; ++w) sum += shares[w][lane()];
+    if (sharer == 0 && i < count) {
+      for (int other = 1; other < sharers; ++other) sum += shares[other * width + threadIdx.x];
       done(i, sum);
     }
     __syncthreads();
@@ -53,9 +53,11 @@ __global__ void __launch_bounds__(kLoopThreads)
 template <class Term, class Done>
 void sum_terms(const Launcher& launcher, const char* name, Index count, Index terms, Term term,
                Done done) {
-  const dim3 grid(clamp(ceil_div(count, kWarp), 1, kMostLoopBlocks));
-  launcher.launch(name, sum_terms_kernel<Term, Done>, grid, kLoopThreads, sizeof(WarpShares), count,
-                  terms, term, done);
+  // A few long sums would leave the card idle, so they get more threads each.
+  const int width = count <= 512 && terms >= 32 ? 4 : kWarp;
+  const dim3 grid(clamp(ceil_div(count, width), 1, kMostLoopBlocks));
+  launcher.launch(name, sum_terms_kernel<Term, Done>, grid, kLoopThreads, sizeof(ThreadShares),
+                  count, terms, width, term, done);
 }
 
 // done(i, the sum of every block's share of i), from shares laid out as (blocks, count).

@@ -88,7 +88,8 @@ def _cuda_kernels(index: int) -> NativeKernels:
     if not hasattr(extension, "cuda_backend"):
         raise _UnavailableError(_build_note("cuda") or "it was built without CUDA")
     try:
-        return NativeKernels(extension.cuda_backend(index))
+        with torch.cuda.device(index if index < torch.cuda.device_count() else -1):
+            return NativeKernels(extension.cuda_backend(index))
     except RuntimeError as error:
         raise _UnavailableError(f"the CUDA kernels cannot run: {error}") from error
 

@@ -4,6 +4,7 @@ The kernels check nothing, so every dtype, device, shape and stride is enforced 
 mirrors its twin in `reference`, and passes its fields in the order of `csrc/kernels.h`.
 """
 
+import contextlib
 from collections.abc import Callable
 from typing import Any
 
@@ -70,8 +71,10 @@ class _Call:
             *(_DTYPE_CODES[self.dtype], self.rows, self.n, self.k),
             *(f.data_ptr() if isinstance(f, Tensor) else 0 if f is None else f for f in fields),
         )
-        workspace = self.new(kernel(0, *arguments), dtype=torch.uint8)
-        kernel(workspace.data_ptr(), *arguments)
+        # torch's guard, unlike the runtime's, makes no context on the device that it returns to.
+        with torch.cuda.device(self.device) if on_gpu else contextlib.nullcontext():
+            workspace = self.new(kernel(0, *arguments), dtype=torch.uint8)
+            kernel(workspace.data_ptr(), *arguments)
 
 
 def _with_dense_rows(tensor: Tensor) -> Tensor:

@@ -79,7 +79,10 @@ def sweep(
 ) -> Moments:
     """Works in blocks of rows, so no temporary grows with N. No z means z = (x - offset) W."""
     block_rows = max(1, (2**23 if x.is_cuda else 2**20) // x.shape[1])
-    n, k = weight.shape
+    (n, k), real = weight.shape, weight.dtype
+    library = torch.backends.cuda if x.is_cuda else torch.backends.mkldnn
+    if getattr(library.matmul, "fp32_precision", "none") in ("tf32", "bf16"):
+        weight = weight.double()  # products that short would bury the residual
     rr, zr, zz = (x.new_zeros(s, dtype=torch.float64) for s in ((), (k + 1, n), (k + 1, k + 1)))
     rw = []
     for first in range(0, max(len(x), 1), block_rows):
@@ -89,7 +92,7 @@ def sweep(
             residual = residual - offset
         if scale != 1:
             residual = residual * scale
-        latents = residual @ weight if z is None else z[rows]
+        latents = residual @ weight if z is None else z[rows].to(weight.dtype)
         if subtract:
             residual = torch.addmm(residual, latents, weight.T, alpha=-1)
         latents = torch.nn.functional.pad(latents, (0, 1), value=1)
@@ -97,7 +100,7 @@ def sweep(
         zr = zr + latents.T @ residual
         zz = zz + latents.double().T @ latents.double()
         if with_rw:
-            rw.append(residual @ weight)
+            rw.append((residual @ weight).to(real))
     return Moments(rr, zr, zz, torch.cat(rw) if with_rw else None)
 
 

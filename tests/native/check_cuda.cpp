@@ -1,6 +1,8 @@
 // Checks the CUDA backend: on a GPU when built with ODIN_REAL_GPU, and otherwise through the shim.
 #include <cuda_runtime.h>
 
+#include <stdexcept>
+
 #include "cuda/backend.h"
 #include "harness.h"
 
@@ -8,10 +10,11 @@
 static void require(cudaError_t status) {
   if (status != cudaSuccess) throw std::runtime_error(cudaGetErrorString(status));
 }
+// Pinned memory, which both the card and the oracle can address.
 static std::shared_ptr<void> allocate(odin::Index bytes) {
   void* memory;
-  require(cudaMallocManaged(&memory, std::max<odin::Index>(bytes, 1)));
-  return {memory, cudaFree};
+  require(cudaMallocHost(&memory, std::max<odin::Index>(bytes, 1)));
+  return {memory, cudaFreeHost};
 }
 static void finish() { require(cudaDeviceSynchronize()); }
 static void before_run(int) {}

@@ -49,10 +49,11 @@ each_op = pytest.mark.parametrize("op", OPS.values(), ids=OPS)
 def outputs_and_gradients(function, inputs):
     """Backpropagates a fixed weighting of every output, with both signs."""
     outputs = as_tuple(function(*inputs))
-    generator = torch.Generator().manual_seed(1)
-    upstream = [
-        (torch.randint(-16, 17, out.shape, generator=generator) / 8).to(out) for out in outputs
-    ]
+    draw = {
+        "device": inputs[0].device,
+        "generator": torch.Generator(inputs[0].device).manual_seed(1),
+    }
+    upstream = [(torch.randint(-16, 17, out.shape, **draw) / 8).to(out.dtype) for out in outputs]
     wanted = [value for value in inputs if value.requires_grad]
     return [*outputs, *torch.autograd.grad(outputs, wanted, upstream)]
 

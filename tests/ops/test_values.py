@@ -88,6 +88,16 @@ def test_float32_keeps_a_tiny_residual(k, decay, each_backend):
         torch.testing.assert_close(ours(*inputs).double(), wanted, rtol=1e-4, atol=0)
 
 
+def test_short_matmul_precision_does_not_reach_the_residual(each_backend):
+    x, _, weight = nearly_low_rank(300, 1340, 40, each_backend, 1.0)
+    wanted = paper.linear_loss(x.double(), weight.double())[1]
+    torch.set_float32_matmul_precision("medium")
+    try:
+        torch.testing.assert_close(linear_loss(x, weight)[1].double(), wanted, rtol=1e-4, atol=0)
+    finally:
+        torch.set_float32_matmul_precision("highest")
+
+
 def test_float32_sums_do_not_drift_over_many_rows(device):
     inputs = [
         torch.full((1_000_000, 4), 1.1),
