@@ -1,1 +1,31 @@
-"""x"""
+"""Ordered, orthogonal, repeatable autoencoders at the price of about one decoder pass."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from odin_fast.data.reading import read
+    from odin_fast.estimators.linear_odin import LinearODIN
+    from odin_fast.estimators.loading import load
+    from odin_fast.estimators.odin import ODIN
+
+__all__ = ["ODIN", "LinearODIN", "load", "read"]
+__version__ = "0.1.0"
+
+# Loaded on first use, so that `odin_fast.functional` and `odin_fast.nn` need only torch.
+_HOMES = {
+    "ODIN": "estimators.odin",
+    "LinearODIN": "estimators.linear_odin",
+    "load": "estimators.loading",
+    "read": "data.reading",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*globals(), *__all__]

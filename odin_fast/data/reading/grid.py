@@ -1,0 +1,92 @@
+"""Cuts a table out of the lines around it."""
+
+import re
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from odin_fast.data.reading.cells import Line
+from odin_fast.data.reading.clues import is_counter, require_room
+
+_SUMMARY = re.compile(r"\W*(total|sum|mean|average|std|stdev)[ :]*(\x1f|$)", re.IGNORECASE)
+
+
+class Grid(NamedTuple):
+    values: NDArray[np.float64]  # NaN where a cell is not a number
+    is_number: NDArray[np.bool_]
+    text: Callable[[int, int], str]
+    place: Callable[[int, int], str]  # where a cell is in the file
+
+    def turned(self) -> "Grid":
+        text, place = self.text, self.place
+        return Grid(
+            self.values.T, self.is_number.T, lambda r, c: text(c, r), lambda r, c: place(c, r)
+        )
+
+    def without(self, rows: int) -> "Grid":
+        return Grid(
+            self.values[rows:],
+            self.is_number[rows:],
+            lambda r, c: self.text(r + rows, c),
+            lambda r, c: self.place(r + rows, c),
+        )
+
+    def row_text(self, row: int) -> list[str]:
+        return [self.text(row, column) for column in range(self.values.shape[1])]
+
+    def numeric_columns(self) -> NDArray[np.intp]:
+        return np.flatnonzero(2 * self.is_number.sum(0) >= max(len(self.values), 1))
+
+
+def crop(lines: list[Line]) -> tuple[Grid, int]:
+    """The table without its preamble and footer, and how many rows of headings it starts with."""
+    counts = np.array([line.is_number.sum() for line in lines], int)
+    if not counts.any():
+        raise ValueError("there is no table of numbers in it")
+    typical = int(np.bincount(counts, counts).argmax())
+    first, last = np.flatnonzero(counts >= max(min(typical, 2), typical / 2))[[0, -1]].tolist()
+    while last + 1 < len(lines) and (lines[last + 1].is_number[0] or counts[last + 1] > 1):
+        last += 1  # a row that was cut short is a bad row, and not a footer
+    while last > first and _SUMMARY.match(lines[last].text):
+        last -= 1
+    width = max(len(line.values) for line in lines[first : last + 1])
+
+    def spans_the_table(index: int) -> bool:
+        return max(width - 1, 2) <= len(lines[index].values) <= width + 1
+
+    top = first
+    if first + 1 < last and counts[first + 1] == 0 and spans_the_table(first + 1):
+        first += 2  # a heading of numbers, then a row of units
+    else:
+        while top > max(first - 2, 0) and spans_the_table(top - 1):
+            top -= 1
+    return _grid(lines[top : last + 1], width, first - top), first - top
+
+
+def _grid(lines: list[Line], width: int, headings: int) -> Grid:
+    require_room("this table", 9.0 * len(lines) * width)
+    shifts = [int(_lacks_corner(lines, width, headings))] + [0] * len(lines)
+    values, is_number = np.full((len(lines), width), np.nan), np.zeros((len(lines), width), bool)
+    for row, line in enumerate(lines):
+        filled = slice(shifts[row], shifts[row] + len(line.values))
+        values[row, filled], is_number[row, filled] = line.values[:width], line.is_number[:width]
+    return Grid(
+        values,
+        is_number,
+        lambda r, c: lines[r].cell(c - shifts[r]) if c >= shifts[r] else "",
+        lambda r, c: f"line {lines[r].number}, column {c + 1}",
+    )
+
+
+def _lacks_corner(lines: list[Line], width: int, headings: int) -> bool:
+    """R writes no heading above the row names, so its headings are one cell short."""
+    top, body = lines[0], lines[max(headings, 1) :]
+    if len(top.values) != width - 1 or not body:
+        return False
+    column = next(c for c in range(width) if body[0].cell(c))
+    if not top.cell(column) or not (headings or top.is_number[column]):
+        return False
+    under = np.array([line.values[min(column, len(line.values) - 1)] for line in body])
+    return bool(np.isnan(under).all()) or is_counter(under)

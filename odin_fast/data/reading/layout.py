@@ -1,0 +1,96 @@
+"""Decides whether a table's spectra are its rows or its columns, or says that it cannot."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from odin_fast.data.reading import clues
+from odin_fast.data.reading.clues import AXIS_NAME, LABEL_NAME, Layout, is_axis_like, is_counter
+from odin_fast.data.reading.grid import Grid
+
+
+def find_layout(grid: Grid, headings: int) -> Layout:
+    body = grid.without(headings)
+    numeric = body.numeric_columns()
+    if len(body.values) < 3 or len(numeric) == 0:
+        return "rows"
+    if _repeats_an_axis(body.values[:, numeric[:6]]):
+        raise ValueError(
+            "this is a long table, a line for each point; pivot it to a row a spectrum"
+        )
+    if len(numeric) == 1 or named_axis_column(grid, headings) is not None:
+        return "columns"
+
+    last = grid.text(0, int(numeric[-1])) if headings else ""
+    if _names_the_axis(last) and is_axis_like(body.values[:, numeric[-1]]):
+        raise ValueError(f"its axis seems to be the last column, {last!r}; make that the first")
+
+    left = int(numeric[0])
+    corner = " ".join(grid.text(row, left) for row in range(headings + 1))
+    has_row_names = any(body.text(len(body.values) - 1, column) for column in range(left))
+    down = body.values[np.isfinite(body.values[:, left]), left]
+    across = grid.values[0, numeric[1:]]
+    rest = body.values[1:, numeric[1:]]
+    has_top_axis = is_axis_like(across) and not is_axis_like(rest[-1])
+    if has_top_axis and not headings and body.is_number[0, left]:
+        if clues.continues(body.values[0, left], across):
+            return "rows"  # the corner is part of the axis, so the column under it is a channel
+        down = down[1:]
+    if has_row_names or LABEL_NAME.search(corner) or not is_axis_like(down):
+        return "rows"
+
+    names = clues.axis_in_names(grid.row_text(0) if headings else [])
+    layout = _by_origin(down, across) if has_top_axis else _by_shape(down, rest, names)
+    if layout is None:
+        raise ValueError(
+            f"the first column ({down[0]:g} to {down[-1]:g}) may be the axis, or may label the "
+            "rows; choose layout='columns', or layout='rows' (with labels=[0] if it is no channel)"
+        )
+    return layout
+
+
+def named_axis_column(grid: Grid, headings: int) -> int | None:
+    """One of the first columns, if it has a heading such as "Wavelength" and looks the part."""
+    for column, values in enumerate(grid.values.T[:3]):
+        names = [grid.text(row, column) for row in range(min(headings + 1, len(values)))]
+        if any(map(_names_the_axis, names)) and is_axis_like(values[np.isfinite(values)]):
+            return column
+    return None
+
+
+def _names_the_axis(heading: str) -> bool:
+    return bool(AXIS_NAME.search(heading)) and not clues.is_position(heading)
+
+
+def _by_origin(down: NDArray[np.float64], across: NDArray[np.float64]) -> Layout | None:
+    """Both edges run one way. Times and indices start at 0 or count from 1; an axis does not."""
+    if down[0] == 0 or is_counter(down):
+        return "rows"
+    return "columns" if across[0] == 0 or is_counter(across) else None
+
+
+def _by_shape(
+    down: NDArray[np.float64], rest: NDArray[np.float64], names: NDArray[np.float64]
+) -> Layout | None:
+    """Only the first column runs one way: it is the axis, or times, or by chance a channel."""
+    if rest.shape[1] == 1 and not is_counter(down):
+        return "columns"
+    # Spectra share a shape, so their mean varies more along the channels than across them.
+    known = np.ma.masked_invalid(rest)
+    shape_runs_down = known.mean(1).var() > known.mean(0).var()
+    steps = np.abs(np.diff(down))
+    is_steady = len(down) > 5 and steps.max() < 3 * np.median(steps)
+    if shape_runs_down:
+        return "columns" if is_steady and not is_counter(down) else None
+    positions = names[np.isfinite(names)]
+    has_named_positions = len(positions) > 0 and not is_counter(positions)
+    return "rows" if has_named_positions or is_counter(down) or not is_steady else None
+
+
+def _repeats_an_axis(values: NDArray[np.float64]) -> bool:
+    """Whether, in a narrow table, a column runs through the same axis again and again."""
+    for column in values.T if values.shape[1] <= 5 else ():
+        period = int(np.argmax(column[1:] == column[0])) + 1
+        repeats = (column[period:] == column[:-period]).all()
+        if period > 3 and repeats and is_axis_like(column[:period]):
+            return True
+    return False

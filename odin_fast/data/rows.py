@@ -1,0 +1,155 @@
+"""Rows of a data set of any size, served in blocks."""
+
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from types import SimpleNamespace
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from odin_fast.data.group import Group
+
+BLOCK_BYTES = 16 * 2**20
+Span = tuple[int, int]
+_Job = TypeVar("_Job")
+_Result = TypeVar("_Result")
+
+
+def prefetched(load: Callable[[_Job], _Result], jobs: Iterable[_Job]) -> Iterator[_Result]:
+    """`map`, with a thread working one job ahead."""
+    with ThreadPoolExecutor(1) as pool:
+        pending = None
+        for job in jobs:
+            ready, pending = pending, pool.submit(load, job)
+            if ready is not None:
+                yield ready.result()
+        if pending is not None:
+            yield pending.result()
+
+
+def spread_runs(total: int, count: int, runs: int) -> list[Span]:
+    """`count` of `total` rows, as contiguous runs spread evenly through them."""
+    runs = min(runs, count)
+    spans = []
+    for run in range(runs):
+        skipped = (total - count) * (2 * run + 1) // (2 * runs)
+        spans.append((skipped + count * run // runs, skipped + count * (run + 1) // runs))
+    return spans
+
+
+@dataclass(frozen=True)
+class Rows:
+    """This rank's rows: spans of anything that has a shape and a dtype, and slices by row.
+
+    The ranks' rows, end to end, make up the data set. `first` and `total` place ours within it.
+    """
+
+    source: Any
+    spans: tuple[Span, ...]
+    group: Group
+    first: int
+    total: int
+
+    @staticmethod
+    def of(source: Any, group: Group | None = None) -> "Rows":
+        group = group or Group()
+        shapes = group.gather(*source.shape)
+        widths = [width for _, width in shapes]
+        if len(set(widths)) > 1:
+            raise ValueError(f"the ranks' data differ in their numbers of channels: {widths}")
+        counts = [count for count, _ in shapes]
+        return Rows(source, ((0, len(source)),), group, sum(counts[: group.rank]), sum(counts))
+
+    def __len__(self) -> int:
+        return sum(stop - start for start, stop in self.spans)
+
+    @property
+    def width(self) -> int:
+        return int(self.source.shape[1])
+
+    @property
+    def dtype(self) -> torch.dtype:
+        """The narrowest of float32 and float64 that holds the values exactly."""
+        if isinstance(self.source, Tensor):
+            return torch.float64 if self.source.dtype == torch.float64 else torch.float32
+        return torch.float32 if np.can_cast(self.source.dtype, np.float32) else torch.float64
+
+    def select(self, wanted: list[Span]) -> "Rows":
+        """Those of our rows that fall in `wanted`, which counts rows of the whole data set."""
+        spans, position = [], self.first
+        for start, stop in self.spans:
+            shift = start - position
+            spans += [(max(a + shift, start), min(b + shift, stop)) for a, b in wanted]
+            position += stop - start
+        return replace(
+            self,
+            spans=tuple((start, stop) for start, stop in spans if start < stop),
+            first=sum(max(0, min(b, self.first) - a) for a, b in wanted),
+            total=sum(b - a for a, b in wanted),
+        )
+
+    def split(self, held_out: int, runs: int) -> tuple["Rows", "Rows"]:
+        """The remaining rows, and `held_out` rows in contiguous runs."""
+        taken = spread_runs(self.total, held_out, runs)
+        edges = [0, *(edge for span in taken for edge in span), self.total]
+        return self.select(list(zip(edges[::2], edges[1::2], strict=True))), self.select(taken)
+
+    def pieces(self, rows: int) -> list[Span]:
+        """Our spans, cut to at most `rows` each."""
+        return [
+            (first, min(first + rows, stop))
+            for start, stop in self.spans
+            for first in range(start, stop, rows)
+        ]
+
+    def read(self, span: Span) -> Tensor:
+        """A view where the source allows one, so it must never be written to."""
+        block = self.source[span[0] : span[1]]
+        if isinstance(block, Tensor):
+            return block.to(self.dtype)
+        block = np.asarray(block, np.float32 if self.dtype == torch.float32 else np.float64)
+        if not block.flags.aligned or any(s < 0 or s % block.itemsize for s in block.strides):
+            block = block.copy()
+        # torch has no read-only tensors and warns about such arrays, so it is not told.
+        interface = {**block.__array_interface__, "data": (block.ctypes.data, False)}
+        return torch.from_numpy(
+            np.asarray(SimpleNamespace(__array_interface__=interface, of=block))
+        )
+
+    def blocks(self, device: torch.device | str = "cpu") -> Iterator[Tensor]:
+        """All our rows in order. Files are read ahead by a thread; memory maps, by the system."""
+        pieces = self.pieces(max(1, BLOCK_BYTES // (self.width * self.dtype.itemsize)))
+        in_memory = isinstance(self.source, np.ndarray | Tensor)
+        for block in map(self.read, pieces) if in_memory else prefetched(self.read, pieces):
+            yield block.to(device)
+
+    def small_blocks(self) -> Iterator[Tensor]:
+        """Blocks on the CPU that stay in its cache through several steps. The first is empty, so
+        that a rank with no rows still gets results of the right shape."""
+        yield self.read((0, 0)).cpu()
+        for block in self.blocks():
+            yield from block.split(max(1, 2**19 // self.width))
+
+    def require_unit_interval(self) -> None:
+        outside = sum(int(((block < 0) | (block > 1)).sum()) for block in self.blocks())
+        if self.group.sum(torch.tensor(outside)):
+            raise ValueError("a decoder that ends in a sigmoid needs data from 0 to 1; rescale it")
+
+    def refuse_non_finite(self) -> ValueError:
+        """The error to raise after a sum over these rows has come out NaN or infinite."""
+        for span in self.pieces(1024):
+            block = self.read(span)
+            bad = (~block.isfinite()).nonzero()
+            if len(bad):
+                row, channel = bad[0].tolist()
+                return ValueError(
+                    f"the data has {'NaN' if block[row, channel].isnan() else 'infinity'} at row "
+                    f"{span[0] + row}, channel {channel} (counting from 0); to leave out such rows "
+                    "use read(..., drop_bad_rows=True) or --drop-bad-rows"
+                )
+        if self.group.size > 1:
+            return ValueError("another rank's data has NaN or infinity")
+        return ValueError(f"the data spans too wide a range: its squares overflow {self.dtype}")

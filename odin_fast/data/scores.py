@@ -1,0 +1,43 @@
+"""Writes latents to .npy or .csv, a block at a time."""
+
+import csv
+import itertools
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from odin_fast.data.files import replacing
+
+SUFFIXES = (".csv", ".npy")
+_FORMULA = re.compile(r"\s*[-=+@]|[\t\r]")
+_PLAIN_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
+
+
+def write_scores(
+    path: Path, blocks: Iterator[NDArray[Any]], count: int, labels: dict[str, NDArray[Any]]
+) -> None:
+    first = next(blocks)
+    blocks, k = itertools.chain([first], blocks), first.shape[1]
+    with replacing(path) as temporary:
+        if path.suffix.lower() == ".npy":
+            header = {"descr": first.dtype.str, "fortran_order": False, "shape": (count, k)}
+            with temporary.open("wb") as binary:
+                np.lib.format.write_array_header_1_0(binary, header)
+                binary.writelines(block.tobytes() for block in blocks)
+            return
+        with temporary.open("w", newline="", encoding="utf-8") as text:
+            writer = csv.writer(text)
+            writer.writerow([*map(_as_text, labels), *(f"z{j + 1}" for j in range(k))])
+            rows = (row for block in blocks for row in block.astype(str).tolist())
+            for row, *own in zip(rows, *labels.values(), strict=True):
+                writer.writerow([*map(_as_text, own), *row])
+
+
+def _as_text(label: object) -> str:
+    """A leading apostrophe stops a spreadsheet from running the label as a formula."""
+    text = str(label)
+    return f"'{text}" if _FORMULA.match(text) and not _PLAIN_NUMBER.fullmatch(text) else text

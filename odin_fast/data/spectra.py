@@ -1,0 +1,99 @@
+"""A data set with its spectral axis and row labels, and the lazy array behind large ones."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+
+class LazyArray:
+    """An (N, n) array that is read only as it is sliced by rows. `np.asarray` reads all of it."""
+
+    ndim = 2
+
+    def __init__(
+        self, read: Callable[[int, int], NDArray[Any]], shape: tuple[int, int], dtype: DTypeLike
+    ) -> None:
+        self._read, self.shape, self.dtype = read, shape, np.dtype(dtype)
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, key: Any) -> Any:
+        rows, *rest = key if isinstance(key, tuple) else (key,)
+        if isinstance(rows, slice) and rows.step in (None, 1):
+            start, stop, _ = rows.indices(len(self))
+            if start >= stop:
+                return np.empty((0, self.shape[1]), self.dtype)[:, *rest]
+            return np.asarray(self._read(start, stop), self.dtype)[:, *rest]
+        chosen = np.arange(len(self))[rows]
+        if chosen.ndim == 0:
+            return self[chosen : chosen + 1][0, *rest]
+        return np.concatenate([self[:0], *(self[row : row + 1] for row in chosen)])[:, *rest]
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+        return np.asarray(self[:], dtype)
+
+    def __repr__(self) -> str:
+        return f"LazyArray(shape={self.shape}, dtype={self.dtype})"
+
+
+def joined(parts: Sequence[tuple[Any, int, int]]) -> LazyArray:
+    """Rows `start` to `stop` of each (array, start, stop), end to end and without reading them."""
+    edges = np.cumsum([0, *(stop - start for _, start, stop in parts)])
+
+    def read(first: int, last: int) -> NDArray[Any]:
+        pieces = []
+        for index in range(edges.searchsorted(first, "right") - 1, edges.searchsorted(last)):
+            array, start, stop = parts[index]
+            shift = start - int(edges[index])
+            pieces.append(array[max(first + shift, start) : min(last + shift, stop)])
+        return pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
+
+    dtype = np.result_type(*{array.dtype for array, _, _ in parts})
+    return LazyArray(read, (int(edges[-1]), parts[0][0].shape[1]), dtype)
+
+
+@dataclass(frozen=True, eq=False)
+class Spectra:
+    """What `read` returns. Every estimator takes it in place of an array."""
+
+    values: Any
+    """(N, n): an array, a memory map, or a `LazyArray` over the files."""
+    axis: NDArray[np.float64] | None = None
+    """(n,) wavelengths or wavenumbers, if the file has them."""
+    labels: dict[str, NDArray[Any]] = field(default_factory=dict)
+    """Named columns with one entry a spectrum: IDs, times, classes."""
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def shard(self, rank: int, ranks: int) -> "Spectra":
+        """One of `ranks` contiguous, near-equal parts. Nothing is read."""
+        if not 0 <= rank < ranks:
+            raise ValueError(f"rank must be from 0 to {ranks - 1}, got {rank}")
+        start, stop = (len(self) * edge // ranks for edge in (rank, rank + 1))
+        is_lazy = isinstance(self.values, LazyArray)
+        values = joined([(self.values, start, stop)]) if is_lazy else self.values[start:stop]
+        labels = {name: column[start:stop] for name, column in self.labels.items()}
+        return Spectra(values, self.axis, labels)
+
+    def __repr__(self) -> str:
+        axis = "no axis" if self.axis is None else f"axis {self.axis[0]:g} to {self.axis[-1]:g}"
+        labels = f", labels {', '.join(self.labels)}" if self.labels else ""
+        return f"{len(self):,} spectra x {self.values.shape[1]:,} channels, {axis}{labels}"
+
+
+def axis_difference(
+    axis: NDArray[np.float64] | None, other: NDArray[np.float64] | None
+) -> str | None:
+    """Where two axes of one length part by more than a tenth of a channel. Printing rounds less."""
+    if axis is None or other is None:
+        return None
+    spacing = np.median(np.abs(np.diff(axis))) if len(axis) > 1 else 0.0
+    apart = np.flatnonzero(~(np.abs(axis - other) <= 0.1 * spacing))
+    if not len(apart):
+        return None
+    return f"channel {apart[0]} is at {other[apart[0]]:.8g}, not {axis[apart[0]]:.8g}"
