@@ -1,0 +1,96 @@
+"""Linear layers."""
+
+import functools
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from odin_fast.functional import prefix_decode, prefix_errors
+
+
+class PrefixLinear(nn.Linear):
+    """A linear layer that maps (N, k) latents to the (k, N, out_features) outputs of all prefixes.
+
+    Its parameters are those of `nn.Linear(in_features, out_features)`. `relu` fuses a ReLU.
+    """
+
+    def __init__(
+        self,
+        in_features: int,
+        out_features: int,
+        bias: bool = True,
+        *,
+        relu: bool = False,
+        device: torch.device | str | None = None,
+        dtype: torch.dtype | None = None,
+    ) -> None:
+        super().__init__(in_features, out_features, bias, device, dtype)
+        self.relu = relu
+
+    def forward(self, z: Tensor) -> Tensor:
+        return prefix_decode(z, self.weight, self.bias, relu=self.relu).decodings
+
+    def errors(self, x: Tensor, z: Tensor) -> Tensor:
+        """The k summed squared errors against `x`. With no ReLU, no decoding is formed."""
+        if self.relu:
+            return (
+                (x - self(z))
+                .square()
+                .sum((1, 2), dtype=torch.promote_types(x.dtype, torch.float32))
+            )
+        return prefix_errors(x, z, self.weight, self.bias)
+
+    def extra_repr(self) -> str:
+        return f"{super().extra_repr()}, relu={self.relu}"
+
+
+class FastLinear(nn.Linear):
+    """`nn.Linear` through `fast_linear`."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return fast_linear(x, self.weight, self.bias)
+
+
+def fast_linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """`F.linear` by the faster of torch's two float32 libraries.
+
+    torch sends matrix products to MKL, which leaves much of AVX-512 unused on AMD processors;
+    oneDNN does not. The choice is by rule: one by timing would let a seed give different bits.
+    """
+    if (
+        torch.compiler.is_compiling()
+        or not (x.is_cpu and x.dtype == weight.dtype == torch.float32 and onednn_is_faster())
+        or x.numel() * len(weight) < 2**26
+        or torch.is_autocast_enabled("cpu")
+    ):
+        return F.linear(x, weight, bias)
+    out: Tensor = _OneDnnLinear.apply(x.flatten(0, -2), weight, bias)
+    return out.unflatten(0, x.shape[:-1])
+
+
+@functools.cache
+def onednn_is_faster() -> bool:
+    processor = Path("/proc/cpuinfo")
+    is_amd = processor.exists() and "AuthenticAMD" in processor.read_text()
+    has_avx512 = torch.backends.cpu.get_cpu_capability() == "AVX512"
+    return is_amd and has_avx512 and hasattr(torch.ops.mkldnn, "_linear_pointwise")
+
+
+class _OneDnnLinear(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Any:
+        ctx.save_for_backward(x, weight)
+        return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
+
+    @staticmethod
+    def backward(ctx: Any, upstream: Tensor) -> Any:
+        x, weight = ctx.saved_tensors
+        with_x, with_weight, with_bias = ctx.needs_input_grad
+        return (
+            fast_linear(upstream, weight.T) if with_x else None,
+            fast_linear(upstream.T, x.T) if with_weight else None,
+            upstream.sum(0) if with_bias else None,
+        )

@@ -1,0 +1,125 @@
+"""Running any decoder on every prefix, by the cheapest route that its structure allows."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from odin_fast.functional import prefix_decode
+from odin_fast.nn.layers import FastLinear, fast_linear
+
+
+class Factored(NamedTuple):
+    """A decoder that ends in a linear layer."""
+
+    hidden: Callable[[Tensor], Tensor]  # (N, k) latents to that layer's (P, N, h) inputs
+    weight: Tensor
+    bias: Tensor | None
+
+
+def is_plain(module: nn.Module, *types: type) -> bool:
+    """Whether we know all that `module` does. A subclass or a hook could do anything."""
+    hooks = module._forward_hooks, module._forward_pre_hooks, module._backward_hooks
+    return type(module) in types and not any(hooks)
+
+
+def is_linear(module: nn.Module) -> bool:
+    return is_plain(module, nn.Linear, FastLinear)
+
+
+def mixes_rows(module: nn.Module) -> bool:
+    return any(
+        isinstance(m, nn.modules.batchnorm._BatchNorm) and m.training for m in module.modules()
+    )
+
+
+def layers_of(module: nn.Module) -> list[Any]:
+    if is_plain(module, nn.Sequential):
+        assert isinstance(module, nn.Sequential)
+        return [layer for child in module for layer in layers_of(child)]
+    return [module]
+
+
+def decode_prefixes(layers: list[Any], z: Tensor, lengths: Sequence[int]) -> Tensor:
+    """(P, N, ...): the layers' output for each of P prefix lengths, given in rising order."""
+    (rows, k), (first, *rest) = z.shape, layers
+    if hasattr(first, "decode_prefixes"):
+        out = first.decode_prefixes(z, lengths)
+    elif is_linear(first) and len(lengths) == k:
+        relu = bool(rest) and is_plain(rest[0], nn.ReLU)
+        out, rest = prefix_decode(z, first.weight, first.bias, relu=relu).decodings, rest[relu:]
+    else:
+        out, rest = masked(z, lengths), layers
+
+    def run(values: Tensor) -> Tensor:
+        for layer in rest:
+            values = layer(values)
+        return values
+
+    if any(map(mixes_rows, rest)):  # each prefix has batch statistics of its own, as in the paper
+        return torch.stack([run(prefix) for prefix in out])
+    return run(out.flatten(0, 1)).unflatten(0, (len(lengths), rows))
+
+
+def masked(z: Tensor, lengths: Sequence[int]) -> Tensor:
+    masks = z.new_ones(z.shape[1], z.shape[1]).tril()
+    if len(lengths) < len(masks):
+        masks = torch.stack([masks[length - 1] for length in lengths])
+    return z * masks[:, None]
+
+
+def factor(decoder: nn.Module, lengths: Sequence[int]) -> Factored | None:
+    if hasattr(decoder, "factor"):
+        return decoder.factor(lengths)  # type: ignore[operator]
+    *body, last = layers_of(decoder)
+    if not body or not is_linear(last):
+        return None
+    return Factored(lambda z: decode_prefixes(body, z, lengths), last.weight, last.bias)
+
+
+def identity_is_cheaper(prefixes: int, weight: Tensor) -> bool:
+    """Compares multiply-adds a row, forward plus backward, with those of decoding every prefix."""
+    n, h = weight.shape
+    return 2 * prefixes * h * h + 6 * h * n < 3 * prefixes * h * n
+
+
+def last_layer_errors(
+    x: Tensor, hidden: Tensor, weight: Tensor, bias: Tensor | None, weight_gram: Tensor
+) -> Tensor:
+    """The errors of all P prefixes from one full-width decoding.
+
+    With R the last prefix's residual and E the gap from a prefix's hidden state to the last one,
+    its error is |R|^2 + 2 <R A, E> + <E A'A, E>.
+    """
+    residual = x - fast_linear(hidden[-1], weight, bias)
+    pull = fast_linear(residual, weight.T).to(hidden.dtype)
+    return residual.square().sum() + _GapErrors.apply(hidden, pull, weight_gram.to(hidden.dtype))
+
+
+class _GapErrors(torch.autograd.Function):
+    """<2 pull + E M, E> for each prefix. Autograd would spend three large products; this, two."""
+
+    @staticmethod
+    def forward(ctx: Any, hidden: Tensor, pull: Tensor, metric: Tensor) -> Tensor:
+        gaps, slopes = _gaps_and_slopes(hidden, pull, metric)
+        ctx.save_for_backward(hidden, pull, metric, gaps, slopes)
+        real = torch.promote_types(hidden.dtype, torch.float32)
+        return (slopes + pull).mul_(gaps).sum((1, 2), dtype=real)
+
+    @staticmethod
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        hidden, pull, metric, gaps, slopes = ctx.saved_tensors
+        if torch.is_grad_enabled():  # the saved ones are constants to a second derivative
+            gaps, slopes = _gaps_and_slopes(hidden, pull, metric)
+        upstream = upstream.to(gaps.dtype)[:, None, None]
+        weighted = upstream * gaps
+        grad_hidden = -2 * upstream * slopes
+        grad_hidden[-1] -= grad_hidden.sum(0)
+        grad_metric = fast_linear(weighted.flatten(0, 1).T, gaps.flatten(0, 1).T)
+        return grad_hidden, 2 * weighted.sum(0), grad_metric
+
+
+def _gaps_and_slopes(hidden: Tensor, pull: Tensor, metric: Tensor) -> tuple[Tensor, Tensor]:
+    gaps = hidden[-1] - hidden
+    return gaps, fast_linear(gaps, metric).add_(pull)
