@@ -1,0 +1,64 @@
+"""Block Krylov iteration with Rayleigh-Ritz, which by Theorem 3 is the exact minimiser of the ODIN
+loss within the space built so far."""
+
+import torch
+from torch import Tensor
+
+from odin_fast.linear.scatter import Operator, Solution, resolvable
+
+
+def block_size(k: int, n: int) -> int:
+    """A few guard vectors, so that a near-tie between components k and k + 1 costs nothing."""
+    return min(n, k + max(3, k // 4))
+
+
+def solve(
+    scatter: Operator, start: Tensor, k: int, *, epsilon: float, tol: float, max_passes: int
+) -> Solution:
+    """Stops when |C v - value v| <= tol * value for each of the k leading pairs."""
+    n, size = start.shape
+    largest_space = max(4 * size, min(256, 2**20 // n))
+    basis, images, is_refreshed = start, scatter(start), False
+    for passes in range(1, max_passes + 1):
+        projected = basis.T @ images
+        values, rotation = torch.linalg.eigh((projected + projected.T) / 2)
+        values, rotation = values.flip(0), rotation.flip(1)
+        basis, images = basis @ rotation, images @ rotation
+        # What lies inside the space is rounding from the strong components, and not an error.
+        residuals = _outside(basis, images[:, :size])
+        sizes = residuals[:, :k].norm(dim=0) / resolvable(values[:k], epsilon, tol)
+        is_done = sizes.max() <= tol or basis.shape[1] == n
+        if (
+            is_done
+            and not is_refreshed
+            and passes < max_passes
+            and values[k - 1] < 100 * epsilon * values[0]
+        ):
+            # Rounding from the strongest component, which the start still mixed in, buries values
+            # this small. The Ritz vectors are free of it, so their products are not.
+            basis, is_refreshed = basis[:, :size], True
+            images = scatter(basis)
+            continue
+        if is_done or passes == max_passes:
+            break
+        if basis.shape[1] + size > largest_space:  # restart from the best half
+            basis, images = basis[:, : largest_space // 2], images[:, : largest_space // 2]
+        block = _extension(basis, residuals)
+        basis, images = torch.cat([basis, block], 1), torch.cat([images, scatter(block)], 1)
+    return Solution(basis, values.clamp(min=0), sizes)
+
+
+def _outside(basis: Tensor, block: Tensor) -> Tensor:
+    return block - basis @ (basis.T @ block)
+
+
+def _extension(basis: Tensor, residuals: Tensor) -> Tensor:
+    """Orthonormal directions outside the basis that span the residuals, whatever their rank."""
+    block: Tensor = residuals[:, : len(basis) - basis.shape[1]]
+    for _ in range(2):
+        block = torch.linalg.qr(_outside(basis, block)).Q
+    if (basis.T @ block).abs().max() < 1e-12:
+        return block
+    # For a residual of exactly zero QR invents a direction, which may lie inside the basis.
+    whole: Tensor = torch.linalg.qr(torch.cat([basis, block], 1)).Q
+    return whole[:, basis.shape[1] :]

@@ -1,0 +1,130 @@
+"""The scatter matrix of the centred data, as an operator that costs one read of the data."""
+
+import math
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from odin_fast.data.rows import Rows, spread_runs
+from odin_fast.ops.backend import kernels
+
+Operator = Callable[[Tensor], Tensor]  # float64 (n, b) to (n, b), on the CPU
+
+
+class Solution(NamedTuple):
+    """At least the k leading eigenpairs, largest first. Any further ones are only approximate."""
+
+    vectors: Tensor  # (n, >= k)
+    values: Tensor
+    residuals: Tensor  # (k,), each relative to its eigenvalue; converged when at most the tolerance
+
+
+class Scatter:
+    """Multiplies by (X - mean)' (X - mean) without forming it, or a centred copy of X.
+
+    The sweep subtracts a provisional centre, taken from a sample, before it multiplies, so a large
+    offset costs no accuracy. It also sums the columns, and the exact mean is then a rank-one
+    correction in float64: it takes no pass of its own. `mean` and `trace` are set by each pass.
+    """
+
+    mean: Tensor
+    trace: float
+
+    def __init__(self, rows: Rows, device: torch.device) -> None:
+        self.rows, self.device, self.passes = rows, device, 0
+        self.epsilon = torch.finfo(rows.dtype).eps
+        most = min(4096, 2**22 // rows.width + 64)
+        size = min(rows.total, max(64, min(rows.total // 16, most)))
+        sample = rows.select(spread_runs(rows.total, size, 64))
+        self._sample = torch.cat([rows.read((0, 0)).to(device), *sample.blocks(device)])
+        self._sample_size = size
+
+        parts = self._sample.split(256)  # so that no float64 copy is large
+        centre = rows.group.sum(torch.stack([part.double().sum(0) for part in parts]).sum(0)) / size
+        self._centre = centre.to(rows.dtype)
+        distance = torch.stack([(part - centre).abs().sum() for part in parts]).sum()
+        spread = float(rows.group.sum(distance)) / (size * rows.width)
+        exponent = math.frexp(spread or float(centre.abs().max()))[1]
+        self._scale = 2.0 ** -max(-120, min(120, exponent))
+        self._on_device = list(rows.blocks(device)) if _fits_on_gpu(rows, device) else None
+
+    def __call__(self, block: Tensor) -> Tensor:
+        self.passes += 1
+        blocks = self._on_device or self.rows.blocks(self.device)
+        product, self.mean, self.trace = self._sweep(blocks, self.rows.total, block)
+        return product
+
+    def of_sample(self, block: Tensor) -> Tensor:
+        """The same product over a small sample of the rows, to start a solver cheaply."""
+        return self._sweep([self._sample], self._sample_size, block)[0]
+
+    def _sweep(
+        self, blocks: Iterable[Tensor], count: int, block: Tensor
+    ) -> tuple[Tensor, Tensor, float]:
+        (n, b), backend = block.shape, kernels(self.device)
+        weight = block.to(self.device, self.rows.dtype).contiguous()
+        sums = torch.zeros((b + 1) * n + b + 1, dtype=torch.float64, device=self.device)
+        products, latent_sums, squares = sums.split([(b + 1) * n, b, 1])
+        for x in blocks:
+            moments = backend.sweep(
+                x, None, weight, self._centre, subtract=False, scale=self._scale
+            )
+            products += moments.zr.flatten()
+            latent_sums += moments.zz[-1, :-1]
+            squares += moments.rr
+
+        sums = self.rows.group.sum(sums).cpu()  # all that the ranks exchange in a pass
+        if not sums.isfinite().all():
+            raise self.rows.refuse_non_finite()
+        products, latent_sums, squares = sums.split([(b + 1) * n, b, 1])
+        products = products.view(b + 1, n)
+        miss = products[-1] / count
+        product = (products[:-1].T - miss[:, None] * latent_sums) / self._scale**2
+        trace = max(float(squares - count * miss @ miss), 0.0) / self._scale**2
+        return product, self._centre.cpu().double() + miss / self._scale, trace
+
+
+def _fits_on_gpu(rows: Rows, device: torch.device) -> bool:
+    size = len(rows) * rows.width * rows.dtype.itemsize
+    return device.type == "cuda" and size < torch.cuda.mem_get_info(device)[0] / 2
+
+
+def random_basis(n: int, size: int, generator: torch.Generator) -> Tensor:
+    basis: Tensor = torch.linalg.qr(
+        torch.randn(n, size, generator=generator, dtype=torch.float64)
+    ).Q
+    return basis
+
+
+def warm_start(of_sample: Operator, n: int, size: int, generator: torch.Generator) -> Tensor:
+    """An orthonormal block near the leading eigenvectors, from power iterations on a sample."""
+    noise = basis = random_basis(n, size, generator)
+    for _ in range(3):
+        basis = torch.linalg.qr(of_sample(basis)).Q
+    # The noise keeps a foothold in directions that the sample missed, such as one row's spike.
+    start: Tensor = torch.linalg.qr(basis + 1e-2 * noise).Q
+    return start
+
+
+def resolvable(values: Tensor, epsilon: float, tol: float) -> Tensor:
+    """What to measure each residual against: its eigenvalue, or more where rounding needs it.
+
+    A product with a weak eigenvector carries noise of about epsilon sqrt(largest * own).
+    """
+    own, largest = values.clamp(min=0), values.max().clamp(min=0)
+    noise = epsilon * (own * largest).sqrt() + max(epsilon**2, 1e-15) * largest
+    return (own + noise / tol).clamp(min=torch.finfo(values.dtype).tiny)
+
+
+def with_fixed_signs(vectors: Tensor) -> Tensor:
+    """Makes each column's entry of largest magnitude positive, as scikit-learn's PCA does."""
+    peaks = vectors.gather(0, vectors.abs().argmax(0, keepdim=True))
+    return vectors * torch.where(peaks < 0, -1, 1)
+
+
+def null_components(variances: Tensor, mean: Tensor, epsilon: float) -> Tensor:
+    """Which of these variances rounding alone, in the data or in our sums, could have made."""
+    largest = variances.max()
+    return variances <= (4 * epsilon) ** 2 * (largest + mean.square().max()) + 1e-14 * largest

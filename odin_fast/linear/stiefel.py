@@ -1,0 +1,107 @@
+"""The tied linear model with orthonormal weights. The only module that imports geoopt."""
+
+import warnings
+from collections.abc import Callable
+from typing import Any, Literal, Self
+
+import torch
+from torch import Tensor, nn
+
+from odin_fast.functional import LinearLoss, linear_loss
+
+with warnings.catch_warnings():
+    warnings.filterwarnings("ignore", message=".*torch.jit.script.*")
+    import geoopt as geoopt
+
+
+class StiefelLinear(nn.Module):
+    """A tied linear encoder and decoder whose (n_features, n_components) weight is orthonormal.
+
+    Train it with `geoopt.optim.RiemannianAdam` or `RiemannianSGD`: a plain optimiser would leave
+    the manifold without a word. The weight must stay float32 or float64; autocast is fine.
+
+    Args:
+        retraction: `"qr"`, or `"canonical"`, which solves an n x n system on every step.
+    """
+
+    weight: nn.Parameter
+
+    def __init__(
+        self,
+        n_features: int,
+        n_components: int,
+        *,
+        retraction: Literal["qr", "canonical"] = "qr",
+        device: torch.device | str | None = None,
+        dtype: torch.dtype | None = None,
+    ) -> None:
+        super().__init__()
+        if retraction not in ("qr", "canonical"):
+            raise ValueError(f"retraction must be 'qr' or 'canonical', got {retraction!r}")
+        if not 1 <= n_components <= n_features:
+            raise ValueError(f"n_components must be from 1 to {n_features}, got {n_components}")
+        _refuse_half(dtype)
+        self.retraction = retraction
+        basis, factor = torch.linalg.qr(torch.randn(n_features, n_components, dtype=dtype))
+        uniform = (basis * factor.diagonal().sign()).contiguous()  # QR's own signs are biased
+        self.weight = nn.Parameter(uniform.to(device))
+        self._attach_manifold()
+
+    def forward(self, x: Tensor) -> Tensor:
+        """The latents of centred data."""
+        return x @ self.weight
+
+    def decode(self, z: Tensor) -> Tensor:
+        """Decodes all the latents, or any prefix of them."""
+        return z @ self.weight[:, : z.shape[-1]].T
+
+    def loss(self, x: Tensor, *, orth_weight: float = 0.0) -> LinearLoss:
+        """`linear_loss` of centred data. The penalty does not move the minimiser, so it is off."""
+        return linear_loss(x, self.weight, orth_weight=orth_weight)
+
+    def extra_repr(self) -> str:
+        return f"{self.weight.shape[0]}, {self.weight.shape[1]}, retraction={self.retraction!r}"
+
+    def _attach_manifold(self) -> None:
+        if not isinstance(self.weight, geoopt.ManifoldParameter):
+            manifold = _Canonical() if self.retraction == "canonical" else geoopt.EuclideanStiefel()
+            self.weight = geoopt.ManifoldParameter(
+                self.weight.detach(), manifold=manifold, requires_grad=self.weight.requires_grad
+            )
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        _refuse_half(fn(self.weight.new_empty(0)).dtype)
+        super()._apply(fn, recurse)
+        self._attach_manifold()
+        return self
+
+    def _load_from_state_dict(self, state: dict[str, Tensor], prefix: str, *rest: Any) -> None:
+        weight = state.get(prefix + "weight")
+        if weight is not None and weight.shape == self.weight.shape:
+            gram = weight.double().T @ weight.double()
+            miss = float((gram - torch.eye(len(gram), device=gram.device)).abs().max())
+            if not miss <= 1e-3:
+                raise ValueError(f"{prefix}weight is not orthonormal: W'W is {miss:.2g} from I")
+        super()._load_from_state_dict(state, prefix, *rest)
+        self._attach_manifold()  # assign=True puts a plain Parameter in its place
+
+
+class _Canonical(geoopt.CanonicalStiefel):
+    """The Cayley retraction keeps whatever rounding error it is given, so each step removes it."""
+
+    def retr(self, x: Tensor, u: Tensor) -> Tensor:
+        return _polished(super().retr(x, u))
+
+    def retr_transp(self, x: Tensor, u: Tensor, v: Tensor) -> tuple[Tensor, Tensor]:
+        point, vector = super().retr_transp(x, u, v)
+        return _polished(point), vector
+
+
+def _polished(point: Tensor) -> Tensor:
+    """One Newton step towards the nearest orthonormal matrix."""
+    return 1.5 * point - 0.5 * point @ (point.mT @ point)
+
+
+def _refuse_half(dtype: torch.dtype | None) -> None:
+    if dtype in (torch.float16, torch.bfloat16):
+        raise TypeError(f"a Stiefel weight cannot be {dtype}; keep it float32 and use autocast")
