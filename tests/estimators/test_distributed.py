@@ -1,0 +1,77 @@
+"""Two real processes, over gloo on the loopback interface."""
+
+import os
+import signal
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from odin_fast import LinearODIN, load
+from tests import processes
+from tests.estimators import two_ranks
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture(scope="module")
+def ranks(curved, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("ranks")
+    np.save(folder / "x.npy", curved)
+    processes.finish(processes.start(*processes.TWO_RANKS, "-m", two_ranks.__name__, folder))
+    return [dict(np.load(folder / f"rank{rank}.npz")) for rank in (0, 1)]
+
+
+def test_all_ranks_end_with_the_same_bits(ranks):
+    for name in ranks[0].keys() - {"error"}:
+        np.testing.assert_array_equal(ranks[0][name], ranks[1][name])
+
+
+@pytest.mark.parametrize("name", ["krylov", "stiefel", "empty shard"])
+def test_linear_results_match_one_process(name, ranks, curved):
+    alone = LinearODIN(3, solver=name.replace("empty shard", "krylov")).fit(curved)
+    np.testing.assert_allclose(ranks[0][name], alone.components_, atol=2e-6)
+
+
+def test_the_gradient_is_that_of_the_global_batch(ranks, curved):
+    alone = two_ranks.gradient(curved[:100], 100, lambda objective: objective)
+    np.testing.assert_allclose(ranks[0]["gradient"], alone, atol=1e-7 * np.abs(alone).max())
+
+
+@pytest.mark.parametrize("name", ["odin", "odin, empty shard"])
+def test_training_on_uneven_shards_learns(name, ranks):
+    assert ranks[0][f"{name} gain"][0] < 0.7
+
+
+def test_one_ranks_nan_stops_all(ranks):
+    assert "another rank" in str(ranks[0]["error"])
+    assert "row 5, channel 6" in str(ranks[1]["error"])
+
+
+@pytest.mark.skipif(not Path("/proc/self/task").exists(), reason="finds the ranks through /proc")
+def test_a_dead_rank_ends_the_job_and_resuming_finishes_it(curved, tmp_path):
+    np.save(tmp_path / "x.npy", curved)
+    fit = (
+        *processes.TWO_RANKS,
+        "-m",
+        "odin_fast",
+        "fit",
+        tmp_path / "x.npy",
+        "-k2",
+        "--epochs=60",
+        "-o",
+        tmp_path / "model",
+    )
+    job = processes.start(*fit)
+    processes.wait_for(tmp_path / "model.checkpoint", job)
+    os.kill(
+        int(Path(f"/proc/{job.pid}/task/{job.pid}/children").read_text().split()[-1]),
+        signal.SIGKILL,
+    )
+    processes.finish(job, status=1)
+    assert not (tmp_path / "model").exists()
+
+    output = processes.finish(processes.start(*fit, "--resume"))
+    assert output.count("Resuming") == output.count("Saved") == 1
+    model = load(tmp_path / "model")
+    assert model.prefix_errors_[0] < 0.5 * model.pca_prefix_errors_[0]

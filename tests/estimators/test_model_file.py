@@ -1,0 +1,98 @@
+import os
+import pickle
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import safetensors.torch
+import torch
+
+from odin_fast import LinearODIN, load
+from odin_fast.data import archive
+
+RELEASED = Path(__file__).parent / "released"
+
+
+@pytest.fixture
+def saved(curved, tmp_path):
+    LinearODIN(3).fit(curved).save(tmp_path / "model")
+    return tmp_path / "model"
+
+
+def test_a_linear_model_comes_back_whole(curved, tmp_path):
+    frame = pd.DataFrame(curved, columns=[f"c{i}" for i in range(36)])
+    model = LinearODIN(3, whiten=True, random_state=np.int64(3)).partial_fit(frame[:500])
+    model.save(tmp_path / "model")
+    loaded = load(tmp_path / "model")
+    np.testing.assert_equal(vars(loaded), vars(model))
+    np.testing.assert_array_equal(
+        *(m.partial_fit(frame[500:]).transform(frame) for m in (loaded, model))
+    )
+
+
+@pytest.mark.parametrize("name", ["linear", "corrected", "ensemble", "conv"])
+def test_files_from_earlier_releases_give_the_same_numbers(name):
+    """Never regenerate these files: add new ones when the format changes."""
+    model, then = load(RELEASED / f"v1-{name}.model"), np.load(RELEASED / "v1-results.npz")
+    z = model.transform(then["x"])
+    np.testing.assert_allclose(z, then[f"{name} latents"], atol=1e-9)
+    np.testing.assert_allclose(
+        model.inverse_transform(z[:, :1]), then[f"{name} decoded"], atol=1e-9
+    )
+
+
+def test_a_model_from_a_gpu_runs_without_one(saved, curved, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    wanted = load(saved).transform(curved)
+    load(saved).set_params(device=torch.device("cuda:1")).save(saved)
+    np.testing.assert_array_equal(load(saved).transform(curved), wanted)
+
+
+def flip(data, at):
+    return data[:at] + bytes([data[at] ^ 1]) + data[at + 1 :]
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda data: b"",
+        lambda data: data[:-9],
+        lambda data: flip(data, len(data) - 9),
+        lambda data: flip(data, 6),
+        lambda data: data.replace(b"krylov", b"krylow"),
+        lambda data: pickle.dumps(LinearODIN()),
+    ],
+    ids=["empty", "cut-short", "a-weight", "the-length", "the-header", "a-pickle"],
+)
+def test_damage_is_named(damage, saved):
+    saved.write_bytes(damage(saved.read_bytes()))
+    with pytest.raises(ValueError, match="damaged"):
+        load(saved)
+
+
+def test_newer_and_foreign_files_are_named(saved, monkeypatch):
+    header, tensors = archive.read(saved, "model")
+    with monkeypatch.context() as future:
+        future.setattr(archive, "VERSION", 2)
+        archive.write(saved, "model", header, tensors)
+    with pytest.raises(ValueError, match=r"version 2, which is newer.*upgrade"):
+        load(saved)
+    archive.write(saved, "model", header | {"class": "Later"}, tensors)
+    with pytest.raises(ValueError, match="Later, which needs a newer"):
+        load(saved)
+    safetensors.torch.save_file(tensors, saved)
+    with pytest.raises(ValueError, match="not an odin_fast model"):
+        load(saved)
+
+
+def test_a_failed_write_leaves_the_previous_model_whole(saved, curved, monkeypatch):
+    def disk_is_full(_):
+        raise OSError("No space left on device")
+
+    before = saved.read_bytes()
+    monkeypatch.setattr(os, "fsync", disk_is_full)
+    with pytest.raises(OSError, match="No space"):
+        LinearODIN(1).fit(curved).save(saved)
+    assert saved.read_bytes() == before
+    assert list(saved.parent.iterdir()) == [saved]

@@ -1,0 +1,53 @@
+"""Run by torchrun: fits on uneven shards, and leaves each rank's results in a folder."""
+
+import sys
+from pathlib import Path
+
+import numpy as np
+import torch
+import torch.distributed as dist
+
+from odin_fast import ODIN, LinearODIN
+from odin_fast.nn import MLP, DendriticDecoder, OrthogonalityPenalty
+from odin_fast.nn.objective import OdinObjective
+
+NETWORK = MLP((24, 24))
+TRAINING = {"network": NETWORK, "epochs": 10, "batch_size": 128, "learning_rate": 0.01}
+
+
+def gradient(x, rows, wrap):
+    torch.manual_seed(0)
+    decoder = DendriticDecoder(NETWORK.decoder(36, 3), 3, chunk_bytes=2000)
+    penalty = OrthogonalityPenalty(3, distributed=dist.is_initialized())
+    objective = OdinObjective(NETWORK.encoder(36, 3), decoder, penalty, 50.0, rows).double()
+    model = wrap(objective)
+    model(torch.tensor(x / 100, dtype=torch.float64)).backward()
+    return torch.cat([parameter.grad.flatten() for parameter in objective.parameters()]).numpy()
+
+
+if __name__ == "__main__":
+    dist.init_process_group("gloo")
+    folder, rank = Path(sys.argv[1]), dist.get_rank()
+    x = np.load(folder / "x.npy")
+    own, all_or_none = np.split(x, [1111])[rank], x[: len(x) * rank]
+    results = {
+        solver: LinearODIN(3, solver=solver).fit(own).components_
+        for solver in ("krylov", "stiefel")
+    }
+    results["empty shard"] = LinearODIN(3).fit(all_or_none).components_
+    results["gradient"] = gradient(
+        np.split(x[:100], [70])[rank], 50, torch.nn.parallel.DistributedDataParallel
+    )
+    for name, shard in (("odin", own), ("odin, empty shard", all_or_none)):
+        model = ODIN(2, prefixes="sampled", random_state=rank, **TRAINING).fit(shard)
+        results[name], results[f"{name} gain"] = (
+            model.transform(x),
+            model.prefix_errors_ / model.pca_prefix_errors_,
+        )
+    own[5, 6] = np.nan if rank else 0
+    try:
+        LinearODIN(3).fit(own)
+    except ValueError as error:
+        results["error"] = str(error)
+    np.savez(folder / f"rank{rank}.npz", **results)
+    dist.destroy_process_group()
