@@ -1,0 +1,5 @@
+import sys
+
+from odin_fast.cli import main
+
+sys.exit(main())

@@ -1,0 +1,84 @@
+"""The `odin-fast` command's arguments and its errors. `commands` does the work."""
+
+import argparse
+import sys
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NoReturn
+
+from odin_fast import __version__
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"odin-fast: error: {message} (see {self.prog} --help)\n")
+
+
+def _add_data(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("data", type=Path, nargs="+", metavar="DATA", help="files, or a folder")
+    add = parser.add_argument_group(
+        "reading DATA (an error names the one that is needed)"
+    ).add_argument
+    add("--layout", choices=["rows", "columns"], help="which of them hold the spectra")
+    add("--key", help="the array's or sheet's name")
+    add("--header", action=argparse.BooleanOptionalAction, help="the first numbers are the axis")
+    add(
+        "--label",
+        action="append",
+        default=[],
+        metavar="COLUMN",
+        help="name, or position from 0, of a column that is no channel",
+    )
+    add("--skip-rows", type=int, default=0, metavar="N", help="lines to pass over at the top")
+    add("--decimal", choices=[".", ","], metavar="MARK", help="'.' or ','")
+    add("--encoding", default="utf-8", help="of text, such as cp1252 or utf-16")
+    add("--drop-bad-rows", action="store_true", help="leave out spectra with NaN or bad cells")
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = _Parser(prog="odin-fast", description="Ordered, orthogonal latents for spectra.")
+    parser.add_argument("--version", action="version", version=__version__)
+    commands = parser.add_subparsers(dest="command", required=True)
+    commands.add_parser("demo", help="train on simulated spectra, and show what the latents follow")
+    commands.add_parser("info", help="show the versions and the active kernels")
+
+    fit = commands.add_parser("fit", help="train a model and save it")
+    _add_data(fit)
+    add = fit.add_argument
+    add("-k", type=int, default=5, help="the number of latents (default 5)")
+    add("-o", "--output", type=Path, required=True, metavar="MODEL")
+    add("--linear", action="store_true", help="fit LinearODIN, which gives PCA")
+    add("--solver", choices=["krylov", "stiefel", "adam"], help="for --linear (default krylov)")
+    add("--seed", type=int, default=0)
+    add("--epochs", type=int, help="by default 500, or 2,000 steps if that is less")
+    add("--scaling", choices=["channel", "poisson"], help="divide by the spread or the root mean")
+    add("--remove-mean", action="store_true", help="subtract each spectrum's own mean")
+    add("--device", default="auto", help="auto, cpu or cuda")
+    add("--resume", action="store_true", help="carry on from MODEL.checkpoint")
+
+    transform = commands.add_parser("transform", help="write the latents of some spectra")
+    transform.add_argument("model", type=Path, metavar="MODEL")
+    _add_data(transform)
+    transform.add_argument("-o", "--output", type=Path, required=True, help="a .csv or .npy file")
+    return parser
+
+
+def _report(kind: str, message: object) -> None:
+    print(f"odin-fast: {kind}: {' '.join(str(message).split())}", file=sys.stderr)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    options = _parser().parse_args(arguments)
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: _report("warning", message)
+            from odin_fast import commands  # torch takes seconds to import, and --help should not
+
+            return int(getattr(commands, options.command)(options))
+    except (ValueError, OSError, RuntimeError, MemoryError) as error:
+        _report("error", str(error) or "out of memory")
+        return 1
+    except KeyboardInterrupt:
+        _report("error", "interrupted")
+        return 130
