@@ -1,7 +1,7 @@
 """The objective exactly as the paper writes it: one masked decoding a prefix."""
 
 import torch
-from torch.nn import functional as F  # noqa: N812
+from torch.nn import functional as F
 
 
 def decodings(z, weight, bias=None):
