@@ -99,6 +99,8 @@ ODIN_INLINE Vector<Real> outer_block(Matrix<Real> c, Scalars<Real> a, Matrix<Rea
   ODIN_UNROLL for (int r = 0; r < kRows; ++r) {
     ODIN_UNROLL for (int v = 0; v < kBlockShort; ++v) sums[r][v] = load(c[r] + v * kLanes<Real>);
   }
+  if (depth < 1) __builtin_unreachable();  // or GCC spills the block, in case the loop is skipped
+#pragma GCC unroll 4
   for (Index p = 0; p < depth; ++p) {
     Vector<Real> right[kBlockShort];
     ODIN_UNROLL for (int v = 0; v < kBlockShort; ++v) right[v] = load(b[p] + v * kLanes<Real>);

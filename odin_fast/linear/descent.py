@@ -43,7 +43,7 @@ def unconstrained(
 ) -> Solution:
     """Full-batch Adam on Theorem 4's loss, with the data scaled to unit norm and lambda = 1."""
     weight, one = start.clone(memory_format=torch.contiguous_format), torch.ones(())
-    optimiser = torch.optim.Adam([weight], lr=0.2 / len(weight) ** 0.5)
+    optimiser = torch.optim.Adam([weight], lr=0.5 / len(weight) ** 0.5)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, max_passes)
     for _ in range(max_passes):
         product = scatter(weight)
