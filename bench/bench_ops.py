@@ -81,6 +81,8 @@ def bench_linear_loss(race: Race, rows: int, k: int) -> None:
     }
     check(ours, rivals)
     if large:
+        if race.device.type == "cpu":  # they take half a minute a run there
+            rivals.clear()
         rivals["one `x.sum()`"] = {"": x.sum}
         race.note(f"{measure.extra_megabytes(ours, race.device):.1f} MB extra")
     work = f"`linear_loss` {rows:,} x {CHANNELS}, k={k}"

@@ -23,7 +23,7 @@ class Group:
         """The sum over all ranks, the same on each."""
         if self.size == 1:
             return values
-        where = "cuda" if dist.get_backend() == "nccl" else values.device
+        where = values.device if "cpu" in dist.get_backend_config() else "cuda"
         total = values.detach().to(where, copy=True).contiguous()
         dist.all_reduce(total)
         return total.to(values.device)

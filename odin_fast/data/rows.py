@@ -52,6 +52,7 @@ class Rows:
     group: Group
     first: int
     total: int
+    origin: int = 0  # the number of the source's row 0, for messages
 
     @staticmethod
     def of(source: Any, group: Group | None = None) -> "Rows":
@@ -61,7 +62,8 @@ class Rows:
         if len(set(widths)) > 1:
             raise ValueError(f"the ranks' data differ in their numbers of channels: {widths}")
         counts = [count for count, _ in shapes]
-        return Rows(source, ((0, len(source)),), group, sum(counts[: group.rank]), sum(counts))
+        first = sum(counts[: group.rank])
+        return Rows(source, ((0, len(source)),), group, first, sum(counts), origin=first)
 
     def __len__(self) -> int:
         return sum(stop - start for start, stop in self.spans)
@@ -147,8 +149,8 @@ class Rows:
                 row, channel = bad[0].tolist()
                 return ValueError(
                     f"the data has {'NaN' if block[row, channel].isnan() else 'infinity'} at row "
-                    f"{span[0] + row}, channel {channel} (counting from 0); to leave out such rows "
-                    "use read(..., drop_bad_rows=True) or --drop-bad-rows"
+                    f"{self.origin + span[0] + row}, channel {channel} (counting from 0); to leave "
+                    "out such rows use read(..., drop_bad_rows=True) or --drop-bad-rows"
                 )
         if self.group.size > 1:
             return ValueError("another rank's data has NaN or infinity")

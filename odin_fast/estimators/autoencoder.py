@@ -70,10 +70,17 @@ class Autoencoder(nn.Module):
         return self.preprocessing.inverse(self.decoder(latents))
 
 
-def ends_in_sigmoid(network: Network) -> bool:
+def ends_in_sigmoid(network: Network, k: int) -> bool:
+    """A user's decoder is judged by what it does: however large the latents, it stays in [0, 1]."""
     if isinstance(network, MLP | Conv):
         return network.sigmoid
-    return isinstance([*network[1].modules()][-1], nn.Sigmoid)
+    latents = 100 * torch.randn(64, k, generator=torch.Generator().manual_seed(0))
+    try:
+        with torch.no_grad():
+            outputs = copy.deepcopy(network[1]).float().cpu().eval()(latents.float())
+    except RuntimeError:
+        return False  # a wrong shape, which building the model explains
+    return bool(outputs.min() >= 0 and 0.25 < outputs.max() <= 1)
 
 
 def _axes(width: int, k: int, stiefel: bool) -> nn.Module:

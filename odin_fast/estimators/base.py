@@ -69,7 +69,9 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
     def _score_blocks(self, X: Any) -> Iterator[NDArray[Any]]:
         check_is_fitted(self)
         rows = self._rows(X, Group(), reset=False)
-        device = self._device() if torch.cuda.is_available() else torch.device("cpu")
+        device = torch.device("cpu")
+        with contextlib.suppress(ValueError):  # it may have been fitted on another machine's GPU
+            device = self._device()
         for scores in self._encode(rows.blocks(device), device):
             if not scores.isfinite().all():
                 raise rows.refuse_non_finite()
@@ -110,8 +112,8 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
             wanted = torch.device(self.device)
         else:
             raise ValueError(f"device must be 'auto', 'cpu' or a CUDA device, got {self.device!r}")
-        if wanted.type == "cuda" and not torch.cuda.is_available():
-            raise ValueError(f"device is {self.device!r}, but torch has no GPU here")
+        if wanted.type == "cuda" and (wanted.index or 0) >= torch.cuda.device_count():
+            raise ValueError(f"device is {self.device!r}, but torch has no such GPU here")
         return torch.empty(0, device=wanted).device
 
     def _seed(self, group: Group) -> int:

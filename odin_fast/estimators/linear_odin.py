@@ -93,7 +93,8 @@ class LinearODIN(base.Estimator):
         """Adds a batch, always by the Krylov solver.
 
         Earlier batches are remembered by their leading max(128, 2k) components. That is exact up to
-        128 channels, and very nearly so for spectra. Prefer `fit`, which also streams.
+        128 channels, and very nearly so for spectra. Of an earlier `fit`, only the components that
+        its solver saw are remembered. Prefer `fit` alone, which also streams.
         """
         is_first = not self.__sklearn_is_fitted__()
         with base.unchanged_on_failure(self):

@@ -61,6 +61,7 @@ class ODIN(base.Estimator):
         batch_size, learning_rate: for Adam. The batch is shared out among the ranks.
         schedule: `"cosine"`, or `"step"`, which halves the rate four times and stops on a plateau.
         validation_fraction: the share held out, in contiguous blocks and up to 32,768 rows.
+            With 0 the training rows judge the model, so nothing guards against overfitting.
         precision: `"auto"` uses bfloat16 for large networks, where the hardware has it.
         device: `"auto"`, `"cpu"` or a CUDA device.
         distributed: if torch has a process group, fit on all ranks' `X` together.
@@ -184,7 +185,7 @@ class ODIN(base.Estimator):
         network, subspace = self._network(), self.subspace
         if subspace == "auto" and not (self.init == "linear" and isinstance(network, MLP)):
             subspace = None
-        raw = ends_in_sigmoid(network)
+        raw = ends_in_sigmoid(network, self.n_components)
         if raw:
             rows.require_unit_interval()
         start = fit_linear_start(

@@ -46,7 +46,7 @@ def check_parameters(odin: Any, network: Network) -> None:
         require("prefixes", odin.prefixes != "sampled", "'exact' for an ensemble")
     if isinstance(network, Conv):
         require("subspace", not has_size, "None for images")
-    if ends_in_sigmoid(network):
+    if ends_in_sigmoid(network, k):
         reason = "for a decoder that ends in a sigmoid"
         require("init", odin.init == "random", f"'random' {reason}")
         require("subspace", not has_size, f"None {reason}")

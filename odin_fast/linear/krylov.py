@@ -43,6 +43,10 @@ def solve(
             break
         if basis.shape[1] + size > largest_space:  # restart from the best half
             basis, images = basis[:, : largest_space // 2], images[:, : largest_space // 2]
+        if size <= block_size(k, n):  # a wider start is a request for its further vectors too
+            # A pass costs in proportion to its width, so it takes only the pairs that have not
+            # converged, and the guards that are close enough to matter.
+            residuals = residuals[:, torch.cat([sizes > tol, values[k:size] > 0.2 * values[k - 1]])]
         block = _extension(basis, residuals)
         basis, images = torch.cat([basis, block], 1), torch.cat([images, scatter(block)], 1)
     return Solution(basis, values.clamp(min=0), sizes)

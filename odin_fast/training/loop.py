@@ -4,6 +4,7 @@ import contextlib
 import math
 import signal
 import threading
+import warnings
 from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -58,7 +59,7 @@ def train(
 
     def judge(loss: float | None, learning_rate: float) -> None:
         with torch.no_grad():
-            objective.eval()
+            _share_batch_statistics(objective.eval(), plan.group)
             verdict = validate()
         if _record(progress, verdict, loss, learning_rate, plan):
             best.update({name: value.clone() for name, value in objective.state_dict().items()})
@@ -145,12 +146,18 @@ def _round_seed(plan: Plan, step: int) -> int:
 def _across_ranks(objective: nn.Module, plan: Plan) -> nn.Module:
     if plan.group.size == 1:
         return objective
-    return nn.parallel.DistributedDataParallel(
-        objective,
-        # Our own buffers agree by construction; only a user's batch norms need sending.
-        broadcast_buffers=any(hasattr(module, "running_mean") for module in objective.modules()),
-        find_unused_parameters=plan.has_unused_parameters,
-    )
+    # torch is renaming broadcast_buffers, but not in all the versions that we support.
+    with warnings.catch_warnings(action="ignore", category=FutureWarning):
+        return nn.parallel.DistributedDataParallel(
+            objective, broadcast_buffers=False, find_unused_parameters=plan.has_unused_parameters
+        )
+
+
+def _share_batch_statistics(objective: nn.Module, group: Group) -> None:
+    """Our own buffers agree between the ranks by construction, but a user's batch norms do not."""
+    for name, buffer in objective.named_buffers():
+        if name.endswith(("running_mean", "running_var")):
+            buffer.copy_(group.sum(buffer) / group.size)
 
 
 @contextlib.contextmanager

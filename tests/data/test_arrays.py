@@ -96,6 +96,20 @@ def test_the_axis_comes_from_the_same_measurement(tmp_path):
     assert spectra.labels["ids"][0] == "x"
 
 
+def test_similar_names_do_not_mix_up_axes(tmp_path):
+    grouped = {
+        "scan1/x": VALUES,
+        "scan1/wl": -AXIS,
+        "scan10/x": VALUES,
+        "scan10/wl": AXIS,
+        "wl": -AXIS,
+    }
+    save_hdf5(tmp_path / "data.h5", **grouped)
+    np.savez(tmp_path / "data.npz", x1=VALUES, x2=VALUES, wl1=-AXIS, wl2=AXIS)
+    for name, key in (("data.h5", "scan10/x"), ("data.npz", "x2")):
+        np.testing.assert_array_equal(read(tmp_path / name, key=key).axis, AXIS)
+
+
 def test_shards_of_mixed_formats_and_dropped_rows_stay_lazy(tmp_path):
     values = VALUES.astype(float)
     values[[0, 7, 8], 2] = np.nan

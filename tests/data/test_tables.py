@@ -41,6 +41,14 @@ TABLES = {
     "named-columns": [["Wavelength", *NAMES], *COLUMNS],
     "columns-under-an-empty-corner": [["", *NAMES], *COLUMNS],
     "columns-with-units": [["X-Axis", *NAMES], ["nm", *["cts"] * 7], *COLUMNS],
+    "an-axis-before-each-spectrum": [
+        ["Wavelength (nm)", "Abs"] * 7,
+        *([cell for value in row[1:] for cell in (row[0], value)] for row in COLUMNS),
+    ],
+    "the-axis-in-two-units": [
+        ["nm", "cm-1", *NAMES],
+        *([r[0], 1e7 / r[0], *r[1:]] for r in COLUMNS),
+    ],
     "columns-named-by-time": [["wl", *TIMES], *COLUMNS],
     "columns-after-an-index": beside(["pixel", *range(12)], table=[["nm", *NAMES], *COLUMNS]),
 }
@@ -193,6 +201,22 @@ def test_a_spreadsheet_error_is_a_bad_cell(tmp_path):
         read(tmp_path / "book.xlsx")
 
 
+@pytest.mark.parametrize("cell", ["NA", ""])
+@pytest.mark.parametrize("row", [0, 6])
+@pytest.mark.parametrize("top", [ROWS[0], list("abcdefghijkl")])
+def test_a_spectrum_with_nothing_left_is_no_unit_row_or_footer(cell, row, top, load):
+    table = beside(["id", *NAMES], table=[top, *ROWS[1:]])
+    table[row + 1][1:] = [cell] * 12
+    with pytest.raises(ValueError, match=f"row {row}, channel 0"):
+        load(text_of(table))
+
+
+def test_one_spectrum_under_a_preamble_of_pairs_or_on_its_own(load):
+    pairs = [["Sample", "quartz"], ["Integration time", 100], *np.c_[AXIS, VALUES[0]].tolist()]
+    assert_clean(load(text_of(pairs)), VALUES[:1])
+    assert_clean(load(german(VALUES[:1].T.tolist()), decimal=","), VALUES[:1], None)
+
+
 RISING = np.cumsum(np.abs(VALUES) + 1, axis=1).round(2)
 
 
@@ -205,6 +229,11 @@ RISING = np.cumsum(np.abs(VALUES) + 1, axis=1).round(2)
             {"labels": [0], "layout": "rows"},
             VALUES,
         ),
+        (
+            text_of(beside([1, 2.5, 4, 90, 92, 93, 95], table=ROWS[1:])),
+            {"labels": [0], "layout": "rows"},
+            VALUES,
+        ),
         (text_of(RISING.tolist()), {"header": False}, RISING),
         (
             "1,234;5,678;2,000\n4,321;1,765;3,000\n",
@@ -214,7 +243,15 @@ RISING = np.cumsum(np.abs(VALUES) + 1, axis=1).round(2)
         (f"20 °C\n{text_of(ROWS)}".encode("cp1252"), {"encoding": "cp1252"}, VALUES),
         (text_of(ROWS).encode("utf-16"), {"encoding": "utf-16"}, VALUES),
     ],
-    ids=["two-axes", "bare-times", "rising-spectra", "thousands", "cp1252", "utf-16"],
+    ids=[
+        "two-axes",
+        "bare-times",
+        "times-with-a-gap",
+        "rising-spectra",
+        "thousands",
+        "cp1252",
+        "utf-16",
+    ],
 )
 def test_what_is_ambiguous_names_the_option_that_settles_it(text, option, values, load):
     with pytest.raises(ValueError, match=f"{next(iter(option))}="):

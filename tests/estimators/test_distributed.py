@@ -45,7 +45,7 @@ def test_training_on_uneven_shards_learns(name, ranks):
 
 def test_one_ranks_nan_stops_all(ranks):
     assert "another rank" in str(ranks[0]["error"])
-    assert "row 5, channel 6" in str(ranks[1]["error"])
+    assert "row 1116, channel 6" in str(ranks[1]["error"])
 
 
 @pytest.mark.skipif(not Path("/proc/self/task").exists(), reason="finds the ranks through /proc")

@@ -123,7 +123,7 @@ def test_a_spike_that_the_warm_start_misses(solver):
 def test_pure_noise_converges_through_restarts():
     x = np.random.default_rng(0).standard_normal((1500, 600)).astype(np.float32)
     model = LinearODIN(12).fit(x)
-    assert model.n_iter_ * 15 > 256
+    assert model.n_iter_ > 18  # more than the 256 vectors that it keeps
     assert misalignment(model, exact(x, 12)) < 1e-5
 
 

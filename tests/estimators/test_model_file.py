@@ -42,10 +42,9 @@ def test_files_from_earlier_releases_give_the_same_numbers(name):
     )
 
 
-def test_a_model_from_a_gpu_runs_without_one(saved, curved, monkeypatch):
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
-    wanted = load(saved).transform(curved)
-    load(saved).set_params(device=torch.device("cuda:1")).save(saved)
+def test_a_model_from_a_gpu_runs_without_one(saved, curved):
+    wanted = load(saved).set_params(device="cpu").transform(curved)
+    load(saved).set_params(device=torch.device("cuda:99")).save(saved)
     np.testing.assert_array_equal(load(saved).transform(curved), wanted)
 
 

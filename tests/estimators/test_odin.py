@@ -175,6 +175,16 @@ def test_the_papers_method_as_written(curved):
         model.fit(curved)
 
 
+def test_a_sigmoid_inside_your_own_decoder_is_recognised(curved):
+    class Squashing(nn.Linear):
+        def forward(self, z):
+            return super().forward(z).sigmoid()
+
+    model = quick(network=(nn.Linear(36, 2), Squashing(2, 36)), init="random")
+    with pytest.raises(ValueError, match="needs data from 0 to 1"):
+        model.fit(curved)
+
+
 def test_a_plateau_stops_the_stepped_schedule(curved):
     model = quick(init="random", schedule="step", learning_rate=1e-9).fit(curved)
     assert model.stop_reason_ == "plateau"

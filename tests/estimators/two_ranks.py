@@ -44,6 +44,11 @@ if __name__ == "__main__":
             model.transform(x),
             model.prefix_errors_ / model.pca_prefix_errors_,
         )
+    encoder = torch.nn.Sequential(
+        torch.nn.Linear(36, 8), torch.nn.BatchNorm1d(8), torch.nn.Linear(8, 2)
+    )
+    model = ODIN(2, network=(encoder, torch.nn.Linear(2, 36)), init="random", epochs=2).fit(own)
+    results["batch norm"] = model.transform(x)
     own[5, 6] = np.nan if rank else 0
     try:
         LinearODIN(3).fit(own)

@@ -1,6 +1,7 @@
 """NumPy, HDF5 and MATLAB files: finds the spectra, the axis and the labels among named arrays."""
 
 import math
+import re
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
@@ -138,18 +139,9 @@ def _assemble(entries: dict[str, Entry], options: Options) -> Spectra:
     key = _choose(entries, options.key)
     entry = entries[key]
     shape = entry.shape if sum(size > 1 for size in entry.shape) > 1 else (math.prod(entry.shape),)
-    # Only what lies beside or above the array, or in a list beside it, can belong to it.
-    nearby = {
-        name: other
-        for name, other in entries.items()
-        if name != key and key.startswith(name.rstrip("0123456789").rstrip("/").rpartition("/")[0])
-    }
+    nearby = {name: entries[name] for name in _companions(key, list(entries))}
     vectors = {name: math.prod(e.shape) for name, e in nearby.items() if _is_vector(e)}
-    named = {
-        name: size
-        for name, size in vectors.items()
-        if AXIS_NAME.search(name.rpartition("/")[2] if not name[-1].isdigit() else name)
-    }
+    named = {name: size for name, size in vectors.items() if AXIS_NAME.search(_place(name)[1])}
     by_columns = shape[0] in named.values() and shape[-1] not in named.values()
     if options.layout:
         by_columns = options.layout == "columns"
@@ -178,6 +170,22 @@ def _assemble(entries: dict[str, Entry], options: Options) -> Spectra:
             for index, column in enumerate(_whole(other).reshape(count, columns).T):
                 labels[f"{name} {index}" if columns > 1 else name] = column
     return Spectra(values, axis, labels)
+
+
+def _place(name: str) -> tuple[str, str]:
+    """An entry's group, with its slash, and its own name. A list's items count as the list."""
+    group, slash, own = re.sub(r"/\d+$", "", name).rpartition("/")
+    return group + slash, own
+
+
+def _companions(key: str, names: list[str]) -> list[str]:
+    """What lies beside or above an array: the nearest first, and then the most alike in name."""
+
+    def words(name: str) -> set[str]:
+        return set(re.findall(r"[a-z]+|\d+", _place(name)[1].lower()))
+
+    around = [name for name in names if name != key and key.startswith(_place(name)[0])]
+    return sorted(around, key=lambda n: (-len(_place(n)[0]), -len(words(n) & words(key))))
 
 
 def _choose(entries: dict[str, Entry], key: str | None) -> str:

@@ -44,7 +44,9 @@ def from_text(path: Path, options: Options) -> list[Line]:
     lines = text.split("\n")[options.skip_rows :]
     del text
     sample = [line[:400] for line in lines[:: len(lines) // 200 + 1]]
-    scores = {separator: _digits_found(sample, separator) for separator in "\t;,| "}
+    is_comma_taken = options.decimal == "," and not any('"' in line for line in sample)
+    separators = "\t;| " if is_comma_taken else "\t;,| "
+    scores = {separator: _digits_found(sample, separator) for separator in separators}
     separator = next(s for s, score in scores.items() if score >= 0.7 * max(scores.values()))
     decimal = options.decimal or _decimal_mark(_split(sample, separator))
     return _parse(_split(lines, separator), decimal, options.skip_rows)

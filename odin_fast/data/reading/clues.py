@@ -45,6 +45,8 @@ GROUPED = {
 
 
 def to_number(cell: str, decimal: str) -> float | None:
+    if cell in ("NA", "N/A", "n/a", "#N/A", "null"):
+        return np.nan  # a missing number, and so not a heading or a label
     cell = cell.replace("\u2212", "-")
     if GROUPED[decimal].fullmatch(cell):
         cell = re.sub(rf"[^-\d{decimal}]", "", cell)

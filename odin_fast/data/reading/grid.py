@@ -26,11 +26,15 @@ class Grid(NamedTuple):
         )
 
     def without(self, rows: int) -> "Grid":
+        return self.only(slice(rows, None))
+
+    def only(self, rows: slice | NDArray[np.bool_]) -> "Grid":
+        kept = np.arange(len(self.values))[rows].tolist()
         return Grid(
-            self.values[rows:],
-            self.is_number[rows:],
-            lambda r, c: self.text(r + rows, c),
-            lambda r, c: self.place(r + rows, c),
+            self.values[rows],
+            self.is_number[rows],
+            lambda r, c: self.text(kept[r], c),
+            lambda r, c: self.place(kept[r], c),
         )
 
     def row_text(self, row: int) -> list[str]:
@@ -47,8 +51,15 @@ def crop(lines: list[Line]) -> tuple[Grid, int]:
         raise ValueError("there is no table of numbers in it")
     typical = int(np.bincount(counts, counts).argmax())
     first, last = np.flatnonzero(counts >= max(min(typical, 2), typical / 2))[[0, -1]].tolist()
-    while last + 1 < len(lines) and (lines[last + 1].is_number[0] or counts[last + 1] > 1):
-        last += 1  # a row that was cut short is a bad row, and not a footer
+    # A row that was cut short, or has only its name left, is a bad row and not a footer or title.
+    while last + 1 < len(lines) and (
+        lines[last + 1].is_number[0]
+        or counts[last + 1] > 1
+        or _named_alike(lines[last], lines[last + 1])
+    ):
+        last += 1
+    while first > 0 and _named_alike(lines[first], lines[first - 1]):
+        first -= 1
     while last > first and _SUMMARY.match(lines[last].text):
         last -= 1
     width = max(len(line.values) for line in lines[first : last + 1])
@@ -63,6 +74,12 @@ def crop(lines: list[Line]) -> tuple[Grid, int]:
         while top > max(first - 2, 0) and spans_the_table(top - 1):
             top -= 1
     return _grid(lines[top : last + 1], width, first - top), first - top
+
+
+def _named_alike(row: Line, other: Line) -> bool:
+    """Such as s8 and s9."""
+    (stem, numbers), (other_stem, _) = (re.subn(r"\d+", "#", x.cell(0)) for x in (row, other))
+    return not row.is_number[0] and numbers > 0 and stem == other_stem
 
 
 def _grid(lines: list[Line], width: int, headings: int) -> Grid:

@@ -21,7 +21,7 @@ def find_layout(grid: Grid, headings: int) -> Layout:
         return "columns"
 
     last = grid.text(0, int(numeric[-1])) if headings else ""
-    if _names_the_axis(last) and is_axis_like(body.values[:, numeric[-1]]):
+    if names_the_axis(last) and is_axis_like(body.values[:, numeric[-1]]):
         raise ValueError(f"its axis seems to be the last column, {last!r}; make that the first")
 
     left = int(numeric[0])
@@ -35,7 +35,11 @@ def find_layout(grid: Grid, headings: int) -> Layout:
         if clues.continues(body.values[0, left], across):
             return "rows"  # the corner is part of the axis, so the column under it is a channel
         down = down[1:]
-    if has_row_names or LABEL_NAME.search(corner) or not is_axis_like(down):
+    if has_row_names or not is_axis_like(down):
+        return "rows"
+    if len(numeric) == 2:
+        return "columns"  # one spectrum, and not many of one channel
+    if LABEL_NAME.search(corner):
         return "rows"
 
     names = clues.axis_in_names(grid.row_text(0) if headings else [])
@@ -52,12 +56,12 @@ def named_axis_column(grid: Grid, headings: int) -> int | None:
     """One of the first columns, if it has a heading such as "Wavelength" and looks the part."""
     for column, values in enumerate(grid.values.T[:3]):
         names = [grid.text(row, column) for row in range(min(headings + 1, len(values)))]
-        if any(map(_names_the_axis, names)) and is_axis_like(values[np.isfinite(values)]):
+        if any(map(names_the_axis, names)) and is_axis_like(values[np.isfinite(values)]):
             return column
     return None
 
 
-def _names_the_axis(heading: str) -> bool:
+def names_the_axis(heading: str) -> bool:
     return bool(AXIS_NAME.search(heading)) and not clues.is_position(heading)
 
 
@@ -72,8 +76,6 @@ def _by_shape(
     down: NDArray[np.float64], rest: NDArray[np.float64], names: NDArray[np.float64]
 ) -> Layout | None:
     """Only the first column runs one way: it is the axis, or times, or by chance a channel."""
-    if rest.shape[1] == 1 and not is_counter(down):
-        return "columns"
     # Spectra share a shape, so their mean varies more along the channels than across them.
     known = np.ma.masked_invalid(rest)
     shape_runs_down = known.mean(1).var() > known.mean(0).var()
@@ -83,7 +85,8 @@ def _by_shape(
         return "columns" if is_steady and not is_counter(down) else None
     positions = names[np.isfinite(names)]
     has_named_positions = len(positions) > 0 and not is_counter(positions)
-    return "rows" if has_named_positions or is_counter(down) or not is_steady else None
+    is_chance = len(down) <= 5
+    return "rows" if has_named_positions or is_counter(down) or is_chance else None
 
 
 def _repeats_an_axis(values: NDArray[np.float64]) -> bool:

@@ -9,7 +9,7 @@ from odin_fast.data.reading import clues
 from odin_fast.data.reading.cells import Line
 from odin_fast.data.reading.clues import AXIS_NAME, LABEL_NAME, Options, is_axis_like, is_counter
 from odin_fast.data.reading.grid import Grid, crop
-from odin_fast.data.reading.layout import find_layout, named_axis_column
+from odin_fast.data.reading.layout import find_layout, named_axis_column, names_the_axis
 from odin_fast.data.spectra import Spectra
 
 _BROKEN_POSITION = re.compile(r"^([-+]?inf(inity)?|nan?|n/a|null|#.+)$|\d{3}", re.IGNORECASE)
@@ -24,6 +24,8 @@ def interpret(lines: list[Line], options: Options) -> Spectra:
     names = grid.row_text(0) if headings else [""] * grid.values.shape[1]
     positions = clues.numbers_in(names)
     if np.isfinite(positions).mean() > 0.5:
+        if options.header is False or not is_axis_like(positions[np.isfinite(positions)][1:]):
+            return _from_rows(grid, [""] * len(names), np.full(len(names), np.nan), options)
         return _from_rows(body, names, positions, options)
     if options.header or (options.header is None and _starts_with_axis(body, bool(headings))):
         top = body.row_text(0)
@@ -74,7 +76,22 @@ def _from_columns(grid: Grid, headings: int, options: Options) -> Spectra:
     if not headings and AXIS_NAME.search(names[0]):
         names[0] = "name"
     labelled = options._replace(labels=[*options.labels, *range(headings)])
-    return _from_rows(turned.without(int(has_axis)), names, positions, labelled)
+    spectra = _without_more_axes(turned, headings) if has_axis else turned
+    return _from_rows(spectra, names, positions, labelled)
+
+
+def _without_more_axes(turned: Grid, headings: int) -> Grid:
+    """Some programs repeat the axis before each spectrum, or give it in a second unit."""
+    axis, is_spectrum = turned.values[0, headings:], np.arange(len(turned.values)) > 0
+    for row, values in enumerate(turned.values[1:, headings:], 1):
+        named = [h for h in range(headings) if names_the_axis(turned.text(row, h))]
+        if np.array_equal(values, axis, equal_nan=True):
+            is_spectrum[row] = False
+        elif named and is_axis_like(values[np.isfinite(values)]):
+            if turned.text(row, named[0]) == turned.text(0, named[0]):
+                raise ValueError(f"{turned.place(row, 0)} starts another axis; resample onto one")
+            is_spectrum[row] = False
+    return turned.only(is_spectrum)
 
 
 def _from_rows(body: Grid, names: list[str], positions: Positions, options: Options) -> Spectra:
