@@ -22,8 +22,9 @@ $(VENV)/.built: $(VENV)/.installed setup.py $(filter csrc/%,$(NATIVE_SOURCES))
 demo: install
 	$(BIN)/odin-fast demo
 
+# One thread a worker: the tests of threading ask for their own.
 test: install
-	$(BIN)/python -m pytest $(PYTEST_ARGS)
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 --dist loadfile --benchmark-disable $(PYTEST_ARGS)
 
 lint: $(VENV)/.installed
 	$(BIN)/ruff check .

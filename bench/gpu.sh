@@ -42,7 +42,8 @@ step harness 120 nvcc -std=c++17 -O3 --extended-lambda -lineinfo -Xptxas=-v "-ar
 TORCH_CUDA_ARCH_LIST=$arch step build 120 "$python" setup.py build_ext --inplace || exit 1
 wait $! || failed=1
 step module 30 "$python" -c "import odin_fast._native as native; native.cuda_backend"
-step tests 130 "$python" -m pytest -q tests/ops tests/nn "${selection[@]}" && tested=1
+step tests 170 "$python" -m pytest -q tests/ops tests/nn tests/linear tests/estimators \
+  "${selection[@]}" && tested=1
 
 read -ra cases < <("$python" -c "from tests.native.test_cuda import ON_A_CARD; print(*ON_A_CARD)")
 for tool in memcheck racecheck; do

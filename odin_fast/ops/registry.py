@@ -13,7 +13,7 @@ _LIBRARY = torch.library.Library("odin_fast", "DEF")
 def define(name: str, run: Callable[..., Any], fake: Callable[..., Any]) -> Callable[..., Any]:
     """Registers `run` for every device. `fake` gives its results' shapes without running it."""
     _LIBRARY.define(
-        name + torch.library.infer_schema(run, mutates_args=()), tags=torch.Tag.pt2_compliant_tag
+        name + torch.library.infer_schema(run, mutates_args=()), tags=[torch.Tag.pt2_compliant_tag]
     )
     _LIBRARY.impl(name, run, "CompositeExplicitAutograd")
     torch.library.register_fake(f"odin_fast::{name}", fake, lib=_LIBRARY)
