@@ -33,7 +33,6 @@ from odin_fast.training.optimiser import Schedule
 # cost a few percent of error, and take the agreement of modes between seeds from 0.8 to over 0.99.
 _PENALTY_STRENGTH = 6.0
 _TETHER = 0.3
-_FEWEST_VALIDATION_ROWS = 10  # with fewer, nothing can be shown to beat the linear start
 
 
 class ODIN(base.Estimator):
@@ -159,8 +158,8 @@ class ODIN(base.Estimator):
             validation = Validation(held_out, start, device)
             saved.claim(seed=seed, **self._identity(rows, start, validation))
 
-            has_evidence = self.init == "random" or held_out.total >= _FEWEST_VALIDATION_ROWS
-            progress = self._train(model, training, start, validation, saved, seed, has_evidence)
+            worth_training = self.init == "random" or validation.could_accept(self.prefix_weights)
+            progress = self._train(model, training, start, validation, saved, seed, worth_training)
             if self.init == "random":
                 with torch.no_grad():
                     model.signs = validation.latent_signs(model.encoder, start)

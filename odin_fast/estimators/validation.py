@@ -1,5 +1,7 @@
 """Judges a network on held-out rows, prefix by prefix, beside PCA."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor, nn
 
@@ -13,6 +15,7 @@ from odin_fast.training.loop import Verdict
 # more than this much worse than PCA or than the prefix before it.
 _STANDARD_ERRORS = 3.0
 _SLACK = 1.03
+_FEWEST_ROWS = 10
 _STRENGTHS = (1.0, 0.7, 0.4)
 
 
@@ -41,6 +44,11 @@ class Validation:
 
     def linear_errors(self) -> list[float]:
         return (self._linear * self._to_data_units).tolist()
+
+    def could_accept(self, weights: Sequence[float] | None) -> bool:
+        """No correction is safe beside an exact fit, or can be shown so on a handful of rows."""
+        errors = self._linear if weights is None else self._linear[torch.tensor(list(weights)) > 0]
+        return self._count >= _FEWEST_ROWS and bool(errors.min() > 100 * self._floor)
 
     def judge(self, encoder: nn.Module, decoder: DendriticDecoder, weights: Tensor) -> Verdict:
         """The score is the weighted mean of the errors."""

@@ -120,6 +120,7 @@ def test_it_is_never_worse_than_pca(make):
 )
 def test_degenerate_data_is_reconstructed(x):
     model = quick(3, epochs=2).fit(x)
+    assert model.stop_reason_ == "finished"
     np.testing.assert_allclose(model.inverse_transform(model.transform(x)), x, atol=1e-3)
 
 
