@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from odin_fast.nn import MLP, DendriticDecoder, OrthogonalityPenalty
-from odin_fast.nn.objective import OdinObjective
+from odin_fast.nn.objectives import OdinObjective
 from odin_fast.training.loop import take_step
 from odin_fast.training.optimiser import Optimiser
 

@@ -5,17 +5,22 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from odin_fast.data.reading import read
+    from odin_fast.estimators.baselines import Autoencoder, BetaVAE
     from odin_fast.estimators.linear_odin import LinearODIN
     from odin_fast.estimators.loading import load
     from odin_fast.estimators.odin import ODIN
+    from odin_fast.estimators.polca import POLCA
 
-__all__ = ["ODIN", "LinearODIN", "load", "read"]
+__all__ = ["ODIN", "POLCA", "Autoencoder", "BetaVAE", "LinearODIN", "load", "read"]
 __version__ = "0.1.0"
 
 # Loaded on first use, so that `odin_fast.functional` and `odin_fast.nn` need only torch.
 _HOMES = {
     "ODIN": "estimators.odin",
     "LinearODIN": "estimators.linear_odin",
+    "POLCA": "estimators.polca",
+    "Autoencoder": "estimators.baselines",
+    "BetaVAE": "estimators.baselines",
     "load": "estimators.loading",
     "read": "data.reading",
 }

@@ -99,6 +99,20 @@ class Rows:
         edges = [0, *(edge for span in taken for edge in span), self.total]
         return self.select(list(zip(edges[::2], edges[1::2], strict=True))), self.select(taken)
 
+    def sample(self, most: int) -> Tensor:
+        """Up to `most` rows from all over the data set, in float64 and the same on every rank."""
+        size = min(self.total, most, 2**22 // self.width + 64)
+        chosen = self.select(spread_runs(self.total, size, 64))
+        sample, done = torch.zeros(size, self.width, dtype=torch.float64), chosen.first
+        for block in chosen.blocks():
+            sample[done : done + len(block)] = block
+            done += len(block)
+        return self.group.sum(sample)
+
+    def take(self, table: Tensor) -> Tensor:
+        """Our rows of a table that has a row for each of the source's."""
+        return torch.cat([table[:0], *(table[start:stop] for start, stop in self.spans)])
+
     def pieces(self, rows: int) -> list[Span]:
         """Our spans, cut to at most `rows` each."""
         return [

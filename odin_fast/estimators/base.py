@@ -29,6 +29,10 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
     n_components_: int
     n_features_in_: int
     axis_: NDArray[np.float64] | None
+    q_limit_: float
+    t2_limit_: float
+    _latent_mean: NDArray[np.float64]  # over the training rows
+    _latent_covariance: NDArray[np.float64]
 
     def transform(self, X: Any) -> NDArray[Any]:
         """The (N, k) latents. `X` is read a block at a time, so it may be larger than memory."""
@@ -59,6 +63,18 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
 
     def _decode(self, latents: Tensor) -> Tensor:
         raise NotImplementedError
+
+    def _as_decoded(self, x: Tensor) -> Tensor:
+        """What a perfect decoding of `x` would be."""
+        return x
+
+    def _channel_scale(self) -> Tensor:
+        """What each channel is divided by before its error counts."""
+        return torch.ones(self.n_features_in_, dtype=torch.float64)
+
+    def _residuals(self, x: Tensor, latents: Tensor) -> Tensor:
+        """What these latents, or this prefix of them, leave of the float64 rows `x`."""
+        return self._decode(latents).sub_(self._as_decoded(x)).div_(-self._channel_scale())
 
     def _network_state(self) -> dict[str, Tensor]:
         return {}

@@ -10,7 +10,7 @@ from sklearn.exceptions import ConvergenceWarning
 from torch import Tensor
 
 from odin_fast.data.rows import Rows
-from odin_fast.estimators import base
+from odin_fast.estimators import base, limits
 from odin_fast.linear import descent, krylov
 from odin_fast.linear.scatter import (
     Scatter,
@@ -24,6 +24,7 @@ from odin_fast.ops.backend import kernels
 
 _MOST_PASSES = {"krylov": 100, "stiefel": 1000, "adam": 3000}
 _SUMMARY_RANK = 128
+_FEWEST_TO_VALIDATE = 20
 
 
 class LinearODIN(base.Estimator):
@@ -41,6 +42,8 @@ class LinearODIN(base.Estimator):
 
     Attributes:
         components_: (k, n) orthonormal rows, each with its largest entry positive.
+        prefix_errors_: (k,) mean squared errors of up to 1,024 rows, each as if held out.
+        q_limit_, t2_limit_: what 99% of those rows stay under; see `analysis.outliers`.
         n_iter_: the passes over the data that the last fit took.
 
     `explained_variance_`, `explained_variance_ratio_`, `singular_values_`, `noise_variance_`,
@@ -51,6 +54,7 @@ class LinearODIN(base.Estimator):
         *("components_", "explained_variance_", "explained_variance_ratio_", "singular_values_"),
         *("noise_variance_", "mean_", "n_samples_", "n_iter_"),
         *("_centre", "_spread", "_summary_vectors", "_summary_values", "_trace"),
+        "prefix_errors_",
     )
 
     def __init__(
@@ -121,8 +125,9 @@ class LinearODIN(base.Estimator):
 
             size = min(n, max(_SUMMARY_RANK, 2 * k))
             start = torch.cat([vectors, random_basis(n, size, generator)], 1)[:, :size]
+            stopping = self._stopping(scatter, "krylov")
             solution = krylov.solve(
-                merged, torch.linalg.qr(start).Q, k, **self._limits(scatter, "krylov")
+                merged, torch.linalg.qr(start).Q, k, whole_block=True, **stopping
             )
             shift = scatter.mean - old_mean
             trace = self._trace + scatter.trace + between * float(shift @ shift)
@@ -145,18 +150,18 @@ class LinearODIN(base.Estimator):
     def _wants_fraction(self) -> bool:
         return base.is_number(self.n_components, 1e-300, 1)
 
-    def _limits(self, scatter: Scatter, solver: str) -> dict[str, Any]:
+    def _stopping(self, scatter: Scatter, solver: str) -> dict[str, Any]:
         most = self.max_iter or _MOST_PASSES[solver]
         return {"epsilon": scatter.epsilon, "tol": self.tol, "max_passes": most}
 
     def _solve(self, scatter: Scatter, k: int, generator: torch.Generator) -> Solution:
-        n, limits = scatter.rows.width, self._limits(scatter, self.solver)
+        n, stopping = scatter.rows.width, self._stopping(scatter, self.solver)
         if self.solver == "adam":
-            return descent.unconstrained(scatter, random_basis(n, k, generator), **limits)
+            return descent.unconstrained(scatter, random_basis(n, k, generator), **stopping)
         start = warm_start(scatter.of_sample, n, krylov.block_size(k, n), generator)
         if self.solver == "stiefel":
-            return descent.on_manifold(scatter, start[:, :k], **limits)
-        return krylov.solve(scatter, start, k, **limits)
+            return descent.on_manifold(scatter, start[:, :k], **stopping)
+        return krylov.solve(scatter, start, k, **stopping)
 
     def _count(self, solution: Solution, trace: float, most: int) -> int:
         """How many components are wanted; one more than were solved for, if those are too few."""
@@ -185,6 +190,7 @@ class LinearODIN(base.Estimator):
         self._summary_vectors = solution.vectors[:, :kept].numpy().copy()
         self._summary_values = solution.values[:kept].numpy().copy()
         self.n_components_, self.n_samples_, self.n_iter_ = k, count, scatter.passes
+        self._cross_validate(scatter.rows, solution.vectors[:, :k], values)
 
         residuals = solution.residuals[:k]
         if residuals.max() > self.tol:
@@ -196,6 +202,19 @@ class LinearODIN(base.Estimator):
                 ConvergenceWarning,
                 stacklevel=3,
             )
+
+    def _cross_validate(self, rows: Rows, axes: Tensor, values: Tensor) -> None:
+        self._latent_mean, variances = np.zeros(len(values)), np.diag(self._spread**2)
+        self._latent_covariance = np.sign(variances) if self.whiten else variances
+        if rows.total < min(_FEWEST_TO_VALIDATE, self.n_samples_):
+            return  # a small batch of `partial_fit` says less than the earlier ones did
+        x = rows.sample(1024)
+        floor, centred = limits.rounding_floor(x, rows.dtype), x.sub_(torch.tensor(self._centre))
+        z, q = limits.held_out_of_pca(centred, axes, values, self.n_samples_)
+        self.q_limit_ = max(limits.limit(q), floor)
+        self.t2_limit_ = limits.limit(limits.t_squared(z, self._latent_mean, variances))
+        later = torch.nn.functional.pad(z.square().mean(0).flip(0).cumsum(0).flip(0)[1:], (0, 1))
+        self.prefix_errors_ = ((q.mean() + later) / rows.width).numpy()
 
     def _encode(self, blocks: Iterator[Tensor], device: torch.device) -> Iterator[Tensor]:
         weight, mean, spread = (

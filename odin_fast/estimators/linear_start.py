@@ -8,7 +8,13 @@ from torch import Tensor
 from odin_fast.data.preprocessing import Preprocessing, Scaling, channel_scales
 from odin_fast.data.rows import Rows
 from odin_fast.linear import krylov
-from odin_fast.linear.scatter import Scatter, null_components, warm_start, with_fixed_signs
+from odin_fast.linear.scatter import (
+    Operator,
+    Scatter,
+    null_components,
+    warm_start,
+    with_fixed_signs,
+)
 from odin_fast.nn.corrected import LinearPath
 
 _LARGEST_SUBSPACE = 256
@@ -17,10 +23,14 @@ _LARGEST_SUBSPACE = 256
 class LinearStart(NamedTuple):
     preprocessing: Preprocessing
     centre: Tensor  # of the standardised data; 0 unless centring is off
-    axes: Tensor  # (n, k), in the standardised data
-    variances: Tensor  # along the subspace's axes, or along those k
+    leading: Tensor  # (n, r >= k) axes in the standardised data: the subspace's, if there is one
+    variances: Tensor  # along them
     errors: Tensor  # (k + 1,) a row's mean squared distance from its first 0, 1, ... k components
     is_null: Tensor  # (k,)
+
+    @property
+    def axes(self) -> Tensor:
+        return self.leading[:, : len(self.is_null)]
 
     def configure(self, path: LinearPath) -> None:
         """Sets the path to PCA with unit-variance latents, and sizes the corrections to it."""
@@ -50,10 +60,12 @@ def fit_linear_start(
     scaling: Scaling,
     remove_mean: bool,
     raw: bool,
+    wide: bool,
     device: torch.device,
     seed: int,
 ) -> LinearStart:
-    """`raw` leaves the data as it is, for a decoder that ends in a sigmoid."""
+    """`raw` leaves the data as it is, for a decoder that ends in a sigmoid. `wide` finds as many
+    leading axes as a subspace would have, even without one."""
     n, scatter = rows.width, Scatter(rows, device)
     scale, trace = torch.ones(n, dtype=torch.float64), None
     if scaling or remove_mean:
@@ -63,24 +75,27 @@ def fit_linear_start(
     def without_mean(columns: Tensor) -> Tensor:
         return columns - columns.mean(0) if remove_mean else columns
 
+    def preprocessed(operator: Operator) -> Operator:
+        """The preprocessing is linear, so it acts on the small block and not on the data."""
+        divisor = scale[:, None]
+        return lambda block: without_mean(operator(without_mean(block / divisor))) / divisor
+
     def solve(rank: int) -> tuple[Tensor, Tensor]:
-        # The preprocessing is linear, so it acts on the small block and the data stays as it is.
-        def of_sample(block: Tensor) -> Tensor:
-            return (
-                without_mean(scatter.of_sample(without_mean(block / scale[:, None])))
-                / scale[:, None]
-            )
-
-        def of_all(block: Tensor) -> Tensor:
-            return without_mean(scatter(without_mean(block / scale[:, None]))) / scale[:, None]
-
-        size = max(rank, krylov.block_size(k, n))
-        start = warm_start(of_sample, n, size, torch.Generator().manual_seed(seed))
-        solution = krylov.solve(of_all, start, k, epsilon=scatter.epsilon, tol=1e-3, max_passes=20)
+        size, generator = max(rank, krylov.block_size(k, n)), torch.Generator().manual_seed(seed)
+        start = warm_start(preprocessed(scatter.of_sample), n, size, generator)
+        solution = krylov.solve(
+            preprocessed(scatter),
+            start,
+            k,
+            epsilon=scatter.epsilon,
+            tol=1e-3,
+            max_passes=20,
+            whole_block=size > krylov.block_size(k, n),
+        )
         return with_fixed_signs(solution.vectors[:, :rank]), solution.values[:rank]
 
-    rank = min(n, subspace if isinstance(subspace, int) else max(32, 2 * k) if subspace else k)
-    vectors, values = solve(rank)
+    usual = max(32, 2 * k) if subspace or wide else k
+    vectors, values = solve(min(n, subspace if isinstance(subspace, int) else usual))
     trace = scatter.trace if trace is None else trace
     while subspace == "auto" and _leaves_out_structure(values, trace, k, n):
         vectors, values = solve(min(n, 2 * len(values)))
@@ -96,7 +111,7 @@ def fit_linear_start(
     errors = (trace - torch.nn.functional.pad(values[:k].cumsum(0), (1, 0))).clamp(min=0) / per_row
     is_null = null_components(values[:k] / rows.total, scatter.mean / scale, scatter.epsilon)
     centre = mean if raw else torch.zeros_like(mean)
-    return LinearStart(preprocessing, centre, vectors[:, :k], values / per_row, errors, is_null)
+    return LinearStart(preprocessing, centre, vectors, values / per_row, errors, is_null)
 
 
 def _leaves_out_structure(values: Tensor, trace: float, k: int, n: int) -> bool:

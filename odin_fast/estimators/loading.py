@@ -6,8 +6,12 @@ from torch import nn
 
 from odin_fast.data.files import PathLike
 from odin_fast.estimators import model_file
+from odin_fast.estimators.baselines import Autoencoder, BetaVAE
 from odin_fast.estimators.linear_odin import LinearODIN
 from odin_fast.estimators.odin import ODIN
+from odin_fast.estimators.polca import POLCA
+
+_MODELS = ODIN, LinearODIN, POLCA, Autoencoder, BetaVAE
 
 
 def load(path: PathLike, *, network: tuple[nn.Module, nn.Module] | None = None) -> Any:
@@ -16,4 +20,4 @@ def load(path: PathLike, *, network: tuple[nn.Module, nn.Module] | None = None) 
     Args:
         network: for a model fitted with your own modules, an (encoder, decoder) of the same shape.
     """
-    return model_file.restore({"ODIN": ODIN, "LinearODIN": LinearODIN}, path, network)
+    return model_file.restore({model.__name__: model for model in _MODELS}, path, network)

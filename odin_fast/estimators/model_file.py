@@ -11,7 +11,10 @@ from odin_fast.data import archive
 from odin_fast.data.files import PathLike
 from odin_fast.nn import MLP, Conv
 
-_COMMON_ATTRIBUTES = ("n_components_", "n_features_in_", "feature_names_in_", "axis_")
+_COMMON_ATTRIBUTES = (
+    *("n_components_", "n_features_in_", "feature_names_in_", "axis_"),
+    *("q_limit_", "t2_limit_", "_latent_mean", "_latent_covariance"),
+)
 _NETWORKS = {"MLP": MLP, "Conv": Conv}
 _USER_NETWORK = {"type": "user"}
 
@@ -72,13 +75,14 @@ def parameters_as_json(estimator: Any) -> dict[str, Any]:
 
 def _class_name(estimator: Any) -> str:
     """A user's subclass is saved as the class of ours that it extends."""
-    return str(next(c for c in type(estimator).__mro__ if "_saved_attributes" in vars(c)).__name__)
+    ours = (c for c in type(estimator).__mro__ if c.__module__.startswith("odin_fast."))
+    return str(next(ours).__name__)
 
 
 def _as_json(value: Any) -> Any:
     if isinstance(value, MLP | Conv):
         return {"type": type(value).__name__, **_as_json(dataclasses.asdict(value))}
-    if isinstance(value, tuple | list):
+    if isinstance(value, tuple | list | range):
         is_network = any(isinstance(item, nn.Module) for item in value)
         return _USER_NETWORK if is_network else [_as_json(item) for item in value]
     if isinstance(value, dict):

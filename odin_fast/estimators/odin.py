@@ -1,41 +1,36 @@
 """The non-linear model."""
 
-import copy
-import hashlib
-import sys
-import warnings
-from collections.abc import Iterator, Sequence
-from typing import Any, Literal, Self
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 import torch
-from sklearn.exceptions import ConvergenceWarning
 from torch import Tensor
 
-from odin_fast.data.files import PathLike
-from odin_fast.data.preprocessing import Preprocessing, Scaling
+from odin_fast.data.preprocessing import Preprocessing
 from odin_fast.data.rows import Rows
-from odin_fast.estimators import base, model_file
-from odin_fast.estimators.autoencoder import Autoencoder, Network, ends_in_sigmoid
-from odin_fast.estimators.linear_start import LinearStart, fit_linear_start
-from odin_fast.estimators.odin_parameters import check_parameters
+from odin_fast.estimators import parameters, targets
+from odin_fast.estimators.anchoring import fit_anchoring
+from odin_fast.estimators.codec import Codec, built, ensemble_of, with_linear_path
+from odin_fast.estimators.neural import NeuralEstimator, Setup
 from odin_fast.estimators.validation import Validation
-from odin_fast.nn import MLP, DendriticDecoder, OrthogonalityPenalty
+from odin_fast.nn import DendriticDecoder, OrthogonalityPenalty
 from odin_fast.nn.corrected import CorrectedEncoder
-from odin_fast.nn.objective import OdinObjective
-from odin_fast.nn.penalty import Kind
-from odin_fast.training import budget, feed
-from odin_fast.training.checkpoint import Checkpoint, Progress
-from odin_fast.training.loop import Plan, train
-from odin_fast.training.optimiser import Schedule
+from odin_fast.nn.moments import Kind
+from odin_fast.nn.objectives import Anchors, Objective, OdinObjective
+from odin_fast.nn.penalty import AnchoredPenalty
+from odin_fast.training.checkpoint import Progress
+from odin_fast.training.loop import Verdict
 
-# With a linear start, both weigh against errors relative to PCA's. On real spectra these values
-# cost a few percent of error, and take the agreement of modes between seeds from 0.8 to over 0.99.
+# With a linear start the penalty weighs against errors relative to PCA's. On real spectra this and
+# the default tether cost up to a tenth in error, and take the agreement of modes between seeds
+# from 0.8 to over 0.99.
 _PENALTY_STRENGTH = 6.0
-_TETHER = 0.3
 
 
-class ODIN(base.Estimator):
+@dataclass(eq=False, repr=False, kw_only=True)
+class ODIN(NeuralEstimator):
     """An autoencoder whose latents come out ordered, uncorrelated and the same on every run.
 
     By default it starts from PCA, learns a non-linear correction, and keeps that correction only
@@ -54,6 +49,10 @@ class ODIN(base.Estimator):
         prefix_weights: k weights on the prefixes; 0 leaves one out. With a linear start they
             apply to each error divided by PCA's, so weak latents count as much as strong ones.
         penalty, orth_weight: the kind of `OrthogonalityPenalty`, and its weight.
+        tether: with a linear start, the charge on moving the latents away from PCA's. Less gives
+            lower errors, and less agreement between seeds.
+        anchors: the latents, counting from 0, that the columns of `fit`'s `y` supervise. They come
+            out in their variables' units, and the other latents order what is left.
         scaling: divide each channel by its spread (`"channel"`) or root mean (`"poisson"`).
         remove_mean: subtract each spectrum's own mean first.
         epochs: passes over the data; by default 500, or 2,000 steps if that is less.
@@ -68,251 +67,106 @@ class ODIN(base.Estimator):
 
     Attributes:
         prefix_errors_, pca_prefix_errors_: (k,) held-out mean squared errors, after `scaling`.
+        anchor_errors_: with anchors, their held-out root mean squared errors.
+        q_limit_, t2_limit_: what 99% of held-out rows stay under; see `analysis.outliers`.
         history_: a dict for each validation: step, learning_rate, loss, score and errors.
         best_step_: the step whose state was kept; 0 is the start.
         stop_reason_: `"finished"`, `"plateau"`, `"diverged"` or `"interrupted"`.
     """
 
-    _saved_attributes = (
-        "prefix_errors_",
-        "pca_prefix_errors_",
-        "history_",
-        "best_step_",
-        "stop_reason_",
-    )
+    _saved_attributes: ClassVar = (*NeuralEstimator._saved_attributes, "anchor_errors_")
 
-    def __init__(
-        self,
-        n_components: int = 2,
-        *,
-        network: Network | None = None,
-        init: Literal["linear", "random"] = "linear",
-        subspace: int | Literal["auto"] | None = "auto",
-        ensemble: bool = False,
-        stiefel: bool = False,
-        prefixes: Literal["auto", "exact", "sampled"] = "auto",
-        prefix_weights: Sequence[float] | None = None,
-        penalty: Kind = "correlation",
-        orth_weight: float = 1.0,
-        scaling: Scaling = None,
-        remove_mean: bool = False,
-        epochs: int | None = None,
-        batch_size: int = 512,
-        learning_rate: float = 3e-3,
-        schedule: Schedule = "cosine",
-        validation_fraction: float = 0.1,
-        precision: Literal["auto", "float32", "bfloat16"] = "auto",
-        device: str | torch.device = "auto",
-        distributed: bool = True,
-        random_state: int | np.random.RandomState | None = None,
-        verbose: bool | None = None,
-    ) -> None:
-        self.n_components = n_components
-        self.network = network
-        self.init = init
-        self.subspace = subspace
-        self.ensemble = ensemble
-        self.stiefel = stiefel
-        self.prefixes = prefixes
-        self.prefix_weights = prefix_weights
-        self.penalty = penalty
-        self.orth_weight = orth_weight
-        self.scaling = scaling
-        self.remove_mean = remove_mean
-        self.epochs = epochs
-        self.batch_size = batch_size
-        self.learning_rate = learning_rate
-        self.schedule = schedule
-        self.validation_fraction = validation_fraction
-        self.precision = precision
-        self.device = device
-        self.distributed = distributed
-        self.random_state = random_state
-        self.verbose = verbose
+    init: Literal["linear", "random"] = "linear"
+    ensemble: bool = False
+    stiefel: bool = False
+    prefixes: Literal["auto", "exact", "sampled"] = "auto"
+    prefix_weights: Sequence[float] | None = None
+    penalty: Kind = "correlation"
+    orth_weight: float = 1.0
+    tether: float = 0.3
+    anchors: Sequence[int] | None = None
 
-    def fit(
-        self, X: Any, y: object = None, *, checkpoint: PathLike | None = None, resume: bool = False
-    ) -> Self:
-        """Fits to raw values: an array, memory map, DataFrame, HDF5 data set or `read(...)`.
+    def _check_parameters(self) -> None:
+        super()._check_parameters()
+        parameters.check_odin(self, self._network())
 
-        Ctrl-C stops the training and keeps the best state so far.
+    def _starts_linear(self) -> bool:
+        return self.init == "linear"
 
-        Args:
-            checkpoint: a file to keep the run's state in.
-            resume: carry on from that file if it exists, to the same model as an unbroken run.
-        """
-        check_parameters(self, self._network())
-        group, device = self._group(), self._device()
-        saved = Checkpoint(checkpoint, resume, group)
-        with (
-            base.unchanged_on_failure(self),
-            torch.random.fork_rng([device] if device.type == "cuda" else []),
-            torch.inference_mode(False),
-            torch.enable_grad(),
-        ):
-            rows = self._rows(X, group, reset=True)
-            base.check_enough_rows(rows, self.n_components)
-            seed = self._seed(group) if saved.seed is None else saved.seed
-            training, held_out = budget.split(rows, self.validation_fraction, self.n_components)
-            start, model = self._start(training, device, seed)
-            validation = Validation(held_out, start, device)
-            saved.claim(seed=seed, **self._identity(rows, start, validation))
+    def _anchored(self) -> list[int]:
+        return [] if self.anchors is None else [int(latent) for latent in self.anchors]
 
-            worth_training = self.init == "random" or validation.could_accept(self.prefix_weights)
-            progress = self._train(model, training, start, validation, saved, seed, worth_training)
-            if self.init == "random":
-                with torch.no_grad():
-                    model.signs = validation.latent_signs(model.encoder, start)
-            elif progress.best_step == 0 and progress.stop_reason != "interrupted":
-                # Nothing beat PCA, so there is no more use in holding rows back from it.
-                _, model = self._start(rows, device, seed)
-            self._adopt(model, progress, validation)
-        return self
+    def _weights(self) -> Tensor:
+        given = np.ones(self.n_components) if self.prefix_weights is None else self.prefix_weights
+        return torch.tensor(np.array(given, float))
 
-    def _network(self) -> Network:
-        return MLP() if self.network is None else self.network
+    def _targets(self, y: Any, rows: Rows) -> Tensor:
+        if not self._anchored():
+            return super()._targets(y, rows)
+        return targets.variables(y, rows, len(self._anchored()))
 
-    def _build(self, preprocessing: Preprocessing, k: int) -> Autoencoder:
-        options = {"stiefel": bool(self.stiefel), "ensemble": bool(self.ensemble)}
-        return Autoencoder(
-            preprocessing, self._network(), k, linear_path=self.init == "linear", **options
-        )
+    def _build(self, preprocessing: Preprocessing, k: int) -> Codec:
+        width, anchored = preprocessing.width, bool(self._anchored())
+        make = ensemble_of if self.ensemble else built
+        encoder, decoder = make(self._network(), width, k)
+        if self._starts_linear() or self.stiefel:
+            options = {"stiefel": bool(self.stiefel), "untied": anchored}
+            encoder, decoder = with_linear_path(encoder, decoder, width, k, **options)
+        return Codec(preprocessing, encoder, decoder, k, in_units=anchored)
 
-    def _start(
-        self, rows: Rows, device: torch.device, seed: int
-    ) -> tuple[LinearStart, Autoencoder]:
-        network, subspace = self._network(), self.subspace
-        if subspace == "auto" and not (self.init == "linear" and isinstance(network, MLP)):
-            subspace = None
-        raw = ends_in_sigmoid(network, self.n_components)
-        if raw:
-            rows.require_unit_interval()
-        start = fit_linear_start(
-            rows,
-            int(self.n_components),
-            subspace=subspace if subspace in ("auto", None) else int(subspace),
-            scaling=self.scaling,
-            remove_mean=bool(self.remove_mean),
-            raw=raw,
-            device=device,
-            seed=seed,
-        )
-        torch.manual_seed(seed)
-        model = self._build(start.preprocessing, int(self.n_components))
-        if self.init == "linear":
-            assert isinstance(model.encoder, CorrectedEncoder)
-            start.configure(model.encoder.path)
-        return start, model
+    def _set_up(self, rows: Rows, targets: Tensor, seed: int) -> Setup:
+        setup = super()._set_up(rows, targets, seed)
+        encoder = setup.codec.encoder
+        path = encoder.path if isinstance(encoder, CorrectedEncoder) else None
+        if self._starts_linear() and path is not None:
+            setup.start.configure(path)
+        if not self._anchored():
+            return setup
+        anchoring = fit_anchoring(rows, targets, self._anchored(), setup.start)
+        anchoring.configure(setup.codec, path)
+        return setup._replace(targets=anchoring.standardised(targets), anchoring=anchoring)
 
-    def _identity(self, rows: Rows, start: LinearStart, validation: Validation) -> dict[str, Any]:
-        """What must not change between a run and its resumption."""
-        parameters = model_file.parameters_as_json(self)
-        for name in ("verbose", "device"):
-            del parameters[name]
-        # Rounded, so that another thread count still recognises the same data.
-        summary = [
-            float(start.preprocessing.unit),
-            *start.errors.tolist(),
-            *validation.linear_errors(),
-        ]
-        digest = hashlib.sha256(" ".join(f"{value:.3e}" for value in summary).encode()).hexdigest()
-        return {**parameters, "data": [rows.total, rows.width, digest], "ranks": rows.group.size}
-
-    def _train(
-        self,
-        model: Autoencoder,
-        rows: Rows,
-        start: LinearStart,
-        validation: Validation,
-        checkpoint: Checkpoint,
-        seed: int,
-        worth_training: bool,
-    ) -> Progress:
-        k, device, guarded = int(self.n_components), self._device(), self.init == "linear"
-        weights = torch.tensor(
-            np.ones(k) if self.prefix_weights is None else np.array(self.prefix_weights, float)
-        )
-        # From a linear start each error counts relative to PCA's, so every term is near 1 whatever
-        # the data's range, and so is the penalty. Otherwise they are mean squares, as in the paper.
-        sizes = (
-            start.errors[1:].clamp(min=1e-9 * start.errors[0] + 1e-30)
-            if guarded
-            else start.preprocessing.width
-        )
+    def _objective(self, setup: Setup, batch_rows: float) -> Objective:
+        k, guarded, anchoring = int(self.n_components), self._starts_linear(), setup.anchoring
+        # From a linear start each error counts relative to that start's, so every term is near 1
+        # whatever the data's range, and so is the penalty. Otherwise they are the paper's means.
+        errors = (anchoring or setup.start).errors
+        sizes = errors[1:].clamp(min=1e-9 * errors[0] + 1e-30)
+        weights = self._weights() / (sizes if guarded else setup.start.preprocessing.width)
         sampled = self.prefixes != "exact" and not self.ensemble
-        decoder = DendriticDecoder(model.decoder, k, weights=weights / sizes, sampled=sampled)
-        own_rows, all_rows = budget.batch_rows(rows, int(self.batch_size))
-        objective = OdinObjective(
-            model.encoder,
-            decoder,
-            OrthogonalityPenalty(k, self.penalty, distributed=rows.group.size > 1),
+        distributed = setup.rows.group.size > 1
+        penalty, anchors = OrthogonalityPenalty(k, self.penalty, distributed=distributed), None
+        if anchoring:
+            penalty = AnchoredPenalty(k, self.penalty, anchoring.latents, distributed=distributed)
+            strength = self._weights().sum() / (anchoring.misses if guarded else 1)
+            anchors = Anchors(anchoring.latents, strength / anchoring.labelled)
+        return OdinObjective(
+            setup.codec.encoder,
+            DendriticDecoder(setup.codec.decoder, k, weights=weights, sampled=sampled),
+            penalty,
             float(self.orth_weight) * (_PENALTY_STRENGTH if guarded else 1),
-            all_rows / rows.group.size,
-            _TETHER if guarded else 0,
-        ).to(device)
-        steps, steps_per_round = budget.steps(rows.total / all_rows, self.epochs)
-        plan = Plan(
-            steps=steps if worth_training else 0,
-            steps_per_round=steps_per_round,
-            learning_rate=float(self.learning_rate),
-            schedule=self.schedule,
-            bfloat16=budget.use_bfloat16(self.precision, objective, device),
-            seed=seed,
-            device=device,
-            group=rows.group,
-            show_progress=_is_watched() if self.verbose is None else bool(self.verbose),
-            has_unused_parameters=bool(self.ensemble),
-        )
-        judge: Any = validation.judge_correction if guarded else validation.judge
-        return train(
-            objective,
-            feed.batches(rows, start.preprocessing, own_rows, plan),
-            lambda: judge(model.encoder, decoder, weights),
-            plan,
-            checkpoint,
+            batch_rows,
+            float(self.tether) if guarded else 0,
+            anchors,
         )
 
-    def _adopt(self, model: Autoencoder, progress: Progress, validation: Validation) -> None:
-        # In float64, a row's latents do not depend on how the matrix library blocks its batch.
-        self._model = model.cpu().double().eval().requires_grad_(False)
-        self.history_, self.best_step_ = progress.history, progress.best_step
-        self.stop_reason_ = progress.stop_reason
-        best = next(entry for entry in progress.history if entry["step"] == progress.best_step)
-        self.prefix_errors_ = np.array(best["errors"])
-        self.pca_prefix_errors_ = np.array(validation.linear_errors())
-        self.n_components_ = int(self.n_components)
-        if progress.stop_reason in ("diverged", "interrupted"):
-            advice = "; try a lower learning_rate" * (progress.stop_reason == "diverged")
-            warnings.warn(
-                f"training {progress.stop_reason} by step {progress.step}, so the best state, "
-                f"from step {progress.best_step}, was kept{advice}",
-                ConvergenceWarning,
-                stacklevel=3,
-            )
+    def _is_worth_training(self, validation: Validation) -> bool:
+        return not self._starts_linear() or validation.could_accept(self._weights())
 
-    def _encode(self, blocks: Iterator[Tensor], device: torch.device) -> Iterator[Tensor]:
-        model = self._model if device.type == "cpu" else copy.deepcopy(self._model).to(device)
-        for block in blocks:
-            yield torch.cat([model(part) for part in block.split(8192 if block.is_cuda else 512)])
+    def _judge(self, objective: Objective, validation: Validation) -> Verdict:
+        assert isinstance(objective, OdinObjective)
+        judge = validation.judge_correction if self._starts_linear() else validation.judge_prefixes
+        return judge(objective, self._weights())
 
-    def _decode(self, latents: Tensor) -> Tensor:
-        return self._model.decode(latents)
+    def _settle(self, setup: Setup, validation: Validation) -> None:
+        if not self._starts_linear():
+            super()._settle(setup, validation)
+            setup.codec.signs[self._anchored()] = 1
+        self.anchor_errors_ = np.empty(0)
+        if anchoring := setup.anchoring:
+            misses = validation.anchor_errors(setup.codec.encoder, anchoring.latents)
+            self.anchor_errors_ = (misses.sqrt() * anchoring.scale).numpy()
 
-    def _network_state(self) -> dict[str, Tensor]:
-        return self._model.state_dict()
-
-    def _restore_network(self, state: dict[str, Tensor]) -> None:
-        basis = state.get("preprocessing.basis")
-        subspace = None if basis is None else basis.shape[1]
-        with torch.random.fork_rng([]):
-            preprocessing = Preprocessing(self.n_features_in_, subspace, bool(self.remove_mean))
-            model = self._build(preprocessing, self.n_components_).double()
-        try:
-            model.load_state_dict(state)
-        except RuntimeError as error:
-            raise ValueError(f"the saved weights do not fit the network: {error}") from error
-        self._model = model.eval().requires_grad_(False)
-
-
-def _is_watched() -> bool:
-    return "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
+    def _gained_nothing(self, progress: Progress) -> bool:
+        is_pca = self._starts_linear() and not self._anchored() and progress.best_step == 0
+        return is_pca and progress.stop_reason != "interrupted"

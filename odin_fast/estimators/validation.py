@@ -6,13 +6,16 @@ import torch
 from torch import Tensor, nn
 
 from odin_fast.data.rows import Rows
+from odin_fast.estimators.codec import Codec
 from odin_fast.estimators.linear_start import LinearStart
+from odin_fast.linear.scatter import peak_signs
 from odin_fast.nn import DendriticDecoder
 from odin_fast.nn.corrected import CorrectedEncoder
+from odin_fast.nn.objectives import Objective, OdinObjective
 from odin_fast.training.loop import Verdict
 
 # A state may replace the linear start only if, even this many standard errors up, no prefix is
-# more than this much worse than PCA or than the prefix before it.
+# more than this much worse than it or than the prefix before it.
 _STANDARD_ERRORS = 3.0
 _SLACK = 1.03
 _FEWEST_ROWS = 10
@@ -22,7 +25,9 @@ _STRENGTHS = (1.0, 0.7, 0.4)
 class Validation:
     """Holds the rows in the network's units, with what preprocessing discarded from each."""
 
-    def __init__(self, rows: Rows, start: LinearStart, device: torch.device) -> None:
+    def __init__(
+        self, rows: Rows, targets: Tensor, start: LinearStart, device: torch.device
+    ) -> None:
         preprocessing = start.preprocessing
         inputs, discarded, linear_errors = [], [], []
         for block in rows.small_blocks():
@@ -32,11 +37,12 @@ class Validation:
             discarded.append((values.square().sum(1) - kept.square().sum(1)).clamp(min=0))
             captured = (centred @ start.axes).square().cumsum(1)
             linear_errors.append((centred.square().sum(1, keepdim=True) - captured).clamp(min=0).T)
-        self._group, self._count = rows.group, rows.total
+        self.group, self._count = rows.group, rows.total
         self._inputs = torch.cat(inputs).to(device)
         self._discarded = torch.cat(discarded).to(device)
-        self._linear_errors = torch.cat(linear_errors, 1).to(device)
-        self._linear = self._mean(self._linear_errors)
+        self._targets = rows.take(targets).float().to(device)
+        self._start_errors = torch.cat(linear_errors, 1).to(device)  # by prefix and row
+        self._linear = self._mean(self._start_errors)
         if not self._linear.isfinite().all():
             raise rows.refuse_non_finite()
         self._to_data_units = float(preprocessing.unit**2) / rows.width
@@ -45,59 +51,92 @@ class Validation:
     def linear_errors(self) -> list[float]:
         return (self._linear * self._to_data_units).tolist()
 
-    def could_accept(self, weights: Sequence[float] | None) -> bool:
+    def measure_against(self, start: Codec, k: int) -> None:
+        """Takes this model, and not PCA, as the one that a correction must improve on."""
+        start.to(self._inputs.device).eval()
+        with torch.no_grad():
+            self._start_errors = self._by_row(start.encoder, DendriticDecoder(start.decoder, k))
+
+    def could_accept(self, weights: Tensor) -> bool:
         """No correction is safe beside an exact fit, or can be shown so on a handful of rows."""
-        errors = self._linear if weights is None else self._linear[torch.tensor(list(weights)) > 0]
+        errors = self._mean(self._start_errors)[weights > 0]
         return self._count >= _FEWEST_ROWS and bool(errors.min() > 100 * self._floor)
 
-    def judge(self, encoder: nn.Module, decoder: DendriticDecoder, weights: Tensor) -> Verdict:
-        """The score is the weighted mean of the errors."""
-        return self._verdict(encoder, decoder, weights, guarded=False)
+    def batch(self, size: int) -> Tensor:
+        """About `size` rows, with their targets."""
+        stride = -(-self._count // size)
+        return torch.cat([self._inputs[::stride], self._targets[::stride]], 1)
 
-    def judge_correction(
-        self, encoder: CorrectedEncoder, decoder: DendriticDecoder, weights: Tensor
-    ) -> Verdict:
-        """The score is the weighted mean of the errors' ratios to PCA's.
+    def judge_objective(self, objective: Objective) -> Verdict:
+        """The score is the objective itself, with all the rows as one batch."""
+        chunks = zip(self._inputs.split(512), self._targets.split(512), strict=True)
+        sums, latents = zip(*(objective.over_rows(*chunk) for chunk in chunks), strict=True)
+        score = float(self._mean(torch.stack(sums)[None].double()))
+        score += float(objective.over_batch(torch.cat(latents)))
+        return self._verdict(score, True, self._by_row(objective.encoder, objective.decoder))
+
+    def judge_prefixes(self, objective: OdinObjective, weights: Tensor) -> Verdict:
+        """The score is the weighted mean of the errors, and of any anchors' loss."""
+        by_row = self._by_row(objective.encoder, objective.decoder)
+        anchoring = self._anchor_loss(objective) * self._inputs.shape[1]
+        score = (weights * self._mean(by_row))[weights > 0].sum() + anchoring
+        return self._verdict(float(score / weights.sum()), True, by_row)
+
+    def judge_correction(self, objective: OdinObjective, weights: Tensor) -> Verdict:
+        """The score is the weighted mean of the errors' ratios to the linear start's.
 
         A correction that gains on the whole but is not safe at some prefix is tried at lower
         strengths, where its harm falls faster than its gain. It is left at the one judged.
         """
+        assert isinstance(objective.encoder, CorrectedEncoder)
+        active, before = weights > 0, self._mean(self._start_errors)
         for strength in _STRENGTHS:
-            encoder.path.strength.fill_(strength)
-            verdict = self._verdict(encoder, decoder, weights, guarded=True)
-            if verdict.acceptable or not verdict.score < 1:
+            objective.encoder.path.strength.fill_(strength)
+            by_row = self._by_row(objective.encoder, objective.decoder)
+            ratios = (self._mean(by_row) + self._floor) / (before + self._floor)
+            score = float((weights * ratios)[active].sum() / weights.sum())
+            is_safe = self._is_safely_below(by_row[active], self._start_errors[active])
+            is_safe = is_safe and self._is_safely_below(by_row[active][1:], by_row[active][:-1])
+            if is_safe or not score < 1:
                 break
-        return verdict
+        # The anchors' loss starts near the sum of the weights; here each counts as one prefix.
+        anchoring = self._anchor_loss(objective) / float(weights.sum()) / len(weights)
+        return self._verdict(score + anchoring, is_safe, by_row)
 
-    def _verdict(
-        self, encoder: nn.Module, decoder: DendriticDecoder, weights: Tensor, *, guarded: bool
-    ) -> Verdict:
-        chunk = max(1, 2**20 // (len(weights) * max(self._inputs.shape[1], 128)))
-        by_row = self._discarded + torch.cat(
-            [(decoder(encoder(x)) - x).square().sum(2) for x in self._inputs.split(chunk)], 1
-        )
-        errors, active = self._mean(by_row), weights > 0
-        scored = (errors + self._floor) / (self._linear + self._floor) if guarded else errors
-        score = float((weights * scored)[active].sum() / weights.sum())
-        acceptable = not guarded or (
-            self._is_safely_below(by_row[active], self._linear_errors[active])
-            and self._is_safely_below(by_row[active][1:], by_row[active][:-1])
-        )
-        return Verdict(score, acceptable, {"errors": (errors * self._to_data_units).tolist()})
+    def anchor_errors(self, encoder: nn.Module, latents: Sequence[int]) -> Tensor:
+        """Mean squares over the labelled rows; NaN for a variable that has none here."""
+        squares = (self._latents(encoder)[:, latents] - self._targets).double().square().T
+        return self._mean(squares.nan_to_num()) / self._mean(squares.isfinite().double())
 
     def latent_signs(self, encoder: nn.Module, start: LinearStart) -> Tensor:
         """The signs that make each latent's mode peak upwards, as the linear components do."""
-        latents = torch.cat([encoder(x) for x in self._inputs.split(1024)]).double().T
+        latents = self._latents(encoder).double().T
         latents = latents - self._mean(latents).to(latents.device)[:, None]
-        modes = self._group.sum(latents @ self._inputs.double()).cpu()
-        if start.preprocessing.basis is not None:
-            modes = modes @ start.preprocessing.basis.T
-        return torch.where(
-            modes.gather(1, modes.abs().argmax(1, keepdim=True))[:, 0] < 0, -1.0, 1.0
+        modes = self.group.sum(latents @ self._inputs.double()).cpu().T
+        basis = start.preprocessing.basis
+        return peak_signs(modes if basis is None else basis @ modes).float()
+
+    def _latents(self, encoder: nn.Module) -> Tensor:
+        return torch.cat([encoder(x) for x in self._inputs.split(1024)])
+
+    def _anchor_loss(self, objective: OdinObjective) -> float:
+        if objective.anchors is None:
+            return 0.0
+        summed = objective.anchors(self._latents(objective.encoder), self._targets)
+        return float(self.group.sum(summed)) / self._count
+
+    def _by_row(self, encoder: nn.Module, decoder: DendriticDecoder) -> Tensor:
+        chunk = max(1, 2**20 // (decoder.n_components * max(self._inputs.shape[1], 128)))
+        return self._discarded + torch.cat(
+            [(decoder(encoder(x)) - x).square().sum(2) for x in self._inputs.split(chunk)], 1
         )
 
+    def _verdict(self, score: float, acceptable: bool, by_row: Tensor) -> Verdict:
+        errors = self._mean(by_row) * self._to_data_units
+        return Verdict(score, acceptable, {"errors": errors.tolist()})
+
     def _mean(self, by_row: Tensor) -> Tensor:
-        return self._group.sum(by_row.sum(1)).cpu() / self._count
+        return self.group.sum(by_row.sum(1)).cpu() / self._count
 
     def _is_safely_below(self, errors: Tensor, bounds: Tensor) -> bool:
         excess = errors - _SLACK * bounds

@@ -13,9 +13,19 @@ def block_size(k: int, n: int) -> int:
 
 
 def solve(
-    scatter: Operator, start: Tensor, k: int, *, epsilon: float, tol: float, max_passes: int
+    scatter: Operator,
+    start: Tensor,
+    k: int,
+    *,
+    epsilon: float,
+    tol: float,
+    max_passes: int,
+    whole_block: bool = False,
 ) -> Solution:
-    """Stops when |C v - value v| <= tol * value for each of the k leading pairs."""
+    """Stops when |C v - value v| <= tol * value for each of the k leading pairs.
+
+    `whole_block` keeps improving all of the start's vectors, for a caller that uses more than k.
+    """
     n, size = start.shape
     largest_space = max(4 * size, min(256, 2**20 // n))
     basis, images, is_refreshed = start, scatter(start), False
@@ -43,7 +53,7 @@ def solve(
             break
         if basis.shape[1] + size > largest_space:  # restart from the best half
             basis, images = basis[:, : largest_space // 2], images[:, : largest_space // 2]
-        if size <= block_size(k, n):  # a wider start is a request for its further vectors too
+        if not whole_block:
             # A pass costs in proportion to its width, so it takes only the pairs that have not
             # converged, and the guards that are close enough to matter.
             residuals = residuals[:, torch.cat([sizes > tol, values[k:size] > 0.2 * values[k - 1]])]

@@ -118,10 +118,14 @@ def resolvable(values: Tensor, epsilon: float, tol: float) -> Tensor:
     return (own + noise / tol).clamp(min=torch.finfo(values.dtype).tiny)
 
 
+def peak_signs(vectors: Tensor) -> Tensor:
+    """What makes each column's entry of largest magnitude positive, as scikit-learn's PCA does."""
+    peaks = vectors.gather(0, vectors.abs().argmax(0, keepdim=True))[0]
+    return torch.where(peaks < 0, -1, 1)
+
+
 def with_fixed_signs(vectors: Tensor) -> Tensor:
-    """Makes each column's entry of largest magnitude positive, as scikit-learn's PCA does."""
-    peaks = vectors.gather(0, vectors.abs().argmax(0, keepdim=True))
-    return vectors * torch.where(peaks < 0, -1, 1)
+    return vectors * peak_signs(vectors)
 
 
 def null_components(variances: Tensor, mean: Tensor, epsilon: float) -> Tensor:

@@ -1,4 +1,4 @@
-"""Modules for your own training loop, and the networks that `ODIN` can build."""
+"""Modules for your own training loop, and the networks that the estimators can build."""
 
 from odin_fast.nn.architectures import MLP, Conv
 from odin_fast.nn.dendritic import DendriticDecoder

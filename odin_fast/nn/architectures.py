@@ -1,4 +1,4 @@
-"""Descriptions of the networks that `ODIN` can build. Being plain data, they go in a model file."""
+"""Descriptions of the networks that models can build. Being plain data, they go in a model file."""
 
 import itertools
 import math

@@ -22,7 +22,10 @@ class FixedAxes(nn.Module):
 
 
 class LinearPath(nn.Module):
-    """Tied orthonormal axes, and the scales that make a correction to them well conditioned."""
+    """A linear model, and the scales that make a correction to it well conditioned.
+
+    Its axes are orthonormal and serve both ways, unless it is `untied` and encodes by `readers`.
+    """
 
     spread: Tensor  # of the data along each axis; 0 for an axis that holds nothing
     inverse_spread: Tensor
@@ -30,8 +33,11 @@ class LinearPath(nn.Module):
     latent_gain: Tensor
     output_gain: Tensor
     strength: Tensor  # the share of each correction that is applied outside training
+    readers: Tensor | None
 
-    def __init__(self, axes: nn.Module, n_features: int, n_components: int) -> None:
+    def __init__(
+        self, axes: nn.Module, n_features: int, n_components: int, *, untied: bool = False
+    ) -> None:
         super().__init__()
         self.axes = axes
         for name in ("spread", "inverse_spread", "latent_gain"):
@@ -39,6 +45,10 @@ class LinearPath(nn.Module):
         for name in ("input_scale", "output_gain"):
             self.register_buffer(name, torch.ones(n_features))
         self.register_buffer("strength", torch.ones(()))
+        self.register_buffer("readers", torch.zeros(n_features, n_components) if untied else None)
+
+    def encode(self, x: Tensor) -> Tensor:
+        return x @ (self.weight * self.inverse_spread if self.readers is None else self.readers)
 
     def applied(self, gain: Tensor) -> Tensor:
         return gain if self.training else self.strength * gain
@@ -61,7 +71,7 @@ class CorrectedEncoder(nn.Module):
     def parts(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """The linear latents, and the change to them."""
         with torch.autocast(x.device.type, enabled=False):  # half precision would bury weak axes
-            linear = x @ (self.path.weight * self.path.inverse_spread)
+            linear = self.path.encode(x)
         change = self.correction((x * self.path.input_scale).clamp(-_REACH, _REACH))
         return linear, self.path.applied(self.path.latent_gain) * change
 

@@ -1,17 +1,17 @@
-"""The penalty on latents that are not orthogonal."""
+"""The losses on the latents: ODIN's penalty, and POLCA Net's three."""
 
-from typing import Literal
+from collections.abc import Sequence
+from typing import get_args
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from odin_fast.data.group import Group
+from odin_fast.nn.moments import Kind, LatentMoments
 
-Kind = Literal["gram", "cosine", "correlation"]
-KINDS = ("gram", "cosine", "correlation")
+KINDS = get_args(Kind)
 
 
-class OrthogonalityPenalty(nn.Module):
+class OrthogonalityPenalty(LatentMoments):
     """The sum of squared similarities over all pairs of latents.
 
     In training mode the similarities come from a moving average of the latents' moments, so a small
@@ -28,8 +28,6 @@ class OrthogonalityPenalty(nn.Module):
             `DistributedDataParallel`, which averages over them.
     """
 
-    moments: Tensor
-
     def __init__(
         self,
         n_components: int,
@@ -38,43 +36,50 @@ class OrthogonalityPenalty(nn.Module):
         momentum: float = 0.9,
         distributed: bool = False,
     ) -> None:
-        super().__init__()
         if kind not in KINDS:
             raise ValueError(f"kind must be one of {KINDS}, got {kind!r}")
-        if not 0 <= momentum < 1:
-            raise ValueError(f"momentum must be at least 0 and below 1, got {momentum}")
-        self.n_components, self.kind = n_components, kind
-        self.momentum, self.distributed = momentum, distributed
-        # Sums of products of the latents and a constant 1: second moments, means and the row count.
-        side = n_components + 1
-        self.register_buffer("moments", torch.zeros(side, side, dtype=torch.float64))
+        super().__init__(n_components, momentum=momentum, distributed=distributed)
+        self.kind = kind
 
     def forward(self, z: Tensor) -> Tensor:
-        if z.ndim != 2 or z.shape[1] != self.n_components:
-            raise ValueError(f"z must have shape (N, {self.n_components}), got {tuple(z.shape)}")
-        group = Group.current() if self.distributed else Group()
-        extended = nn.functional.pad(z.double(), (0, 1), value=1)
-        own = extended.T @ extended
-        sums = batch = group.sum(own.detach())
-        if self.training:
-            sums = self.momentum * self.moments + batch
-            # One overflow, as in a loss-scaling step that gets skipped, must not stay for ever.
-            self.moments.copy_(torch.where(batch.isfinite().all(), sums, self.moments))
-        rows = batch[-1, -1]
-        means = sums / sums[-1, -1].clamp(min=1e-300)
-        means = means + (own - own.detach()) * (group.size / rows.clamp(min=1))
+        pairs = self._pairs(self._measure(z).similarity(self.kind))
+        return pairs.square().sum().to(torch.promote_types(z.dtype, torch.float32))
 
-        similarity = means[:-1, :-1]
-        if self.kind == "gram":
-            similarity = similarity * rows
-        else:
-            # A constant latent has only rounding for variance, which must not count as a signal.
-            floor = 1e-14 * similarity.diagonal().detach() + 1e-100
-            if self.kind == "correlation":
-                similarity = similarity - means[-1, :-1, None] * means[-1, :-1]
-            inverse_size = (similarity.diagonal().clamp(min=0) + floor).rsqrt()
-            similarity = similarity * inverse_size[:, None] * inverse_size
-        return similarity.triu(1).square().sum().to(torch.promote_types(z.dtype, torch.float32))
+    def _pairs(self, similarity: Tensor) -> Tensor:
+        return similarity.triu(1)
 
     def extra_repr(self) -> str:
         return f"{self.n_components}, kind={self.kind!r}, momentum={self.momentum}"
+
+
+class AnchoredPenalty(OrthogonalityPenalty):
+    """Leaves out the pairs of anchored latents, which are as correlated as their variables."""
+
+    counted: Tensor
+
+    def __init__(
+        self, n_components: int, kind: Kind, anchors: Sequence[int], *, distributed: bool
+    ) -> None:
+        super().__init__(n_components, kind, distributed=distributed)
+        is_free = torch.tensor([j not in anchors for j in range(n_components)])
+        self.register_buffer("counted", (is_free[:, None] | is_free).triu(1), persistent=False)
+
+    def _pairs(self, similarity: Tensor) -> Tensor:
+        return similarity * self.counted
+
+
+class PolcaLosses(LatentMoments):
+    """The orthogonality, centre-of-mass and variance losses of POLCA Net's section 2.1."""
+
+    def __init__(self, n_components: int, *, distributed: bool = False) -> None:
+        super().__init__(n_components, momentum=0, distributed=distributed)
+
+    def forward(self, z: Tensor) -> Tensor:
+        k, moments = self.n_components, self._measure(z)
+        pairs = max(k * (k - 1) // 2, 1)
+        orthogonality = moments.similarity("cosine").triu(1).square().sum() / pairs
+        variances = moments.variances()
+        places = torch.arange(k, dtype=variances.dtype, device=z.device) ** 1.25
+        centre_of_mass = places @ variances / (k * variances.sum() + 1e-30)
+        losses = torch.stack([orthogonality, centre_of_mass, variances.sum()])
+        return losses.to(torch.promote_types(z.dtype, torch.float32))

@@ -24,6 +24,9 @@ class Progress:
     stop_reason: str | None = None
     history: list[dict[str, Any]] = field(default_factory=list)
 
+    def best_entry(self) -> dict[str, Any]:
+        return next(entry for entry in self.history if entry["step"] == self.best_step)
+
 
 class Checkpoint:
     """A file that rank 0 writes and every rank reads. With no path, it does nothing."""

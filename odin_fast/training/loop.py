@@ -58,6 +58,7 @@ def train(
     progress, best = checkpoint.restore(objective, optimiser) or (Progress(), {})
 
     def judge(loss: float | None, learning_rate: float) -> None:
+        _seed_generators(plan.seed, plan.device)  # so that all states meet the same noise
         with torch.no_grad():
             _share_batch_statistics(objective.eval(), plan.group)
             verdict = validate()
@@ -74,7 +75,7 @@ def train(
         _interruptions() as interrupted,
     ):
         while progress.stop_reason is None:
-            torch.manual_seed(_round_seed(plan, progress.step))
+            _seed_generators(_round_seed(plan, progress.step), plan.device)
             objective.train()
             first, total = progress.step, torch.zeros((), device=plan.device)
             for step in range(first, min(first + plan.steps_per_round, plan.steps)):
@@ -141,6 +142,12 @@ def _record(
 
 def _round_seed(plan: Plan, step: int) -> int:
     return int(np.random.SeedSequence([plan.seed, plan.group.rank, step]).generate_state(1)[0])
+
+
+def _seed_generators(seed: int, device: torch.device) -> None:
+    torch.default_generator.manual_seed(seed)
+    if device.type == "cuda":
+        torch.cuda.default_generators[device.index].manual_seed(seed)
 
 
 def _across_ranks(objective: nn.Module, plan: Plan) -> nn.Module:

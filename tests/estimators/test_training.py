@@ -10,7 +10,7 @@ from sklearn.exceptions import ConvergenceWarning
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from odin_fast.nn import MLP, DendriticDecoder, OrthogonalityPenalty
-from odin_fast.nn.objective import OdinObjective
+from odin_fast.nn.objectives import OdinObjective
 from odin_fast.training import loop
 from odin_fast.training.optimiser import Optimiser
 from tests.estimators.test_odin import quick

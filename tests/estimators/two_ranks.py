@@ -9,7 +9,7 @@ import torch.distributed as dist
 
 from odin_fast import ODIN, LinearODIN
 from odin_fast.nn import MLP, DendriticDecoder, OrthogonalityPenalty
-from odin_fast.nn.objective import OdinObjective
+from odin_fast.nn.objectives import OdinObjective
 
 NETWORK = MLP((24, 24))
 TRAINING = {"network": NETWORK, "epochs": 10, "batch_size": 128, "learning_rate": 0.01}

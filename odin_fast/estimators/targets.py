@@ -1,0 +1,68 @@
+"""`fit`'s `y`, checked and turned into columns of numbers with NaN where a row is unlabelled."""
+
+import hashlib
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from odin_fast.data.group import Group
+from odin_fast.data.rows import Rows
+
+_MOST_CLASSES = 10_000
+
+
+def variables(y: Any, rows: Rows, count: int) -> Tensor:
+    table = _table(y, rows, count, "anchors")
+    try:
+        values = torch.tensor(table.to_numpy(np.float64, na_value=np.nan).copy())
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"y must hold numbers, with NaN where unknown: {error}") from error
+    if rows.group.sum(values.isinf().sum()):
+        raise ValueError("y has infinity; use NaN where a value is unknown")
+    return values
+
+
+def classes(y: Any, rows: Rows) -> Tensor:
+    """Each row's class, numbered alike on all ranks."""
+    codes, names = pd.factorize(_table(y, rows, 1, "classification_weight").iloc[:, 0])
+    most = max(count for (count,) in rows.group.gather(len(names)))
+    if most > _MOST_CLASSES:
+        raise ValueError(f"y has {most:,} classes, and the limit is {_MOST_CLASSES:,}")
+    keys = [_key(name) for name in names]
+    known = np.setdiff1d(rows.group.gather(*keys, *[-1] * (most - len(keys))), [-1])
+    if len(known) < 2:
+        raise ValueError(f"the class loss needs at least 2 classes, but y has {len(known)}")
+    return torch.tensor(np.append(known.searchsorted(keys), np.nan)[codes, None])
+
+
+def count_classes(classes: Tensor, group: Group) -> int:
+    largest = int(classes.nan_to_num().max()) if len(classes) else 0
+    return 1 + max(index for (index,) in group.gather(largest))
+
+
+def labelled_shares(targets: Tensor, rows: Rows) -> Tensor:
+    counts = rows.group.sum(rows.take(targets).isfinite().sum(0))
+    if counts.min() < 2:
+        raise ValueError(
+            f"column {int(counts.argmin())} of y has {int(counts.min())} labels outside the "
+            "validation rows, and needs at least 2"
+        )
+    return counts.double() / rows.total
+
+
+def _table(y: Any, rows: Rows, count: int, option: str) -> pd.DataFrame:
+    if y is None:
+        raise ValueError(f"{option} is set, so fit needs y: use fit(X, y)")
+    table = pd.DataFrame(y.detach().cpu().numpy() if isinstance(y, Tensor) else y)
+    if table.shape != (len(rows), count):
+        raise ValueError(f"y must have shape ({len(rows)}, {count}), got {table.shape}")
+    return table
+
+
+def _key(name: object) -> int:
+    """A number for the name, so that ranks can compare classes without exchanging objects."""
+    text = str(name).removesuffix(".0") if isinstance(name, float | np.floating) else str(name)
+    return int.from_bytes(hashlib.sha256(text.encode()).digest()[:7])

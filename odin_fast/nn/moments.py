@@ -1,0 +1,61 @@
+"""The latents' first and second moments, from which every loss on the latents is taken."""
+
+from typing import Literal, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from odin_fast.data.group import Group
+
+Kind = Literal["gram", "cosine", "correlation"]
+
+
+class Moments(NamedTuple):
+    mean: Tensor  # (k,)
+    products: Tensor  # (k, k), the mean of z z'
+    rows: Tensor  # in the current batch, over all ranks
+
+    def variances(self) -> Tensor:
+        return (self.products.diagonal() - self.mean.square()).clamp(min=0)
+
+    def similarity(self, kind: Kind) -> Tensor:
+        if kind == "gram":
+            return self.products * self.rows
+        products = self.products
+        if kind == "correlation":
+            products = products - self.mean[:, None] * self.mean
+        # A constant latent has only rounding for variance, which must not count as a signal.
+        floor = 1e-14 * self.products.diagonal().detach() + 1e-100
+        inverse_size = (products.diagonal().clamp(min=0) + floor).rsqrt()
+        return products * inverse_size[:, None] * inverse_size
+
+
+class LatentMoments(nn.Module):
+    """The base of the losses on latents. `OrthogonalityPenalty` describes the moving average."""
+
+    moments: Tensor
+
+    def __init__(self, n_components: int, *, momentum: float, distributed: bool) -> None:
+        super().__init__()
+        if not 0 <= momentum < 1:
+            raise ValueError(f"momentum must be at least 0 and below 1, got {momentum}")
+        self.n_components, self.momentum, self.distributed = n_components, momentum, distributed
+        # Sums of products of the latents and a constant 1: second moments, means and the row count.
+        side = n_components + 1
+        self.register_buffer("moments", torch.zeros(side, side, dtype=torch.float64))
+
+    def _measure(self, z: Tensor) -> Moments:
+        if z.ndim != 2 or z.shape[1] != self.n_components:
+            raise ValueError(f"z must have shape (N, {self.n_components}), got {tuple(z.shape)}")
+        group = Group.current() if self.distributed else Group()
+        extended = nn.functional.pad(z.double(), (0, 1), value=1)
+        own = extended.T @ extended
+        sums = batch = group.sum(own.detach())
+        if self.training:
+            sums = self.momentum * self.moments + batch
+            # One overflow, as in a loss-scaling step that gets skipped, must not stay for ever.
+            self.moments.copy_(torch.where(batch.isfinite().all(), sums, self.moments))
+        rows = batch[-1, -1]
+        means = sums / sums[-1, -1].clamp(min=1e-300)
+        means = means + (own - own.detach()) * (group.size / rows.clamp(min=1))
+        return Moments(means[-1, :-1], means[:-1, :-1], rows)
