@@ -1,6 +1,7 @@
 """The `odin-fast` command's arguments and its errors. `commands` does the work."""
 
 import argparse
+import importlib
 import sys
 import warnings
 from collections.abc import Sequence
@@ -36,11 +37,17 @@ def _add_data(parser: argparse.ArgumentParser) -> None:
     add("--drop-bad-rows", action="store_true", help="leave out spectra with NaN or bad cells")
 
 
+def _add_meta(parser: argparse.ArgumentParser) -> None:
+    help = "known variables: a row of names, then a row for each spectrum"
+    parser.add_argument("--meta", type=Path, metavar="TABLE", help=help)
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = _Parser(prog="odin-fast", description="Ordered, orthogonal latents for spectra.")
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(dest="command", required=True)
-    commands.add_parser("demo", help="train on simulated spectra, and show what the latents follow")
+    demo = commands.add_parser("demo", help="train on simulated spectra, and write a report")
+    demo.add_argument("-o", "--output", type=Path, help="by default a new odin-demo.html")
     commands.add_parser("info", help="show the versions and the active kernels")
 
     fit = commands.add_parser("fit", help="train a model and save it")
@@ -48,7 +55,9 @@ def _parser() -> argparse.ArgumentParser:
     add = fit.add_argument
     add("-k", type=int, default=5, help="the number of latents (default 5)")
     add("-o", "--output", type=Path, required=True, metavar="MODEL")
-    add("--linear", action="store_true", help="fit LinearODIN, which gives PCA")
+    choose = fit.add_mutually_exclusive_group().add_argument
+    choose("--model", choices=["odin", "polca", "autoencoder", "vae"], help="(default odin)")
+    choose("--linear", action="store_true", help="fit LinearODIN, which gives PCA")
     add("--solver", choices=["krylov", "stiefel", "adam"], help="for --linear (default krylov)")
     add("--seed", type=int, default=0)
     add("--epochs", type=int, help="by default 500, or 2,000 steps if that is less")
@@ -56,11 +65,33 @@ def _parser() -> argparse.ArgumentParser:
     add("--remove-mean", action="store_true", help="subtract each spectrum's own mean")
     add("--device", default="auto", help="auto, cpu or cuda")
     add("--resume", action="store_true", help="carry on from MODEL.checkpoint")
+    _add_meta(fit)
+    add(
+        "--anchor",
+        action="append",
+        metavar="NAME",
+        help="for odin: a known variable that the next latent is to give; may be repeated",
+    )
+    add("--classes", metavar="NAME", help="for polca: the known variable for its class loss")
+    add("--linear-decoder", action="store_true", help="for polca")
+    add("--beta", type=float, help="for vae (default 1)")
+    add("--dendritic", action="store_true", help="for vae: decode every prefix")
 
     transform = commands.add_parser("transform", help="write the latents of some spectra")
     transform.add_argument("model", type=Path, metavar="MODEL")
     _add_data(transform)
     transform.add_argument("-o", "--output", type=Path, required=True, help="a .csv or .npy file")
+    transform.add_argument(
+        "--outliers", action="store_true", help="add Q and T2, and whether each is over its limit"
+    )
+
+    report = commands.add_parser("report", help="write a page that says what each latent is")
+    report.add_argument("model", type=Path, metavar="MODEL")
+    _add_data(report)
+    _add_meta(report)
+    add = report.add_argument
+    add("-o", "--output", type=Path, required=True, help="an .html file")
+    add("--refits", type=int, default=0, metavar="N", help="fit 2N more times, to test stability")
     return parser
 
 
@@ -73,9 +104,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: _report("warning", message)
-            from odin_fast import commands  # torch takes seconds to import, and --help should not
-
-            return int(getattr(commands, options.command)(options))
+            # Only now: torch takes seconds to import, and --help should not.
+            command = importlib.import_module(f"odin_fast.commands.{options.command}")
+            return int(command.run(options))
     except (ValueError, OSError, RuntimeError, MemoryError) as error:
         _report("error", str(error) or "out of memory")
         return 1

@@ -21,6 +21,7 @@ ORDER = [
     "linear",
     "training",
     "estimators",
+    "analysis",
     "commands",
     "cli",
     "__main__",

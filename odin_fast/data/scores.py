@@ -18,20 +18,24 @@ _PLAIN_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 
 
 def write_scores(
-    path: Path, blocks: Iterator[NDArray[Any]], count: int, labels: dict[str, NDArray[Any]]
+    path: Path,
+    blocks: Iterator[NDArray[Any]],
+    count: int,
+    names: list[str],
+    labels: dict[str, NDArray[Any]],
 ) -> None:
     first = next(blocks)
-    blocks, k = itertools.chain([first], blocks), first.shape[1]
+    blocks, shape = itertools.chain([first], blocks), (count, len(names))
     with replacing(path) as temporary:
         if path.suffix.lower() == ".npy":
-            header = {"descr": first.dtype.str, "fortran_order": False, "shape": (count, k)}
+            header = {"descr": first.dtype.str, "fortran_order": False, "shape": shape}
             with temporary.open("wb") as binary:
                 np.lib.format.write_array_header_1_0(binary, header)
                 binary.writelines(block.tobytes() for block in blocks)
             return
         with temporary.open("w", newline="", encoding="utf-8") as text:
             writer = csv.writer(text)
-            writer.writerow([*map(_as_text, labels), *(f"z{j + 1}" for j in range(k))])
+            writer.writerow([*map(_as_text, labels), *names])
             rows = (row for block in blocks for row in block.astype(str).tolist())
             for row, *own in zip(rows, *labels.values(), strict=True):
                 writer.writerow([*map(_as_text, own), *row])

@@ -23,21 +23,28 @@ class SimulatedSpectra(NamedTuple):
     axis: NDArray[np.float64]
     """Wavelengths from 613 to 800 nm."""
     temperature: NDArray[np.float64]
-    """Kelvin, on a steady ramp from 243 to 343."""
+    """Kelvin, on a steady ramp."""
     intensity: NDArray[np.float64]
     """Laser power, relative to its nominal value."""
     drift: NDArray[np.float64]
     """The fibre background, relative to its nominal strength."""
 
 
-def simulate_nv(n_spectra: int = 20_000, *, seed: int = 0) -> SimulatedSpectra:
-    """Simulates a temperature ramp, with laser-power noise, a drifting fibre and shot noise."""
+def simulate_nv(
+    n_spectra: int = 20_000, *, seed: int = 0, kelvin: tuple[float, float] = (243, 343)
+) -> SimulatedSpectra:
+    """Simulates a temperature ramp, with laser-power noise, a drifting fibre and shot noise.
+
+    `kelvin` is the ramp's first and last temperature; make them equal to hold it fixed.
+    """
+    if not all(_TABLE_KELVIN[0] <= end <= _TABLE_KELVIN[-1] for end in kelvin):
+        raise ValueError(f"kelvin must lie from 243 to 343, got {kelvin}")
     if n_spectra < 1:
         raise ValueError(f"n_spectra must be at least 1, got {n_spectra}")
     random = np.random.default_rng(seed)
     time = np.linspace(0, 1, n_spectra)
     axis = np.linspace(613, 800, _CHANNELS)
-    temperature = np.interp(time, (0, 1), _TABLE_KELVIN[[0, -1]])
+    temperature = np.interp(time, (0, 1), kelvin)
     intensity = np.exp(0.12 * random.standard_normal(n_spectra))
     cycles = np.array([3, 5, 8, 13])
     waves = np.sin(2 * np.pi * (time[:, None] * cycles + random.random(len(cycles))))
@@ -46,7 +53,7 @@ def simulate_nv(n_spectra: int = 20_000, *, seed: int = 0) -> SimulatedSpectra:
     table = _emission(_HC / axis, _TABLE_KELVIN[:, None])
     table = (table * _PEAK_COUNTS / table.max()).astype(np.float32)
     fibre = (0.08 * _PEAK_COUNTS * np.exp(-0.5 * ((axis - 645) / 22) ** 2)).astype(np.float32)
-    place = time * (len(table) - 1)
+    place = np.interp(time, (0, 1), np.interp(kelvin, _TABLE_KELVIN, range(len(table))))
     below = np.minimum(place.astype(int), len(table) - 2)
     share, power, background = (
         column.astype(np.float32)[:, None] for column in (place - below, intensity, drift)

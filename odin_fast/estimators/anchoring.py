@@ -5,8 +5,6 @@ free latents are the principal components of what a polynomial in the anchored o
 variable bends the spectrum as well as shifting it, and the decoder will learn that bend.
 """
 
-import itertools
-import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -18,10 +16,9 @@ from odin_fast.data.rows import Rows
 from odin_fast.estimators.codec import Codec
 from odin_fast.estimators.linear_start import LinearStart
 from odin_fast.estimators.targets import labelled_shares
+from odin_fast.linear.polynomial import monomials
 from odin_fast.linear.scatter import peak_signs
 from odin_fast.nn.corrected import LinearPath
-
-_ROWS_PER_TERM = 20
 
 
 class Anchoring(NamedTuple):
@@ -66,7 +63,7 @@ def fit_anchoring(
 
     # From here on everything is a linear function of the scores and the polynomial's terms, so
     # their covariance is all that is needed.
-    terms = _terms(len(latents), rows.total)
+    terms = monomials(len(latents), rows.total)
     anchored, rank = scores @ (slopes / scale), scores.shape[1]
     columns = torch.cat([scores, *(anchored[:, t].prod(1, keepdim=True) for t in terms)], 1)
     columns -= group.sum(columns.sum(0)) / rows.total
@@ -120,17 +117,6 @@ def _ridge(scores: Tensor, values: Tensor, group: Group, column: int) -> tuple[T
     errors = torch.where(spare > 0, count * squares.clamp(min=0) / spare**2, torch.inf)
     best = rotation @ slopes[errors.argmin()]
     return best, mean[-1] - mean[:-1] @ best, errors.min()
-
-
-def _terms(variables: int, rows: int) -> list[tuple[int, ...]]:
-    """The monomials up to the third degree, or a lower one where the rows are too few."""
-    most = min(rows / _ROWS_PER_TERM, 128)
-    degree = next((d for d in (3, 2) if math.comb(variables + d, d) <= most), 1)
-    return [
-        term
-        for size in range(1, degree + 1)
-        for term in itertools.combinations_with_replacement(range(variables), size)
-    ]
 
 
 def _unexplained(covariance: Tensor, known: Tensor) -> Tensor:

@@ -2,7 +2,7 @@
 
 import contextlib
 import numbers
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, ClassVar
 
 import numpy as np
@@ -31,7 +31,8 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
     axis_: NDArray[np.float64] | None
     q_limit_: float
     t2_limit_: float
-    _latent_mean: NDArray[np.float64]  # over the training rows
+    _centre: NDArray[np.float64]  # of the training rows, as are the next two
+    _latent_mean: NDArray[np.float64]
     _latent_covariance: NDArray[np.float64]
 
     def transform(self, X: Any) -> NDArray[Any]:
@@ -57,23 +58,29 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         check_is_fitted(self)
         model_file.save(self, path)
 
-    def _encode(self, blocks: Iterator[Tensor], device: torch.device) -> Iterator[Tensor]:
-        """The latents of each block; not finite wherever the block was not."""
+    def _encoder(self, device: torch.device) -> Callable[[Tensor], Tensor]:
+        """From a block on that device to its latents, which are not finite wherever it was not."""
         raise NotImplementedError
 
     def _decode(self, latents: Tensor) -> Tensor:
         raise NotImplementedError
 
-    def _as_decoded(self, x: Tensor) -> Tensor:
-        """What a perfect decoding of `x` would be."""
-        return x
+    def _differentiable_latents(self, x: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def _removes_mean(self) -> bool:
+        return False
 
     def _channel_scale(self) -> Tensor:
         """What each channel is divided by before its error counts."""
         return torch.ones(self.n_features_in_, dtype=torch.float64)
 
+    def _as_decoded(self, x: Tensor) -> Tensor:
+        """What a perfect decoding of `x` would be."""
+        return x - x.mean(1, keepdim=True) if self._removes_mean() else x
+
     def _residuals(self, x: Tensor, latents: Tensor) -> Tensor:
-        """What these latents, or this prefix of them, leave of the float64 rows `x`."""
+        """What these latents, or this prefix of them, leave of the rows `x`."""
         return self._decode(latents).sub_(self._as_decoded(x)).div_(-self._channel_scale())
 
     def _network_state(self) -> dict[str, Tensor]:
@@ -82,16 +89,26 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
     def _restore_network(self, state: dict[str, Tensor]) -> None:
         pass
 
-    def _score_blocks(self, X: Any) -> Iterator[NDArray[Any]]:
+    def _new_rows(self, X: Any) -> Rows:
         check_is_fitted(self)
-        rows = self._rows(X, Group(), reset=False)
+        return self._rows(X, Group(), reset=False)
+
+    def _with_latents(self, rows: Rows) -> Iterator[tuple[Tensor, Tensor]]:
+        """Each block of rows, and its latents in float64."""
         device = torch.device("cpu")
         with contextlib.suppress(ValueError):  # it may have been fitted on another machine's GPU
             device = self._device()
-        for scores in self._encode(rows.blocks(device), device):
-            if not scores.isfinite().all():
+        encode = self._encoder(device)
+        for block in rows.blocks():
+            latents = encode(block.to(device)).cpu().double()
+            if not latents.isfinite().all():
                 raise rows.refuse_non_finite()
-            yield scores.cpu().numpy().astype(result_dtype(rows), copy=False)
+            yield block, latents
+
+    def _score_blocks(self, X: Any) -> Iterator[NDArray[Any]]:
+        rows = self._new_rows(X)
+        for _, latents in self._with_latents(rows):
+            yield latents.numpy().astype(result_dtype(rows), copy=False)
 
     def _rows(self, X: Any, group: Group, *, reset: bool) -> Rows:
         """Checks `X` without reading it; the first pass over it finds any NaN."""

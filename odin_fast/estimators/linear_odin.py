@@ -1,11 +1,12 @@
 """The linear model, whose optimum is PCA."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable
 from typing import Any, Literal, Self
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from sklearn.exceptions import ConvergenceWarning
 from torch import Tensor
 
@@ -216,19 +217,30 @@ class LinearODIN(base.Estimator):
         later = torch.nn.functional.pad(z.square().mean(0).flip(0).cumsum(0).flip(0)[1:], (0, 1))
         self.prefix_errors_ = ((q.mean() + later) / rows.width).numpy()
 
-    def _encode(self, blocks: Iterator[Tensor], device: torch.device) -> Iterator[Tensor]:
-        weight, mean, spread = (
-            torch.tensor(array, dtype=torch.float64, device=device)
-            for array in (self.components_.T, self._centre, self._spread)
-        )
-        for x in blocks:
+    @property
+    def _pca_axes(self) -> NDArray[np.float64]:
+        return np.array(self.components_.T, np.float64)
+
+    def _gains(self) -> Tensor:
+        spread = torch.tensor(self._spread)
+        return torch.where(spread > 0, 1 / spread, 0) if self.whiten else torch.ones_like(spread)
+
+    def _encoder(self, device: torch.device) -> Callable[[Tensor], Tensor]:
+        weight, mean = (torch.tensor(a, device=device) for a in (self._pca_axes, self._centre))
+        gains = self._gains().to(device)
+
+        def encode(x: Tensor) -> Tensor:
             centre = mean.to(x.dtype)
             sweep = kernels(device).sweep(
                 x, None, weight.to(x.dtype), centre, with_rw=True, subtract=False
             )
             assert sweep.rw is not None
-            scores = sweep.rw + (centre - mean) @ weight  # what rounding the mean left out
-            yield scores * torch.where(spread > 0, 1 / spread, 0) if self.whiten else scores
+            return (sweep.rw + (centre - mean) @ weight) * gains  # with what rounding left out
+
+        return encode
+
+    def _differentiable_latents(self, x: Tensor) -> Tensor:
+        return (x - torch.tensor(self._centre)) @ torch.tensor(self._pca_axes) * self._gains()
 
     def _decode(self, latents: Tensor) -> Tensor:
         k = latents.shape[1]

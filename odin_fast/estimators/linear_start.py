@@ -9,9 +9,9 @@ from odin_fast.data.preprocessing import Preprocessing, Scaling, channel_scales
 from odin_fast.data.rows import Rows
 from odin_fast.linear import krylov
 from odin_fast.linear.scatter import (
-    Operator,
     Scatter,
     null_components,
+    preprocessed,
     warm_start,
     with_fixed_signs,
 )
@@ -72,19 +72,11 @@ def fit_linear_start(
         scatter(scale[:, None])  # for the mean
         scale, trace = channel_scales(rows, scatter.mean, scaling, remove_mean)
 
-    def without_mean(columns: Tensor) -> Tensor:
-        return columns - columns.mean(0) if remove_mean else columns
-
-    def preprocessed(operator: Operator) -> Operator:
-        """The preprocessing is linear, so it acts on the small block and not on the data."""
-        divisor = scale[:, None]
-        return lambda block: without_mean(operator(without_mean(block / divisor))) / divisor
-
     def solve(rank: int) -> tuple[Tensor, Tensor]:
         size, generator = max(rank, krylov.block_size(k, n)), torch.Generator().manual_seed(seed)
-        start = warm_start(preprocessed(scatter.of_sample), n, size, generator)
+        start = warm_start(preprocessed(scatter.of_sample, scale, remove_mean), n, size, generator)
         solution = krylov.solve(
-            preprocessed(scatter),
+            preprocessed(scatter, scale, remove_mean),
             start,
             k,
             epsilon=scatter.epsilon,
@@ -101,7 +93,7 @@ def fit_linear_start(
         vectors, values = solve(min(n, 2 * len(values)))
 
     preprocessing = Preprocessing(n, len(values) if subspace else None, remove_mean)
-    mean = without_mean(scatter.mean)
+    mean = scatter.mean - scatter.mean.mean() * remove_mean
     if not raw:
         preprocessing.mean, preprocessing.scale = mean, scale
         preprocessing.unit.fill_((trace / (rows.total * preprocessing.width)) ** 0.5 or 1)

@@ -4,7 +4,7 @@ import copy
 import hashlib
 import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar, Literal, NamedTuple, Self
 
@@ -45,7 +45,7 @@ class NeuralEstimator(base.Estimator):
 
     _saved_attributes: ClassVar[tuple[str, ...]] = (
         *("prefix_errors_", "pca_prefix_errors_", "history_", "best_step_", "stop_reason_"),
-        *("_pca_centre", "_pca_axes"),
+        *("_centre", "_pca_axes"),
     )
 
     n_components: int = 2
@@ -213,7 +213,7 @@ class NeuralEstimator(base.Estimator):
         self._model = setup.codec.cpu().double().eval().requires_grad_(False)
         self.n_components_ = int(self.n_components)
         preprocessing = setup.start.preprocessing
-        self._pca_centre = (preprocessing.mean + setup.start.centre).numpy()
+        self._centre = (preprocessing.mean + setup.start.centre).numpy()
         self._pca_axes = setup.start.axes.numpy().copy()
         self._latent_mean, self._latent_covariance = limits.moments(self._sample(setup.rows)[1])
 
@@ -226,7 +226,7 @@ class NeuralEstimator(base.Estimator):
 
     def _sample(self, rows: Rows) -> tuple[Tensor, Tensor]:
         x = rows.sample(4096)
-        return x, next(self._encode(iter([x]), x.device))
+        return x, self._encoder(x.device)(x)
 
     def _record(self, progress: Progress, validation: Validation) -> None:
         self.history_, self.best_step_ = progress.history, progress.best_step
@@ -242,16 +242,19 @@ class NeuralEstimator(base.Estimator):
                 stacklevel=3,
             )
 
-    def _encode(self, blocks: Iterator[Tensor], device: torch.device) -> Iterator[Tensor]:
+    def _encoder(self, device: torch.device) -> Callable[[Tensor], Tensor]:
         model = self._model if device.type == "cpu" else copy.deepcopy(self._model).to(device)
-        for block in blocks:
-            yield torch.cat([model(part) for part in block.split(8192 if block.is_cuda else 512)])
+        return lambda x: torch.cat([model(part) for part in x.split(8192 if x.is_cuda else 512)])
+
+    def _differentiable_latents(self, x: Tensor) -> Tensor:
+        latents: Tensor = self._model(x)
+        return latents
 
     def _decode(self, latents: Tensor) -> Tensor:
         return torch.cat([self._model.decode(part) for part in latents.split(512)])
 
-    def _as_decoded(self, x: Tensor) -> Tensor:
-        return x - x.mean(1, keepdim=True) if self._model.preprocessing.remove_mean else x
+    def _removes_mean(self) -> bool:
+        return self._model.preprocessing.remove_mean
 
     def _channel_scale(self) -> Tensor:
         return self._model.preprocessing.scale

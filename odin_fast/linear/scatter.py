@@ -91,6 +91,18 @@ def _fits_on_gpu(rows: Rows, device: torch.device) -> bool:
     return device.type == "cuda" and size < torch.cuda.mem_get_info(device)[0] / 2
 
 
+def preprocessed(scatter: Operator, scale: Tensor, remove_mean: bool) -> Operator:
+    """The operator of the rows less their own means, over `scale`. That map is linear, so it acts
+    on the small block and the data stays as it is."""
+
+    def without_mean(columns: Tensor) -> Tensor:
+        return columns - columns.mean(0) if remove_mean else columns
+
+    return lambda block: (
+        without_mean(scatter(without_mean(block / scale[:, None]))) / scale[:, None]
+    )
+
+
 def random_basis(n: int, size: int, generator: torch.Generator) -> Tensor:
     basis: Tensor = torch.linalg.qr(
         torch.randn(n, size, generator=generator, dtype=torch.float64)

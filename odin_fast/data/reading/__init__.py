@@ -16,7 +16,6 @@ from odin_fast.data.rows import Rows
 from odin_fast.data.spectra import Spectra, axis_difference, joined
 
 _TEXT = (".csv", ".tsv", ".txt", ".asc", ".dat", ".prn", ".dpt", ".tab", ".xy")
-_SPREADSHEETS = (".xlsx", ".xlsm")
 _ELSEWHERE = {
     ".spc .spa .spg .sp .wdf .wip .spe .sif .l6s .ngs .0 .jdx .dx .hdr": (
         "this is a vendor format; read it with a library such as RosettaSciIO, SpectroChemPy or "
@@ -77,7 +76,9 @@ def _files_in(path: Path) -> list[Path]:
     if not path.is_dir():
         return [path]
     files = [f for f in path.iterdir() if f.is_file() and not f.name.startswith((".", "~$"))]
-    known = [f for f in files if f.suffix.lower() in (*_TEXT, *_SPREADSHEETS, *arrays.SUFFIXES)]
+    known = [
+        f for f in files if f.suffix.lower() in (*_TEXT, *cells.SPREADSHEETS, *arrays.SUFFIXES)
+    ]
     return known or files
 
 
@@ -95,7 +96,7 @@ def _read_file(path: Path, options: Options) -> Spectra:
                 raise ValueError(advice)
         if path.stat().st_size == 0:
             raise ValueError("the file is empty")
-        if suffix in _SPREADSHEETS:
+        if suffix in cells.SPREADSHEETS:
             return tables.interpret(cells.from_spreadsheet(path, options), options)
         if suffix in arrays.SUFFIXES or (suffix not in _TEXT and arrays.is_hdf5(path)):
             return arrays.read(path, options)

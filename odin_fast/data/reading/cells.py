@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from odin_fast.data.reading.clues import GROUPED, Options, require_room, to_number
 
+SPREADSHEETS = (".xlsx", ".xlsm")
 _LARGEST = 2**31  # bytes of text, or of a spreadsheet's XML
 _JOINT = "\x1f"  # a row is kept as one string: a list of cells takes ten times the memory
 _NUMBER = re.compile(r"[-+\u2212]?(?:\d[\d.,]*|[.,]\d+)(?:e[-+]?\d+)?|[-+]?(?:nan|inf)", re.I)
@@ -31,28 +32,20 @@ class Line(NamedTuple):
         return self.text.split(_JOINT, index + 1)[index] if index < len(self.values) else ""
 
 
-def from_text(path: Path, options: Options) -> list[Line]:
+def text_lines(path: Path, encoding: str) -> list[str]:
     require_room("this text", path.stat().st_size, _LARGEST)
     try:
-        text = path.read_text(options.encoding).removeprefix("\ufeff")
+        text = path.read_text(encoding).removeprefix("\ufeff")
     except LookupError as error:
-        raise ValueError(f"encoding={options.encoding!r} is not an encoding") from error
+        raise ValueError(f"encoding={encoding!r} is not an encoding") from error
     except UnicodeError as error:
-        raise ValueError(_NOT_TEXT.format(options.encoding)) from error
+        raise ValueError(_NOT_TEXT.format(encoding)) from error
     if "\0" in text:
-        raise ValueError(_NOT_TEXT.format(options.encoding))
-    lines = text.split("\n")[options.skip_rows :]
-    del text
-    sample = [line[:400] for line in lines[:: len(lines) // 200 + 1]]
-    is_comma_taken = options.decimal == "," and not any('"' in line for line in sample)
-    separators = "\t;| " if is_comma_taken else "\t;,| "
-    scores = {separator: _digits_found(sample, separator) for separator in separators}
-    separator = next(s for s, score in scores.items() if score >= 0.7 * max(scores.values()))
-    decimal = options.decimal or _decimal_mark(_split(sample, separator))
-    return _parse(_split(lines, separator), decimal, options.skip_rows)
+        raise ValueError(_NOT_TEXT.format(encoding))
+    return text.split("\n")
 
 
-def from_spreadsheet(path: Path, options: Options) -> list[Line]:
+def sheets_of(path: Path) -> dict[str, list[list[str]]]:
     import pandas as pd
 
     try:
@@ -68,20 +61,34 @@ def from_spreadsheet(path: Path, options: Options) -> list[Line]:
             sheets = pd.read_excel(book, None, header=None, dtype=str, na_filter=False)
     except (zipfile.BadZipFile, KeyError, SyntaxError) as error:
         raise ValueError(f"this is not a whole xlsx file ({error})") from error
-    tables = {}
-    for name, frame in sheets.items():
+    return {name: frame.fillna("#ERROR").to_numpy().tolist() for name, frame in sheets.items()}
+
+
+def from_text(path: Path, options: Options) -> list[Line]:
+    lines = text_lines(path, options.encoding)[options.skip_rows :]
+    sample = [line[:400] for line in lines[:: len(lines) // 200 + 1]]
+    is_comma_taken = options.decimal == "," and not any('"' in line for line in sample)
+    separators = "\t;| " if is_comma_taken else "\t;,| "
+    scores = {separator: _digits_found(sample, separator) for separator in separators}
+    separator = next(s for s, score in scores.items() if score >= 0.7 * max(scores.values()))
+    decimal = options.decimal or decimal_mark(split(sample, separator))
+    return _parse(split(lines, separator), decimal, options.skip_rows)
+
+
+def from_spreadsheet(path: Path, options: Options) -> list[Line]:
+    sheets, tables = sheets_of(path), {}
+    for name, whole in sheets.items():
         if options.key in (None, name):
-            rows = frame.fillna("#ERROR").to_numpy().tolist()[options.skip_rows :]
-            tables[name] = _parse(
-                rows, options.decimal or _decimal_mark(rows[:200]), options.skip_rows
-            )
+            rows = whole[options.skip_rows :]
+            decimal = options.decimal or decimal_mark(rows[:200])
+            tables[name] = _parse(rows, decimal, options.skip_rows)
     found = [name for name, lines in tables.items() if any(x.is_number.sum() > 1 for x in lines)]
     if len(found) != 1:
         raise ValueError(f"choose a sheet of numbers with key=; the sheets are {list(sheets)}")
     return tables[found[0]]
 
 
-def _split(lines: list[str], separator: str) -> Iterator[list[str]]:
+def split(lines: list[str], separator: str) -> Iterator[list[str]]:
     reader = csv.reader((f"{line}\n" for line in lines), delimiter=separator, skipinitialspace=True)
     try:
         yield from reader
@@ -96,13 +103,13 @@ def _rows_of_numbers(rows: Iterable[list[str]]) -> list[list[str]]:
 
 def _digits_found(sample: list[str], separator: str) -> int:
     """The right separator leaves the most characters inside numbers."""
-    numbers = (cell for row in _rows_of_numbers(_split(sample, separator)) for cell in row)
+    numbers = (cell for row in _rows_of_numbers(split(sample, separator)) for cell in row)
     return sum(
         len(c) for c in numbers if to_number(c, ".") is not None or to_number(c, ",") is not None
     )
 
 
-def _decimal_mark(rows: Iterable[list[str]]) -> str:
+def decimal_mark(rows: Iterable[list[str]]) -> str:
     commas = [cell for row in _rows_of_numbers(rows) for cell in row if "," in cell]
     if not commas:
         return "."

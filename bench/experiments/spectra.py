@@ -1,0 +1,103 @@
+"""ODIN paper, section 4.3, on simulated NV-diamond spectra; and anchored latents."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+
+from bench.experiments.common import Experiment, Settings, figures, span
+from odin_fast import ODIN, Autoencoder, analysis
+from odin_fast.analysis import plots
+from odin_fast.data import simulate_nv
+
+KNOWN = "intensity", "temperature", "drift"
+LABELLED = 0.05
+MODELS = {
+    "ODIN": ODIN,
+    "Autoencoder": functools.partial(Autoencoder, subspace=32),
+    "ODIN, mean removed": functools.partial(ODIN, remove_mean=True),
+    "ODIN, anchored": functools.partial(ODIN, anchors=[0, 1]),
+}
+CANDIDATES = {name: [{}] for name in MODELS} | {
+    "Autoencoder": [{"learning_rate": rate} for rate in (3e-3, 1e-3, 1e-2)]
+}
+
+
+@functools.cache
+def simulated(quick: bool, fixed_temperature: bool = False) -> Any:
+    ramp = (293, 293) if fixed_temperature else (243, 343)
+    return simulate_nv(300 if quick else 36_000, seed=int(fixed_temperature), kelvin=ramp)
+
+
+def fitted(name: str, settings: Settings, seed: int, data: Any, quick: bool) -> Any:
+    labels = np.column_stack([data.intensity, data.temperature])
+    labels[np.random.default_rng(seed).random(len(labels)) > LABELLED] = np.nan
+    model = MODELS[name](5, epochs=1 if quick else None, random_state=seed, **settings)
+    return model.fit(data.values, labels)  # only anchors use the labels
+
+
+def run(name: str, settings: Settings, seed: int, quick: bool) -> tuple[Any, pd.DataFrame]:
+    data = simulated(quick)
+    model = fitted(name, settings, seed, data, quick)
+    return model, analysis.association(model, data.values, {v: getattr(data, v) for v in KNOWN})
+
+
+def trial_loss(name: str, settings: Settings) -> float:
+    return float(run(name, settings, 100, False)[1].loc["temperature", "error"].mean())
+
+
+def summary(name: str, links: list[pd.DataFrame]) -> dict[str, str]:
+    row = {"model": name}
+    for variable in KNOWN:
+        sizes = np.abs([table.loc[variable, "correlation"] for table in links])
+        latents = " ".join(map(str, sizes.argmax(1) + 1))
+        row[f"{variable}: latent by run (correlation)"] = f"{latents} ({span(sizes.max(1), '.2f')})"
+    r2, errors = (np.array([t.loc["temperature", c] for t in links]) for c in ("r2", "error"))
+    row["temperature R², 2 latents"] = span(r2[:, 1], ".2f")
+    row["its error (K), 5 latents"] = span(errors[:, -1], ".2f")
+    return row
+
+
+def cross_encoder_test(models: dict[str, Any], quick: bool) -> list[dict[str, str]]:
+    rows = []
+    for trained_on, model in models.items():
+        for fixed, given in enumerate(models):
+            result = analysis.cross_encode(model, simulated(quick, bool(fixed)).values)
+            rows.append(
+                {
+                    "trained on": trained_on,
+                    "given": given,
+                    "spread, by latent": figures(result.latents["spread"], ".2f"),
+                    "share of variance": figures(result.latents["share"], ".4f"),
+                    "over the Q limit": f"{result.outliers['q_high'].mean():.0%}",
+                }
+            )
+    return rows
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    experiment = Experiment("spectra", __doc__)
+    quick = experiment.parse(arguments).quick
+    chosen, seeds = experiment.tune(trial_loss, CANDIDATES), range(1 if quick else 5)
+    cases = [(name, chosen[name], seed, quick) for name in MODELS for seed in seeds]
+    results = dict(zip((case[::2] for case in cases), experiment.run(run, cases), strict=True))
+    links = {name: [results[name, seed][1] for seed in seeds] for name in MODELS}
+    experiment.table("Simulated spectra", [summary(name, links[name]) for name in MODELS])
+
+    laser = fitted("ODIN", {}, 0, simulated(quick, True), quick)
+    models = {"temperature ramp": results["ODIN", 0][0], "fixed temperature": laser}
+    experiment.table("Cross-encoder test (simulated)", cross_encoder_test(models, quick))
+
+    figure = Figure((15, 6), layout="constrained")
+    for name, (top, bottom) in zip(MODELS, figure.subplots(2, len(MODELS)).T, strict=True):
+        plots.correlations(links[name][0], ax=top).set(title=f"{name} (simulated)")
+        for table in links[name]:
+            plots.regression_errors(table, "temperature", ax=bottom).autoscale()
+    experiment.finish(figure)
+
+
+if __name__ == "__main__":
+    main()

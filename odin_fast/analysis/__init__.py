@@ -1,0 +1,27 @@
+"""What each latent is, and whether to believe it.
+
+Every function takes any fitted model, and data of any size in the forms that `transform` takes,
+with its rows in the order of measurement. Tables name the latents z1, z2, ...
+`odin_fast.analysis.plots` draws them.
+"""
+
+from odin_fast.analysis.associating import association
+from odin_fast.analysis.judging import verdicts
+from odin_fast.analysis.monitoring import contributions, cross_encode, outliers
+from odin_fast.analysis.reconstructing import ablation, modes, prefix_errors, sweep
+from odin_fast.analysis.refitting import stability
+from odin_fast.analysis.reporting import report
+
+__all__ = [
+    "ablation",
+    "association",
+    "contributions",
+    "cross_encode",
+    "modes",
+    "outliers",
+    "prefix_errors",
+    "report",
+    "stability",
+    "sweep",
+    "verdicts",
+]

@@ -1,0 +1,59 @@
+"""How the latents go with variables that were measured beside the spectra."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from odin_fast.analysis import blocked
+from odin_fast.analysis.known import as_numbers
+from odin_fast.analysis.survey import Array, latent_index, spreads
+from odin_fast.estimators.base import Estimator
+
+_CONFOUNDED = 0.5
+_COLUMNS = "variable", "latent", "correlation", "changes", "error", "r2", "confounded"
+
+
+def association(model: Estimator, X: Any, known: Any) -> pd.DataFrame:
+    """A row for each variable and latent. These are the ODIN paper's figures 6 and 7.
+
+    Args:
+        known: a DataFrame, dict or array with a row for each spectrum, and NaN where unknown.
+            Times count in seconds, and each class of a text or categorical column as 0 or 1.
+
+    Columns:
+        correlation: of the variable with this latent.
+        changes: `"quick"` if they move together from row to row, `"slow"` if only over the whole
+            run, and `"none"` if chance, or two unrelated drifts, could give that correlation.
+        error, r2: of a linear regression on the latents up to this one, in the variable's units.
+            They are validated on contiguous blocks with a gap, so r2 can be negative.
+        confounded: a smooth trend in row order explains half of the variable, so anything else
+            that drifted during the run will seem to go with it.
+    """
+    latents = model.transform(X).astype(np.float64)
+    columns = usable(known, len(latents))
+    if not columns:
+        raise ValueError("known has no variable that can be used")
+    return association_of(latents, columns)
+
+
+def usable(known: Any, count: int) -> dict[str, Array]:
+    columns, left_out = as_numbers(known, count)
+    for name, reason in left_out.items():
+        warnings.warn(f"{name!r} was left out: {reason}", stacklevel=3)
+    return columns
+
+
+def association_of(latents: Array, columns: dict[str, Array]) -> pd.DataFrame:
+    records, k = [], latents.shape[1]
+    latents = latents * (spreads(latents) > 0)
+    for name, column in columns.items():
+        rows = np.flatnonzero(np.isfinite(column))
+        z, values = latents[rows], column[rows]
+        errors = blocked.held_out_errors(z, values, list(range(1, k + 1)))
+        confounded = blocked.trend_share(values, rows.astype(np.float64)) >= _CONFOUNDED
+        for label, own, error in zip(latent_index(k), z.T.copy(), errors, strict=True):
+            link = blocked.correlation(own, values), blocked.shared_changes(own, values)
+            records.append((name, label, *link, error**0.5, 1 - error / values.var(), confounded))
+    return pd.DataFrame(records, columns=_COLUMNS).set_index(["variable", "latent"])

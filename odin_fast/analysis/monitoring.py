@@ -1,0 +1,101 @@
+"""Checks new spectra against a fitted model."""
+
+from collections.abc import Iterator
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from odin_fast.analysis.reconstructing import modes_of
+from odin_fast.analysis.survey import Array, latent_index, scan, spectra_table, stored, survey
+from odin_fast.data.rows import Rows
+from odin_fast.estimators import limits
+from odin_fast.estimators.base import Estimator
+
+_PATH_STEPS = 16
+
+
+class CrossEncoding(NamedTuple):
+    latents: pd.DataFrame
+    """Each latent's `shift` and `spread` in its standard deviations over the training rows, and
+    the `share` of the new data's variance that it adds."""
+    modes: pd.DataFrame
+    outliers: pd.DataFrame
+
+
+def outliers(model: Estimator, X: Any) -> pd.DataFrame:
+    """For each spectrum: `q`, the squared distance from its decoding; `t2`, Hotelling's T² of its
+    latents; and `q_high` and `t2_high`, whether each is over the model's limit.
+
+    A high Q is something that the model has not seen. A high T² is an extreme amount of something
+    that it has. Of spectra like the training rows, about 1% pass each limit.
+    """
+    tables = [table for _, table in checked_blocks(model, model._new_rows(X))]
+    table = pd.concat(tables, ignore_index=True)
+    return table.set_axis(X.index) if isinstance(X, pd.DataFrame) else table
+
+
+def checked_blocks(model: Estimator, rows: Rows) -> Iterator[tuple[Array, pd.DataFrame]]:
+    stored(model, "q_limit_")
+    for block, z in model._with_latents(rows):
+        pieces = zip(block.split(256), z.split(256), strict=True)
+        q = torch.cat([model._residuals(x.double(), own).square_().sum(1) for x, own in pieces])
+        yield z.numpy(), outliers_of(model, z.numpy(), q.numpy())
+
+
+def outliers_of(model: Estimator, latents: Array, q: Array) -> pd.DataFrame:
+    q_limit, t2 = stored(model, "q_limit_"), _t_squared(model, torch.tensor(latents)).numpy()
+    table = pd.DataFrame({"q": q, "t2": t2, "q_high": q > q_limit, "t2_high": t2 > model.t2_limit_})
+    table.attrs.update(q_limit=q_limit, t2_limit=model.t2_limit_)
+    return table
+
+
+def contributions(model: Estimator, X: Any, statistic: Literal["q", "t2"] = "q") -> pd.DataFrame:
+    """(N, n): each channel's part in each spectrum's Q or T². Pass the few rows of interest.
+
+    Q's parts are the squared residuals. T²'s are its gradient integrated from the mean spectrum;
+    they may be negative, and for a non-linear model they sum to T² only roughly.
+    """
+    if statistic not in ("q", "t2"):
+        raise ValueError(f"statistic must be 'q' or 't2', got {statistic!r}")
+    parts = [
+        model._residuals(x, z).square_() if statistic == "q" else _t2_parts(model, x)
+        for x, z in scan(model, model._new_rows(X))
+    ]
+    values = torch.cat(parts).numpy()
+    index = X.index if isinstance(X, pd.DataFrame) else pd.RangeIndex(len(values))
+    return spectra_table(model, values, index)
+
+
+def cross_encode(model: Estimator, X: Any) -> CrossEncoding:
+    """Passes one data set through another's model, as in the ODIN paper's section 4.3.
+
+    A latent whose `spread` is near 0 finds nothing of its own in `X`. Where most of `X` is
+    `q_high`, it holds something for which the model has no latent.
+    """
+    spread = np.sqrt(stored(model, "_latent_covariance").diagonal())
+    seen, unit = survey(model, model._new_rows(X), with_q=True), np.where(spread, spread, np.nan)
+    columns = {
+        "shift": (seen.latents.mean(0) - model._latent_mean) / unit,
+        "spread": seen.latents.std(0) / unit,
+        "share": seen.shares(),
+    }
+    latents = pd.DataFrame(columns, latent_index(len(spread)))
+    return CrossEncoding(latents, modes_of(seen), outliers_of(model, seen.latents, seen.q))
+
+
+def _t_squared(model: Estimator, z: Tensor) -> Tensor:
+    return limits.t_squared(z, stored(model, "_latent_mean"), model._latent_covariance)
+
+
+@torch.enable_grad()
+def _t2_parts(model: Estimator, x: Tensor) -> Tensor:
+    centre = torch.tensor(stored(model, "_centre"))
+    change, slope = model._as_decoded(x) - centre, torch.zeros_like(x)
+    for step in range(_PATH_STEPS):
+        point = (centre + change * ((step + 0.5) / _PATH_STEPS)).requires_grad_()
+        total = _t_squared(model, model._differentiable_latents(point)).sum()
+        slope += torch.autograd.grad(total, point)[0]
+    return change * slope / _PATH_STEPS

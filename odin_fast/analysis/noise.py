@@ -1,0 +1,81 @@
+"""Two tests that tell a pattern in the spectra from noise, neither of which refits the model."""
+
+import numpy as np
+import torch
+from scipy.optimize import minimize_scalar
+
+from odin_fast.analysis.blocked import cosine
+from odin_fast.analysis.survey import Array, Survey
+from odin_fast.linear import krylov
+from odin_fast.linear.scatter import Scatter, preprocessed, warm_start
+
+_PASSES = 4
+
+
+def over_noise_floor(seen: Survey) -> Array:
+    """Each latent's gain, over the most that independent noise in the channels could give.
+
+    This is deterministic parallel analysis (Dobriban and Owen 2019), with the earlier latents that
+    passed taken out, and a margin of three Tracy-Widom scales.
+    """
+    count, n = len(seen.latents), len(seen.variances)
+    wobble = (count**-0.5 + n**-0.5) ** (1 / 3) / (count**0.5 + n**0.5)
+    left, passed, ratios = seen.variances, 0, []
+    rounding = 100 * torch.finfo(seen.rows.dtype).eps ** 2 * left.sum() + 1e-13 * left.sum()
+    for pattern in seen.innovations():
+        spare = max(n - passed, 1) / n * max(count - 1 - passed, 1) / count
+        floor = _largest_eigenvalue(np.maximum(left, 0) / spare, n / count) * (1.05 + 3 * wobble)
+        ratios.append(pattern @ pattern / max(floor, rounding, 1e-300))
+        if ratios[-1] > 1:
+            left, passed = left - pattern**2, passed + 1
+    return np.array(ratios)
+
+
+def recurrence(seen: Survey) -> Array:
+    """The cosine between each latent's pattern as the first half of the rows has it, and as the
+    second has it: its projections on the leading principal components of each half alone.
+
+    Channels that wander independently have strong components, but other ones in each half.
+    """
+    patterns, rows, model = seen.innovations(), seen.rows, seen.model
+    n, middle, rank = rows.width, len(rows) // 2, _rank_of_halves(seen)
+    units, halves = (model._channel_scale(), model._removes_mean()), []
+    for seed, span in enumerate([(0, middle), (middle, len(rows))]):
+        scatter = Scatter(rows.select([span]), torch.device("cpu"))
+        generator = torch.Generator().manual_seed(seed)
+        start = warm_start(preprocessed(scatter.of_sample, *units), n, min(n, rank + 2), generator)
+        solution = krylov.solve(
+            preprocessed(scatter, *units),
+            start,
+            rank,
+            epsilon=scatter.epsilon,
+            tol=1e-2,
+            max_passes=_PASSES,
+        )
+        axes = solution.vectors[:, :rank].numpy()
+        halves.append(patterns @ axes @ axes.T)
+    return np.array([cosine(first, second) for first, second in zip(*halves, strict=True)])
+
+
+def chance_recurrence(seen: Survey) -> float:
+    """What wandering channels rarely reach. The fewer they are, the more two subspaces overlap."""
+    n = seen.rows.width
+    return float(np.clip(_rank_of_halves(seen) / n + 3.3 / n**0.5, 0.3, 0.85))
+
+
+def _rank_of_halves(seen: Survey) -> int:
+    (count, k), n = seen.latents.shape, seen.rows.width
+    return int(max(min(k, count // 2), min(2 * k + 4, n // 3, count // 6)))
+
+
+def _largest_eigenvalue(variances: Array, aspect: float) -> float:
+    """The upper edge of the Marchenko-Pastur law for channels of these variances."""
+    top = variances.max()
+    if top <= 0:
+        return 0.0
+    relative = variances / top
+
+    def edge(v: float) -> float:
+        return float(1 / v + aspect * np.mean(relative / (1 - relative * v)))
+
+    return float(top * minimize_scalar(edge, bounds=(1e-9, 1 - 1e-9), method="bounded").fun)

@@ -1,0 +1,201 @@
+"""Draws the tables of `odin_fast.analysis`. Each function takes `ax=` and returns the axes."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.cm import ScalarMappable
+from matplotlib.colors import Normalize
+from matplotlib.ticker import MaxNLocator
+
+from odin_fast.analysis.survey import Array, latent_index
+
+__all__ = [
+    "ablation",
+    "contributions",
+    "correlations",
+    "latents",
+    "modes",
+    "outliers",
+    "prefix_errors",
+    "regression_errors",
+    "stability",
+    "sweep",
+]
+
+_BINS = 600
+Shape = Sequence[int] | None
+
+
+def modes(table: pd.DataFrame, *, image_shape: Shape = None, ax: Axes | None = None) -> Axes:
+    """One above another, each scaled to its peak; or as images, for a `Conv` model or a shape."""
+    ax, peaks = _axes(ax), table.abs().max(axis=1).replace(0, 1)
+    scaled = table.div(peaks, axis=0)
+    if shape := image_shape or table.attrs.get("image_shape"):
+        return _images(ax, scaled, shape, _plain(table.index), (-1, 1))
+    axis, values = _along_axis(ax, scaled)
+    for place, mode in enumerate(values):
+        ax.axhline(-place, color="0.85", linewidth=0.6)
+        ax.plot(axis, 0.48 * mode - place, linewidth=1)
+    ax.set_yticks(-np.arange(len(table)), _plain(table.index))
+    return ax
+
+
+def sweep(table: pd.DataFrame, *, image_shape: Shape = None, ax: Axes | None = None) -> Axes:
+    """The decodings, coloured by the latent's value; or as images."""
+    ax, name = _axes(ax), str(table.index.name)
+    if shape := image_shape or table.attrs.get("image_shape"):
+        ax.set_xlabel(name)
+        return _images(ax, table, shape, [f"{value:.3g}" for value in table.index], None)
+    colours = ScalarMappable(Normalize(table.index.min(), table.index.max()), colormaps["viridis"])
+    axis, values = _along_axis(ax, table)
+    for colour, spectrum in zip(colours.to_rgba(table.index.to_numpy()), values, strict=True):
+        ax.plot(axis, spectrum, color=colour, linewidth=1)
+    ax.figure.colorbar(colours, ax=ax, label=name)
+    return ax
+
+
+def latents(scores: Any, *, ax: Axes | None = None) -> Axes:
+    """What `transform` gave, against the row number. Long runs are drawn as a mean and a band."""
+    ax, z = _axes(ax), np.asarray(scores, np.float64)
+    z = (z - z.mean(0)) / np.where(z.std(0) > 0, 7 * z.std(0), 1)
+    bins = np.array_split(np.arange(len(z)), min(len(z), _BINS))
+    rows = [rows.mean() for rows in bins]
+    mean, spread = (np.array([take(z[rows], 0) for rows in bins]) for take in (np.mean, np.std))
+    for j in range(z.shape[1]):
+        low, high = mean[:, j] - spread[:, j] - j, mean[:, j] + spread[:, j] - j
+        ax.fill_between(rows, low, high, color=f"C{j}", alpha=0.25, linewidth=0)
+        ax.plot(rows, mean[:, j] - j, color=f"C{j}", linewidth=0.8)
+    ax.set_yticks(-np.arange(z.shape[1]), latent_index(z.shape[1]))
+    ax.set(xlabel="row")
+    return ax
+
+
+def prefix_errors(table: pd.DataFrame, *, ax: Axes | None = None) -> Axes:
+    ax = _axes(ax)
+    ax.plot(table.index, table["model"], "o-", label="model")
+    ax.plot(table.index, table["pca"], "s--", color="0.45", fillstyle="none", label="PCA")
+    is_wide = table["pca"].max() > 10 * table["pca"].min() > 0
+    ax.set(ylabel="mean squared error", yscale="log" if is_wide else "linear")
+    ax.legend()
+    return _by_prefix(ax)
+
+
+def ablation(table: pd.DataFrame, *, ax: Axes | None = None) -> Axes:
+    ax = _axes(ax)
+    ax.bar(table.index, table["increase"], log=bool((table["increase"] > 0).all()))
+    ax.set(ylabel="added mean squared error", xlabel="latent held at its mean")
+    return ax
+
+
+def stability(table: pd.DataFrame, *, ax: Axes | None = None) -> Axes:
+    ax = _axes(ax)
+    for (name, column), marker in zip(table.drop(columns="group").items(), "ox", strict=False):
+        ax.plot(table.index, column, marker, label=f"across {name}")
+    ax.set(ylabel="least agreement of modes", ylim=(0, 1.05))
+    ax.legend()
+    return ax
+
+
+def correlations(table: pd.DataFrame, *, ax: Axes | None = None) -> Axes:
+    """`association`'s correlations. Those that chance or shared drift could give are bracketed."""
+    ax, (variables, names) = _axes(ax), (table.index.unique(level) for level in (0, 1))
+    values = table["correlation"].to_numpy().reshape(len(variables), len(names))
+    ax.imshow(values, cmap="RdBu_r", vmin=-1, vmax=1, aspect="auto")
+    for ((row, column), r), changes in zip(np.ndenumerate(values), table["changes"], strict=True):
+        text = f"{round(r, 2) + 0:.2f}"
+        colour = "white" if abs(r) > 0.6 else "black"
+        label = f"({text})" if changes == "none" else text
+        ax.text(column, row, label, ha="center", va="center", color=colour, fontsize="small")
+    ax.set_xticks(range(len(names)), names)
+    ax.set_yticks(range(len(variables)), _plain(variables))
+    return ax
+
+
+def regression_errors(table: pd.DataFrame, variable: str, *, ax: Axes | None = None) -> Axes:
+    """One variable's held-out error in `association`, against the number of latents used."""
+    if variable not in table.index.unique(0):
+        raise ValueError(f"there is no {variable!r} among {list(table.index.unique(0))}")
+    ax, errors = _axes(ax), table.loc[variable, "error"]
+    ax.plot(np.arange(1, len(errors) + 1), errors, "o-")
+    ax.set(ylabel="held-out error (RMS)", title=_plain([variable])[0], ylim=(0, None))
+    return _by_prefix(ax)
+
+
+def outliers(table: pd.DataFrame, *, ax: Axes | None = None) -> Axes:
+    """Q against T², with the model's limits."""
+    ax, is_high = _axes(ax), (table["q_high"] | table["t2_high"]).to_numpy()
+    for chosen, colour in ((~is_high, "0.6"), (is_high, "C3")):
+        points = table["t2"][chosen], table["q"][chosen]
+        ax.plot(*points, ".", color=colour, markersize=3, rasterized=True)
+    for line, name in ((ax.axhline, "q_limit"), (ax.axvline, "t2_limit")):
+        if name in table.attrs:
+            line(table.attrs[name], color="black", linestyle="--", linewidth=0.8)
+    is_wide = table["q"].max() > 30 * table["q"].median() > 0
+    ax.set(xlabel="Hotelling's T²", ylabel="Q residual", yscale="log" if is_wide else "linear")
+    return ax
+
+
+def contributions(
+    table: pd.DataFrame, *, image_shape: Shape = None, ax: Axes | None = None
+) -> Axes:
+    ax, names = _axes(ax), _plain(f"row {label}" for label in table.index)
+    if shape := image_shape or table.attrs.get("image_shape"):
+        return _images(ax, table, shape, names, None)
+    axis, values = _along_axis(ax, table)
+    lines = ax.plot(axis, values.T, linewidth=1)
+    ax.legend(lines[:10], names[:10])
+    ax.set(ylabel="contribution")
+    return ax
+
+
+def _axes(ax: Axes | None) -> Axes:
+    if ax is not None:
+        return ax
+    from matplotlib import pyplot  # only here, as it chooses a backend
+
+    return pyplot.subplots(layout="constrained")[1]
+
+
+def _plain(names: Iterable[object]) -> list[str]:
+    """Short enough to fit, and with no dollar sign that would start a formula."""
+    texts = (" ".join(str(name).split()) for name in names)
+    return [(text if len(text) <= 32 else text[:31] + "…").replace("$", r"\$") for text in texts]
+
+
+def _by_prefix(ax: Axes) -> Axes:
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    ax.set(xlabel="latents used")
+    return ax
+
+
+def _along_axis(ax: Axes, table: pd.DataFrame) -> tuple[Array, Array]:
+    """In the axis's order, since detectors that overlap make it step back."""
+    is_axis = pd.api.types.is_numeric_dtype(table.columns)
+    axis = table.columns.to_numpy(np.float64) if is_axis else np.arange(float(table.shape[1]))
+    ax.set(xlabel=table.columns.name or "channel")
+    order = axis.argsort(kind="stable")
+    return axis[order], table.to_numpy()[:, order]
+
+
+def _images(
+    ax: Axes,
+    table: pd.DataFrame,
+    shape: Sequence[int],
+    names: list[str],
+    limits: tuple[float, float] | None,
+) -> Axes:
+    """Side by side, with any colour planes one above another."""
+    if np.prod(shape) != table.shape[1]:
+        raise ValueError(f"image_shape {tuple(shape)} does not hold {table.shape[1]} values")
+    width, (low, high) = shape[-1], limits or (None, None)
+    images = table.to_numpy().reshape(len(table), -1, width)
+    strip = np.hstack(list(np.pad(images, ((0, 0), (0, 0), (0, 1)), constant_values=np.nan)))
+    colours = "RdBu_r" if limits else "gray_r"
+    ax.imshow(strip[:, :-1], cmap=colours, vmin=low, vmax=high, interpolation="nearest")
+    ax.set_xticks(np.arange(len(table)) * (width + 1) + (width - 1) / 2, names)
+    ax.set_yticks([])
+    return ax

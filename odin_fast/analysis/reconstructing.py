@@ -1,0 +1,79 @@
+"""What each latent does to a spectrum, and how much of the data it accounts for."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+
+from odin_fast.analysis.survey import Survey, latent_index, scan, spectra_table, stored, survey
+from odin_fast.estimators.base import Estimator, is_count
+
+
+def modes(model: Estimator, X: Any) -> pd.DataFrame:
+    """(k, n): how the data changes with one standard deviation of each latent, in its own units.
+
+    This is the ODIN paper's equation 7, `Z'X`, centred so that the mean spectrum cannot leak in.
+    """
+    return modes_of(survey(model, model._new_rows(X)))
+
+
+def modes_of(seen: Survey) -> pd.DataFrame:
+    values = seen.modes() * seen.model._channel_scale().numpy()
+    return spectra_table(seen.model, values, latent_index(len(values)))
+
+
+def sweep(model: Estimator, X: Any, latent: int, steps: int = 7) -> pd.DataFrame:
+    """(steps, n): decodings as one latent, counting from 0, moves through the range that it has
+    in `X`, from its 2nd to its 98th percentile. The others stay at their means."""
+    return sweep_of(model, model.transform(X).astype(np.float64), latent, steps)
+
+
+def sweep_of(model: Estimator, latents: Any, latent: int, steps: int = 7) -> pd.DataFrame:
+    if latent not in range(model.n_components_):
+        raise ValueError(f"latent must be from 0 to {model.n_components_ - 1}, got {latent!r}")
+    if not is_count(steps):
+        raise ValueError(f"steps must be a positive integer, got {steps!r}")
+    codes = np.tile(latents.mean(0), (steps, 1))
+    low, high = np.percentile(latents[:, latent], [2, 98])
+    codes[:, latent] = np.linspace(low, high, steps)
+    index = pd.Index(codes[:, latent], name=f"z{latent + 1}")
+    return spectra_table(model, model.inverse_transform(codes), index)
+
+
+def ablation(model: Estimator, X: Any) -> pd.DataFrame:
+    """The mean squared `error` with each latent in turn held at its mean over `X`, and its
+    `increase` over that with all of them."""
+    rows, k = model._new_rows(X), model.n_components_
+    mean = torch.stack([z.sum(0) for _, z in model._with_latents(rows)]).sum(0) / len(rows)
+    held, sums = torch.eye(k + 1, k, dtype=torch.bool), np.zeros(k + 1)
+    for x, z in scan(model, rows):
+        sums += [model._residuals(x, mean.where(one, z)).square_().sum().item() for one in held]
+    errors = sums / (len(rows) * rows.width)
+    return pd.DataFrame({"error": errors[:k], "increase": errors[:k] - errors[k]}, latent_index(k))
+
+
+def prefix_errors(model: Estimator, X: Any = None) -> pd.DataFrame:
+    """The mean squared error from the first 1, 2, ... k latents: the `model`'s, that of `pca` on
+    the same training rows, and their `ratio`.
+
+    They are measured on `X`, or without it on the rows that the fit held out.
+    """
+    if X is None:
+        ours = stored(model, "prefix_errors_")
+        pca = getattr(model, "pca_prefix_errors_", ours)
+    else:
+        rows, k = model._new_rows(X), model.n_components_
+        centre, axes = (torch.tensor(stored(model, name)) for name in ("_centre", "_pca_axes"))
+        ours, pca = np.zeros((2, k))
+        for x, z in scan(model, rows):
+            ours += [model._residuals(x, z[:, : j + 1]).square_().sum().item() for j in range(k)]
+            centred = (model._as_decoded(x) - centre) / model._channel_scale()
+            scores = centred @ axes
+            later = np.append(scores.square().sum(0).flip(0).cumsum(0).flip(0)[1:], 0)
+            pca += later + (centred - scores @ axes.T).square_().sum().item()
+        ours, pca = ours / (len(rows) * rows.width), pca / (len(rows) * rows.width)
+    table = pd.DataFrame(
+        {"model": ours, "pca": pca}, pd.RangeIndex(1, len(ours) + 1, name="latents")
+    )
+    return table.assign(ratio=table["model"] / table["pca"])

@@ -1,0 +1,82 @@
+"""Whether the same modes come out of another seed, or of other rows."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.linalg import orth, svdvals
+from sklearn.base import clone
+
+from odin_fast.analysis.survey import Array, Survey, latent_index, survey
+from odin_fast.data.rows import Rows
+from odin_fast.data.spectra import LazyArray, joined
+from odin_fast.estimators.base import Estimator, is_count
+
+_BLOCKS = 20
+_NEAR_TIE = 1.2
+
+
+def stability(
+    model: Estimator, X: Any, y: Any = None, *, seeds: int = 3, resamples: int = 3
+) -> pd.DataFrame:
+    """Fits the model again, and gives the least |cosine| between each mode and its own there.
+
+    `seeds` is for fits to `X` from other seeds, and `resamples` for fits to a random half of its
+    20 contiguous blocks. Latents whose modes are within 20% in variance may turn into each other
+    at no cost, so they share a `group` and are compared as a subspace, by its widest angle.
+
+    Args:
+        y: as for `fit`, if the model needs it.
+    """
+    return stability_of(survey(model, model._new_rows(X)), y, seeds, resamples)
+
+
+def stability_of(seen: Survey, y: Any, seeds: int, resamples: int) -> pd.DataFrame:
+    for name, count in (("seeds", seeds), ("resamples", resamples)):
+        if not (count == 0 or is_count(count)):
+            raise ValueError(f"{name} must be a count from 0 up, got {count!r}")
+    rows, modes, random = seen.rows, seen.modes(), np.random.default_rng(0)
+    groups = _near_ties(np.square(modes).sum(1))
+    edges = np.linspace(0, len(rows), min(_BLOCKS, len(rows)) + 1).astype(int).tolist()
+
+    def half() -> list[tuple[int, int]]:
+        chosen = np.sort(random.permutation(len(edges) - 1)[: len(edges) // 2])
+        return [(edges[block], edges[block + 1]) for block in chosen]
+
+    table = pd.DataFrame({"group": groups + 1}, latent_index(len(modes)))
+    trials = {"seeds": [[(0, len(rows))]] * seeds, "resamples": [half() for _ in range(resamples)]}
+    for name, selections in trials.items():
+        others = [_refitted(seen, y, spans, int(random.integers(2**31))) for spans in selections]
+        if others:
+            table[name] = np.min([_agreement(modes, other, groups) for other in others], 0)
+    return table
+
+
+def _refitted(seen: Survey, y: Any, spans: Sequence[tuple[int, int]], seed: int) -> Array:
+    rows, model = seen.rows, seen.model
+    dtype = rows.read((0, 0)).cpu().numpy().dtype
+    whole = LazyArray(lambda *span: rows.read(span).cpu().numpy(), rows.source.shape, dtype)
+    values = joined([(whole, *span) for span in spans])
+    if y is not None:
+        y = pd.DataFrame(y).iloc[np.concatenate([np.arange(*span) for span in spans])]
+    options = {"n_components": model.n_components_, "random_state": seed, "distributed": False}
+    other = clone(model).set_params(**options).fit(values, y)
+    units = other._channel_scale() / model._channel_scale()
+    return np.asarray(survey(other, Rows.of(values)).modes() * units.numpy())
+
+
+def _near_ties(variances: Array) -> Any:
+    """Numbers the runs of neighbours that are nearly equal."""
+    before, after = variances[:-1], variances[1:]
+    apart = np.maximum(before, after) > _NEAR_TIE * np.minimum(before, after)
+    return np.append(0, apart.cumsum())
+
+
+def _agreement(modes: Array, others: Array, groups: Any) -> Array:
+    agreement = np.zeros(len(modes))
+    for group in np.unique(groups):
+        ours, theirs = (orth(m[groups == group].T) for m in (modes, others))
+        if ours.shape == theirs.shape and ours.size:
+            agreement[groups == group] = min(svdvals(ours.T @ theirs).min(), 1)
+    return agreement

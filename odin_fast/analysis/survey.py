@@ -1,0 +1,116 @@
+"""One pass over the data, which leaves what most of the analysis needs."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from odin_fast.data.rows import Rows
+from odin_fast.estimators.base import Estimator
+from odin_fast.nn import Conv
+
+Array = NDArray[np.float64]
+
+
+@dataclass(frozen=True)
+class Survey:
+    """Channels are in the units in which the model counts its errors: after any `scaling`."""
+
+    model: Estimator
+    rows: Rows
+    latents: Array  # (N, k)
+    covariances: Array  # (k, n), of the latents with the channels
+    variances: Array  # (n,), of the channels
+    q: Array  # (N,), if asked for
+
+    def modes(self) -> Array:
+        """Each channel's regression on each latent, for one standard deviation of the latent."""
+        spread = spreads(self.latents)[:, None]
+        return np.divide(
+            self.covariances, spread, np.zeros_like(self.covariances), where=spread > 0
+        )
+
+    def innovations(self) -> Array:
+        """The modes of what each latent adds to those before it. Their squares are its gain."""
+        spread, patterns = spreads(self.latents), self.modes()
+        standard = (self.latents - self.latents.mean(0)) / np.where(spread > 0, spread, np.inf)
+        left = standard.T @ standard / len(standard)
+        for j in range(len(left)):
+            size = np.sqrt(left[j, j]) if left[j, j] > 1e-10 else np.inf
+            patterns[j] /= size
+            overlap = left[j + 1 :, j] / size
+            patterns[j + 1 :] -= overlap[:, None] * patterns[j]
+            left[j + 1 :, j + 1 :] -= overlap[:, None] * overlap
+        return patterns
+
+    def shares(self) -> Array:
+        """The share of the data's variance that each latent adds, by linear regression."""
+        return np.asarray(np.square(self.innovations()).sum(1) / (self.variances.sum() or 1))
+
+
+def survey(model: Estimator, rows: Rows, *, with_q: bool = False) -> Survey:
+    if len(rows) < 2:
+        raise ValueError(f"this needs at least 2 spectra, got {len(rows)}")
+    k, n = model.n_components_, rows.width
+    products, squares = torch.zeros(k + 1, n).double(), torch.zeros(n).double()
+    latents, q = np.empty((len(rows), k)), np.empty(len(rows) * with_q)
+    done, origin = 0, None
+    for x, z in scan(model, rows):
+        here, done = slice(done, done + len(x)), done + len(x)
+        latents[here] = z.numpy()
+        if with_q:
+            q[here] = model._residuals(x, z).square_().sum(1).numpy()
+        x = model._as_decoded(x)
+        origin = origin or (x.mean(0), z.mean(0))  # sums about a nearby point do not cancel
+        x = x.sub_(origin[0])
+        products.addmm_(torch.nn.functional.pad(z - origin[1], (0, 1), value=1).T, x)
+        squares += x.square_().sum(0)
+    assert origin is not None
+    means, scale = products.numpy() / done, model._channel_scale().numpy()
+    covariances = means[:-1] - (latents.mean(0) - origin[1].numpy())[:, None] * means[-1]
+    variances = np.maximum(squares.numpy() / done - means[-1] ** 2, 0)
+    return Survey(model, rows, latents, covariances / scale, variances / scale**2, q)
+
+
+def scan(model: Estimator, rows: Rows) -> Iterator[tuple[Tensor, Tensor]]:
+    """Rows and their latents in float64, in pieces that stay in the cache and may be written to."""
+    size = max(1, 2**18 // rows.width)
+    for block, latents in model._with_latents(rows):
+        for x, z in zip(block.split(size), latents.split(size), strict=True):
+            yield x.to(torch.float64, copy=True), z
+
+
+def spreads(latents: Array) -> Array:
+    """Standard deviations; 0 where only rounding varies."""
+    spread = latents.std(0)
+    return np.where(spread > 1e-12 * np.abs(latents.mean(0)), spread, 0)
+
+
+def latent_index(count: int) -> pd.Index:
+    return pd.Index([f"z{j + 1}" for j in range(count)], name="latent")
+
+
+def spectra_table(model: Estimator, values: Array, index: pd.Index) -> pd.DataFrame:
+    """Rows of channels, under the spectral axis if there is one."""
+    columns = pd.RangeIndex(model.n_features_in_, name="channel")
+    if model.axis_ is not None:
+        columns = pd.Index(model.axis_, name="spectral axis")
+    elif hasattr(model, "feature_names_in_"):
+        columns = pd.Index(model.feature_names_in_, name="channel")
+    table = pd.DataFrame(values, index, columns)
+    if isinstance(network := getattr(model, "network", None), Conv):
+        table.attrs["image_shape"] = network.image_shape
+    return table
+
+
+def stored(model: Estimator, name: str) -> Any:
+    if not hasattr(model, name):
+        raise ValueError(
+            "this model was saved before fits kept their held-out statistics; fit it again"
+        )
+    return getattr(model, name)

@@ -1,0 +1,125 @@
+"""`odin-fast fit`."""
+
+import contextlib
+import os
+import time
+from argparse import Namespace
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import torch
+import torch.distributed as dist
+
+import odin_fast
+from odin_fast.commands.inputs import check_output, known_variables, read_spectra
+from odin_fast.commands.printing import print_errors, print_table
+from odin_fast.data.group import Group
+from odin_fast.data.reading.variables import Columns
+from odin_fast.data.spectra import Spectra
+from odin_fast.ops import backend
+
+_MODELS = {
+    "odin": "ODIN",
+    "polca": "POLCA",
+    "autoencoder": "Autoencoder",
+    "vae": "BetaVAE",
+    "linear": "LinearODIN",
+}
+_APPLIES_TO = {
+    **dict.fromkeys(("epochs", "scaling", "remove_mean"), _MODELS.keys() - {"linear"}),
+    "solver": {"linear"},
+    "anchor": {"odin"},
+    **dict.fromkeys(("classes", "linear_decoder"), frozenset({"polca"})),
+    **dict.fromkeys(("beta", "dendritic"), frozenset({"vae"})),
+}
+
+
+def run(options: Namespace) -> int:
+    model = _estimator(options)
+    checkpoint = Path(f"{options.output}.checkpoint")
+    with _process_group(options.device) as group, _quiet_unless(group.rank == 0):
+        if group.rank == 0:
+            check_output(options.output, [*options.data, options.meta])
+        spectra = read_spectra(options)
+        spectra = replace(spectra, labels=_supervision(options, spectra))
+        spectra = spectra.shard(group.rank, group.size)
+        started = time.perf_counter()
+        if options.linear:
+            model.fit(spectra)
+            shares = [
+                [j + 1, f"{share:.4%}"] for j, share in enumerate(model.explained_variance_ratio_)
+            ]
+            print_table(["latent", "variance"], shares)
+        else:
+            if options.resume:
+                print(
+                    "Resuming."
+                    if checkpoint.exists()
+                    else "There is no checkpoint, so starting anew."
+                )
+            model.fit(spectra, spectra.labels, checkpoint=checkpoint, resume=options.resume)
+            print_errors(model)
+            for j, name in enumerate(options.anchor or ()):
+                print(f"Latent {j + 1} gives {name}, to ±{model.anchor_errors_[j]:.2g} held out.")
+        if group.rank == 0:
+            model.save(options.output)
+        elapsed, kernels = time.perf_counter() - started, backend.kernels(model._device()).name
+        print(f"Saved {options.output} after {elapsed:.1f} s on the {kernels} kernels.")
+        if getattr(model, "stop_reason_", None) == "interrupted":
+            print("Run the same command with --resume to carry on.")
+            return 130
+        if group.rank == 0 and not options.linear:
+            checkpoint.unlink(missing_ok=True)
+    return 0
+
+
+def _estimator(options: Namespace) -> Any:
+    kind = "linear" if options.linear else options.model or "odin"
+    chosen = "--linear" if options.linear else f"--model {kind}"
+    for name, kinds in _APPLIES_TO.items():
+        value = getattr(options, name)
+        if value is not None and value is not False and kind not in kinds:
+            raise ValueError(f"--{name.replace('_', '-')} does not apply with {chosen}")
+    if options.meta and not (options.anchor or options.classes):
+        raise ValueError("--meta needs --anchor or --classes, to say which of its columns to use")
+    if len(set(options.anchor or ())) < len(options.anchor or ()):
+        raise ValueError("--anchor names a variable twice")
+    if len(options.anchor or ()) > options.k:
+        raise ValueError(f"there are {len(options.anchor)} anchors, but -k is {options.k}")
+    model = getattr(odin_fast, _MODELS[kind])(
+        options.k, random_state=options.seed, device=options.device
+    )
+    given = {
+        **{name: getattr(options, name) for name in _APPLIES_TO if name in model.get_params()},
+        "anchors": list(range(len(options.anchor))) if options.anchor else None,
+        "classification_weight": 1.0 if options.classes else None,
+    }
+    return model.set_params(**{name: value for name, value in given.items() if value is not None})
+
+
+def _supervision(options: Namespace, spectra: Spectra) -> Columns:
+    names = options.anchor or [options.classes] * bool(options.classes)
+    known = known_variables(options, spectra) if names else {}
+    if missing := [name for name in names if name not in known]:
+        raise ValueError(f"there is no variable {missing[0]!r}; DATA and --meta have {list(known)}")
+    return {name: known[name] for name in names}
+
+
+@contextlib.contextmanager
+def _process_group(device: str) -> Iterator[Group]:
+    """Joins the job that torchrun describes in the environment, if there is one."""
+    if int(os.environ.get("WORLD_SIZE", 1)) == 1:
+        yield Group()
+        return
+    on_gpu = device != "cpu" and torch.cuda.is_available()
+    if on_gpu:
+        torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", 0)))
+    dist.init_process_group("nccl" if on_gpu else "gloo")
+    yield Group.current()
+    dist.destroy_process_group()  # not after an error, when it could wait on a rank that is gone
+
+
+def _quiet_unless(speaks: bool) -> contextlib.AbstractContextManager[Any]:
+    return contextlib.nullcontext() if speaks else contextlib.redirect_stdout(None)

@@ -1,0 +1,30 @@
+"""What the commands print."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+
+def print_errors(model: Any) -> None:
+    pairs = enumerate(zip(model.prefix_errors_, model.pca_prefix_errors_, strict=True), 1)
+    print("\nHeld-out mean squared error:")
+    rows = [
+        [j, f"{ours:.5g}", f"{pca:.5g}", f"{ours / pca:.2f}" if pca else ""]
+        for j, (ours, pca) in pairs
+    ]
+    print_table(["latents", type(model).__name__, "PCA", "ratio"], rows)
+    if model.best_step_ == 0 and getattr(model, "init", None) == "linear":
+        outcome = "is linear" if model.anchors else "is PCA"
+        print(f"No correction was safely better than the linear start, so the model {outcome}.")
+
+
+def print_verdicts(verdicts: Any, output: Path) -> None:
+    from odin_fast.analysis.findings import on_latents
+
+    print("", *(finding.headline for finding in on_latents(verdicts, [])), sep="\n")
+    print(f"\nWrote {output}; open it in a browser.")
+
+
+def print_table(header: list[str], rows: Sequence[Sequence[object]]) -> None:
+    for row in (header, *rows):
+        print("".join(f"{cell:>13}" for cell in row))

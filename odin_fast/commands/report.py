@@ -1,0 +1,26 @@
+"""`odin-fast report`."""
+
+import os
+from argparse import Namespace
+
+from odin_fast import analysis
+from odin_fast.commands.inputs import check_output, known_variables, model_and_data
+from odin_fast.commands.printing import print_verdicts
+
+
+def run(options: Namespace) -> int:
+    if options.output.suffix.lower() not in (".html", ".htm"):
+        raise ValueError(f"the output must end in .html, got {options.output}")
+    if int(os.environ.get("RANK", 0)) > 0:
+        return 0
+    check_output(options.output, [options.model, *options.data, options.meta])
+    model, spectra = model_and_data(options)
+    is_supervised = getattr(model, "anchors", None) or getattr(model, "classification_weight", 0)
+    if options.refits and is_supervised:
+        raise ValueError("this model was fitted with labels; refit it with analysis.report(y=...)")
+    title, known = f"Latents of {options.data[0].name}", known_variables(options, spectra)
+    verdicts = analysis.report(
+        model, spectra, options.output, known, refits=options.refits, title=title
+    )
+    print_verdicts(verdicts, options.output)
+    return 0
