@@ -1,23 +1,28 @@
 """ODIN paper, section 4.2: MNIST's digits 1 and 2, with a convolutional network and 7 latents."""
 
 import functools
+import math
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from matplotlib.figure import Figure
 from sklearn.metrics import roc_auc_score
+from torch import nn
 
 from bench.experiments import images
 from bench.experiments.common import Experiment, Settings, figures, least_agreement, span
-from bench.experiments.networks import convolutional
 from odin_fast import ODIN, POLCA, Autoencoder, BetaVAE, LinearODIN, analysis
 from odin_fast.analysis import plots
+from odin_fast.nn import Conv
 
-K, EPOCHS, TRIAL_EPOCHS, SEEDS = 7, 36, 3, 2
+K, EPOCHS, TRIAL_EPOCHS, SEEDS = 7, 20, 2, 2
+HIDDEN = 128
 MODELS = {
     "ODIN, linear start": ODIN,
+    "ODIN, linear start, loosened": ODIN,
     "ODIN, random start": functools.partial(ODIN, init="random"),
     "Autoencoder": Autoencoder,
     "BetaVAE": BetaVAE,
@@ -25,11 +30,30 @@ MODELS = {
 }
 CANDIDATES = {
     "ODIN, linear start": [{}],
+    "ODIN, linear start, loosened": [
+        {"tether": 0.01, "orth_weight": 0.03, "prefix_weights": [1, 2, 3, 1, 2, 0.5, 0.5]}
+    ],
     "ODIN, random start": [{"orth_weight": 0.03}],
     "Autoencoder": [{"learning_rate": rate} for rate in (3e-3, 1e-3, 6e-3)],
     "BetaVAE": [{"beta": beta} for beta in (1.0, 4.0, 16.0)],
     "POLCA": [{"orth_weight": w, "mass_weight": w} for w in (0.01, 0.1, 1.0)],
 }
+
+
+def convolutional(shape: tuple[int, ...], outputs: int, seed: int) -> tuple[nn.Module, ...]:
+    """Convolutions of 16 and 32 filters, then two dense layers; mirrored in the decoder.
+
+    In the same time on a CPU, this gets further than the paper's 32 and 64 with no dense layers.
+    """
+    torch.manual_seed(seed)
+    n, convolutions = math.prod(shape), Conv(shape, (16, 32), "silu")
+
+    def dense() -> list[nn.Module]:
+        return [nn.SiLU(), nn.Linear(HIDDEN, HIDDEN), nn.SiLU()]
+
+    encoder = nn.Sequential(*convolutions.encoder(n, HIDDEN), *dense(), nn.Linear(HIDDEN, outputs))
+    decoder = nn.Sequential(nn.Linear(K, HIDDEN), *dense(), *convolutions.decoder(n, HIDDEN))
+    return tuple(part.to(memory_format=torch.channels_last) for part in (encoder, decoder))
 
 
 def assess(model: Any, data: images.Images) -> dict[str, Any]:
@@ -42,8 +66,7 @@ def assess(model: Any, data: images.Images) -> dict[str, Any]:
 
 
 def run(data: images.Images, name: str, settings: Settings, seed: int, epochs: int) -> Any:
-    outputs = 2 * K if name == "BetaVAE" else K
-    network = convolutional(data.shape, K, seed, hidden=128, outputs=outputs)
+    network = convolutional(data.shape, 2 * K if name == "BetaVAE" else K, seed)
     training = {"epochs": epochs, "batch_size": 64, "validation_fraction": 0.03} | settings
     model = MODELS[name](K, network=network, random_state=seed, **training)
     return assess(model.fit(data.train), data)

@@ -29,7 +29,8 @@ CANDIDATES = {name: [{}] for name in MODELS} | {
 @functools.cache
 def simulated(quick: bool, fixed_temperature: bool = False) -> Any:
     ramp = (293, 293) if fixed_temperature else (243, 343)
-    return simulate_nv(300 if quick else 36_000, seed=int(fixed_temperature), kelvin=ramp)
+    data = simulate_nv(300 if quick else 36_000, seed=int(fixed_temperature), kelvin=ramp)
+    return data._replace(values=data.values[:, ::40]) if quick else data
 
 
 def fitted(name: str, settings: Settings, seed: int, data: Any, quick: bool) -> Any:
