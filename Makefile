@@ -6,16 +6,19 @@ NATIVE_SOURCES := $(shell find csrc tests/native bench -name '*.h' -o -name '*.c
 
 .PHONY: install demo test lint format bench clean
 
-install: $(VENV)/.built
+install: $(VENV)/.installed $(VENV)/.built
 
-$(VENV)/.installed: pyproject.toml
-	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
+$(VENV)/pyvenv.cfg:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.installed: pyproject.toml | $(VENV)/pyvenv.cfg
 	$(BIN)/python -c "import tomllib; p = tomllib.load(open('pyproject.toml', 'rb'))['project']; \
 		print(*p['dependencies'], *p['optional-dependencies']['dev'], sep='\n')" > $(VENV)/requirements.txt
 	$(BIN)/python -m pip install --quiet -r $(VENV)/requirements.txt
 	touch $@
 
-$(VENV)/.built: $(VENV)/.installed setup.py $(filter csrc/%,$(NATIVE_SOURCES))
+# The build needs none of the dependencies, so with -j2 it runs while they install.
+$(VENV)/.built: pyproject.toml setup.py $(filter csrc/%,$(NATIVE_SOURCES)) | $(VENV)/pyvenv.cfg
 	$(BIN)/python -m pip install --quiet --no-deps --editable .
 	touch $@
 

@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from odin_fast import load
+from odin_fast import analysis, load
 from odin_fast.cli import main
 from tests import processes
 
@@ -27,7 +27,18 @@ def run(curved, tmp_path, monkeypatch, capsys):
     return run
 
 
-@pytest.mark.parametrize("how", ["--epochs 5", "--linear", "--linear --solver stiefel"])
+@pytest.mark.parametrize(
+    "how",
+    [
+        "--epochs 5",
+        "--linear",
+        "--linear --solver stiefel",
+        *(
+            f"--epochs 1 --model {model}"
+            for model in ("polca --linear-decoder", "autoencoder", "vae --beta 0 --dendritic")
+        ),
+    ],
+)
 def test_fit_then_transform(how, run, curved, tmp_path):
     assert "Read 1,500 spectra x 36 channels, axis 400 to 750" in run(
         f"fit data.npz -k 2 -o model {how}"
@@ -71,6 +82,12 @@ def test_labels_reach_the_scores_and_stay_text(run, curved, tmp_path):
         ("fit data.npz -o data.npz", "also an input"),
         ("fit data.npz -o new -k 37", "n_components=37"),
         ("fit data.npz -o new --linear --remove-mean", "--remove-mean does not apply"),
+        ("fit data.npz -o new --beta 0", "--beta does not apply with --model odin"),
+        ("fit data.npz -o new --anchor heat", "no variable 'heat'"),
+        ("fit data.npz -o new --meta meta.csv", "--meta needs --anchor"),
+        ("report model data.npz -o page.txt", "must end in .html"),
+        ("report model data.npz -o page.html --meta none.csv", "no table at none.csv"),
+        ("report model narrow.npy -o page.html", "35 channels"),
         ("fit nan.npy -o new", "NaN at row 3, channel 4"),
         ("transform model nan.npy -o scores.csv", "--drop-bad-rows"),
         ("transform data.npz data.npz -o scores.csv", "not an odin_fast model"),
@@ -91,6 +108,32 @@ def test_errors_are_one_line_and_write_nothing(command, cause, run, curved, tmp_
     assert sorted(tmp_path.iterdir()) == before
 
 
+def test_anchors_classes_and_a_report_from_a_table(run, curved, tmp_path):
+    lean = curved[:, 22] - curved[:, 13]
+    table = pd.DataFrame({"lean": lean, "side": np.where(lean > 0, "right", "left")})
+    table.mask(table.index.to_series() % 3 > 0, axis=0).to_csv("meta.csv", sep=";", decimal=",")
+    assert "Latent 1 gives lean" in run(
+        "fit data.npz -k2 -o m --epochs 1 --meta meta.csv --anchor lean"
+    )
+    np.testing.assert_allclose(load("m").transform(curved)[:, 0], lean, atol=1)
+    assert "Latent 1 follows lean" in run("report m data.npz --meta meta.csv -o page.html")
+    assert "It was trained to" in (tmp_path / "page.html").read_text()
+    run("fit data.npz -k2 -o m --epochs 1 --model polca --meta meta.csv --classes side")
+    assert "reconstruction / classification" in load("m").gradient_conflicts_
+
+
+def test_tomorrows_run_is_checked_against_todays_model(run, curved):
+    tomorrow = curved[:50].copy()
+    tomorrow[7, 20] += 30
+    np.save("tomorrow.npy", tomorrow)
+    run("fit data.npz -k 5 -o model --linear")
+    assert "Over the limit" in run("transform model tomorrow.npy -o scores.csv --outliers")
+    scores, wanted = pd.read_csv("scores.csv"), analysis.outliers(load("model"), tomorrow)
+    np.testing.assert_allclose(scores[wanted.columns], wanted.astype(float), rtol=1e-5)
+    assert scores["q"].idxmax() == 7
+    assert scores["q_high"][7] == 1
+
+
 def test_a_usage_error_is_one_line(capsys):
     with pytest.raises(SystemExit, match="2"):
         main(["fit", "data.npy"])
@@ -101,8 +144,12 @@ def test_info(run):
     assert "cpu backend: " in run("info")
 
 
-def test_the_demo_finds_intensity_and_temperature(run):
+def test_the_demo_finds_intensity_and_temperature_and_overwrites_nothing(run, tmp_path):
+    (tmp_path / "odin-demo.html").write_text("mine")
     output = run("demo")
+    assert (tmp_path / "odin-demo.html").read_text() == "mine"
+    assert "Latent 2 follows temperature" in (tmp_path / "odin-demo-2.html").read_text()
+    assert "a candidate dark variable" in output
     assert "Latent 1 follows intensity" in output
     assert "Latent 2 follows temperature" in output
 

@@ -65,9 +65,10 @@ def test_the_ops_and_layers_need_only_torch():
 
 
 USE = """
-import torch, odin_fast.cli, odin_fast.functional as ops
+import pathlib, torch, odin_fast.cli, odin_fast.functional as ops
 print(odin_fast.__file__)
 odin_fast.cli.main(["info"])
+print("template", (pathlib.Path(odin_fast.__file__).parent / "analysis/report.html").exists())
 print("loss", [ops.linear_loss(torch.ones(2, 3), torch.eye(3, 2)).loss.item() for _ in range(2)])
 """
 QUICK_BUILD = {"CXXFLAGS": "-O0", "CUDA_HOME": os.devnull}
@@ -104,6 +105,7 @@ def install_and_use(requirement, folder, **environment):
     paths = os.pathsep.join([str(target), sysconfig.get_path("purelib")])
     output = run(sys.executable, "-S", "-c", USE, cwd=folder, PYTHONPATH=paths)
     assert str(target) in output
+    assert "template True" in output
     assert "loss [10.0, 10.0]" in output
     return output
 

@@ -24,22 +24,23 @@ def association(model: Estimator, X: Any, known: Any) -> pd.DataFrame:
 
     Columns:
         correlation: of the variable with this latent.
-        changes: `"quick"` if they move together from row to row, `"slow"` if only over the whole
-            run, and `"none"` if chance, or two unrelated drifts, could give that correlation.
+        changes: `"quick"` if their ups and downs agree, `"slow"` if only their course through
+            the run does, and `"none"` if chance, or two unrelated drifts, could give that correlation.
         error, r2: of a linear regression on the latents up to this one, in the variable's units.
             They are validated on contiguous blocks with a gap, so r2 can be negative.
+            They are NaN if one block holds nearly all of the variable's variation.
         confounded: a smooth trend in row order explains half of the variable, so anything else
             that drifted during the run will seem to go with it.
     """
     latents = model.transform(X).astype(np.float64)
-    columns = usable(known, len(latents))
+    columns = usable(known, X, len(latents))
     if not columns:
         raise ValueError("known has no variable that can be used")
     return association_of(latents, columns)
 
 
-def usable(known: Any, count: int) -> dict[str, Array]:
-    columns, left_out = as_numbers(known, count)
+def usable(known: Any, X: Any, count: int) -> dict[str, Array]:
+    columns, left_out = as_numbers(known, X, count)
     for name, reason in left_out.items():
         warnings.warn(f"{name!r} was left out: {reason}", stacklevel=3)
     return columns

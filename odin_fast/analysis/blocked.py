@@ -6,15 +6,16 @@ from odin_fast.analysis.survey import Array
 
 _FOLDS = 5
 _GAP = 0.02
-_BLOCKS = 20
+_BLOCKS, _QUICK_BLOCKS = 20, (60, 200, 1000)
 # Far above the usual 2: differencing correlates neighbours, and many pairs are tested.
-_QUICK_T, _SLOW_T = 8.0, 6.0
+_PLAIN_T, _QUICK_T, _SLOW_T = 5.0, 8.0, 6.0
 
 
 def held_out_errors(features: Array, values: Array, widths: list[int]) -> Array:
     """The mean squared error of regressing `values` on the first so many features.
 
-    Each fifth of the rows is predicted from the others, less a gap of 2% on each side.
+    Each fifth of the rows is predicted from the others, less a gap of 2% on each side. If
+    those others hardly vary, as with classes in sorted order, the errors are NaN.
     """
     count, spread = len(values), features.std(0)
     standard = (features - features.mean(0)) / np.where(spread > 0, spread, 1)
@@ -24,6 +25,8 @@ def held_out_errors(features: Array, values: Array, widths: list[int]) -> Array:
         start, stop = count * fold // _FOLDS, count * (fold + 1) // _FOLDS
         near = table[max(start - gap, 0) : stop + gap]
         products = whole - near.T @ near
+        if products[-1, -1] - products[0, -1] ** 2 / products[0, 0] < 0.05 * whole[-1, -1]:
+            return np.full(len(widths), np.nan)
         for place, width in enumerate(np.add(widths, 1)):
             slopes = np.linalg.lstsq(products[:width, :width], products[:width, -1], 1e-12)[0]
             misses = table[start:stop, -1] - table[start:stop, :width] @ slopes
@@ -41,23 +44,42 @@ def correlation(first: Array, second: Array) -> float:
 
 
 def shared_changes(first: Array, second: Array) -> str:
-    """Whether two series move together beyond chance: in their "quick" changes from row to row,
-    only in their "slow" ones from block to block, or in "none".
+    """Whether two series move together beyond chance: in their "quick" ups and downs, only in
+    their "slow" course through the run, or in "none".
 
     Two unrelated random walks often correlate strongly, but their changes do not.
     """
-    sign = np.sign(correlation(first, second))
-    if sign * _t(np.diff(first, 2), np.diff(second, 2)) >= _QUICK_T:
+    sign, count = np.sign(correlation(first, second)), len(first)
+    has_memory = (correlation(s[1:], s[:-1]) > 1.5 / count**0.5 for s in (first, second))
+    if not all(has_memory) and abs(_t(first - first.mean(), second - second.mean())) >= _PLAIN_T:
         return "quick"
-    blocks = min(_BLOCKS, len(first))
-    steps = (np.diff([b.mean() for b in np.array_split(s, blocks)]) for s in (first, second))
+    for size in {1, *(max(1, count // blocks) for blocks in _QUICK_BLOCKS)}:
+        if sign * _t(*(np.diff(_means(s, size), 2) for s in (first, second))) >= _QUICK_T:
+            return "quick"
+    steps = (np.diff(_means(s, max(1, count // _BLOCKS))) for s in (first, second))
     return "slow" if sign * _t(*steps) >= _SLOW_T else "none"
+
+
+def step_row(values: Array) -> int | None:
+    """Where a series jumps to another level, if one jump is much of all its variation."""
+    size = max(5, len(values) // 100)
+    levels = np.median(values[: len(values) // size * size].reshape(-1, size), 1)
+    jumps = np.abs(levels[2:] - levels[:-2])
+    if len(jumps) < 4 or jumps.max() <= max(values.std(), 8 * np.median(jumps)):
+        return None
+    start = int(jumps.argmax()) * size
+    near = values[start : start + 3 * size]
+    return start + 1 + int(np.abs(np.cumsum(near - near.mean())).argmax())
 
 
 def trend_share(values: Array, times: Array) -> float:
     """The share of the variance that a cubic in time explains, beyond what chance would give it."""
     misses = values - np.polynomial.Polynomial.fit(times, values, 3)(times)
     return float(1 - misses.var(ddof=4) / values.var(ddof=1))
+
+
+def _means(values: Array, size: int) -> Array:
+    return np.asarray(values[: len(values) // size * size].reshape(-1, size).mean(1))
 
 
 def _t(first: Array, second: Array) -> float:

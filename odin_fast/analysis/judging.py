@@ -1,111 +1,133 @@
 """A verdict on each latent."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from odin_fast.analysis import blocked, noise
+from odin_fast.analysis import blocked, explaining, noise
 from odin_fast.analysis.associating import association_of, usable
-from odin_fast.analysis.survey import Array, Survey, latent_index, spreads, survey
+from odin_fast.analysis.survey import Array, Survey, latent_index, survey
 from odin_fast.estimators.base import Estimator
-from odin_fast.linear.polynomial import monomials
 
 FOLLOWS, UNEXPLAINED, DEPENDENT, NOISE = "follows", "unexplained", "dependent", "noise"
 _STRONG, _WORTH_NOTING = 0.7, 0.3  # correlations
 _DETERMINED = 0.8  # held-out R²
 _REFITS_AGREE = 0.8
 _FEWEST_ROWS = 20
-_MOST_BENT, _MOST_ROWS = 6, 20_000
+
+
+class _Evidence(NamedTuple):
+    values: Array
+    pattern: Array
+    links: pd.DataFrame  # by variable, the strongest first
+    r2_from_earlier: float
+    over_noise: float
+    recurs: bool
+    refits: float
+    anchor_error: float  # NaN for a free latent
 
 
 def verdicts(
     model: Estimator, X: Any, known: Any = None, *, stability: pd.DataFrame | None = None
 ) -> pd.DataFrame:
-    """Each latent's `verdict`, the first of these that holds, and its `reason` in plain words.
+    """Each latent's `verdict`, and its `reason` in plain words.
 
     - `"follows"`: it goes with the known `variable`, beyond what chance or shared drift would give.
-    - `"dependent"`: it is a function of earlier latents, so it is a bend and no new cause.
+    - `"dependent"`: it is a function of earlier latents, so it is no new cause.
     - `"noise"`: it is no stronger than the channels' own noise, or its pattern does not recur.
-    - `"unexplained"`: it is stable, and none of these: a candidate dark variable.
+    - `"unexplained"`: it is stable, and none of these: a candidate dark variable. A `variable`
+      here is one that it correlates with strongly, but not beyond doubt.
 
-    The evidence is in `correlation`, `r2_from_earlier`, `over_noise` (under 1 is noise),
-    `recurrence` (between the halves of the run; under `by_chance` is noise) and `share` (of the variance, added linearly).
+    The evidence is in `r2_from_earlier`, `over_noise` (under 1 is noise), `recurrence` (between
+    the halves of the run; under `by_chance` is noise) and `share` (of the variance).
 
     Args:
         known: as for `association`.
         stability: what `stability` gave. Refits must then agree too, for a pattern to recur.
     """
     seen = survey(model, model._new_rows(X))
-    links = association_of(seen.latents, usable(known, len(seen.latents)))
-    return verdicts_of(seen, links, stability)
+    columns = usable(known, X, len(seen.latents))
+    return verdicts_of(seen, columns, association_of(seen.latents, columns), stability)
 
 
-def verdicts_of(seen: Survey, links: pd.DataFrame, stability: pd.DataFrame | None) -> pd.DataFrame:
-    count, k = seen.latents.shape
+def verdicts_of(
+    seen: Survey, known: dict[str, Array], links: pd.DataFrame, stability: pd.DataFrame | None
+) -> pd.DataFrame:
+    (count, k), model = seen.latents.shape, seen.model
     if count < _FEWEST_ROWS:
         raise ValueError(f"a verdict needs at least {_FEWEST_ROWS} spectra, got {count}")
-    table = pd.DataFrame(
-        {
-            "share": seen.shares(),
-            "over_noise": noise.over_noise_floor(seen),
-            "recurrence": noise.recurrence(seen),
-            "by_chance": noise.chance_recurrence(seen),
-            "refits": 1.0 if stability is None else stability.drop(columns="group").min(axis=1),
-        },
-        latent_index(k),
-    )
-    records: list[dict[str, Any]] = []
-    for j, (label, evidence) in enumerate(table.iterrows()):
-        earlier = [i for i, record in enumerate(records) if record["verdict"] != NOISE]
+    over_noise, recurrence = noise.over_noise_floor(seen), noise.recurrence(seen)
+    by_chance, patterns = noise.chance_recurrence(seen), seen.innovations()
+    refits = np.ones(k) if stability is None else stability.drop(columns="group").min(axis=1).array
+    anchor_errors = np.full(k, np.nan)
+    if (anchors := getattr(model, "anchors", None)) is not None:
+        anchor_errors[list(anchors)] = model.anchor_errors_
+
+    records: list[tuple[str, str, str, float]] = []
+    for j, label in enumerate(latent_index(k)):
+        earlier = [i for i, (verdict, *_) in enumerate(records) if verdict != NOISE]
         own = links[links.index.get_level_values("latent") == label].droplevel("latent")
-        own = own.iloc[np.argsort(-own["correlation"].abs().to_numpy(), kind="stable")]
-        records.append(_judged(evidence, own, _r2_from(seen.latents, earlier, j)))
-    return pd.DataFrame(records, table.index).join(table.drop(columns="refits"))
-
-
-def _judged(evidence: pd.Series, links: pd.DataFrame, r2: float) -> dict[str, Any]:
-    doubt = _doubt(evidence)
-    # Aimless drift can mimic a slow variable, but not its quick changes.
-    real = links[(links["changes"] == "quick") | ((links["changes"] == "slow") & (not doubt))]
-    strong = real[real["correlation"].abs() >= _STRONG]
-    variable, correlation = None, np.nan
-    if len(strong):
-        variable, correlation = strong.index[0], strong["correlation"].iloc[0]
-        verdict, reason = FOLLOWS, _following(strong)
-    elif r2 >= _DETERMINED:
-        verdict = DEPENDENT
-        reason = (
-            f"Earlier latents predict it (R² = {r2:.2f} on held-out blocks), so it describes a "
-            "bend in their effect and not a new cause."
+        evidence = _Evidence(
+            seen.latents[:, j].copy(),
+            patterns[j],
+            own.iloc[np.argsort(-own["correlation"].abs().to_numpy(), kind="stable")],
+            explaining.r2_from_latents(seen.latents, earlier, j),
+            over_noise[j],
+            recurrence[j] >= by_chance,
+            refits[j],
+            anchor_errors[j],
         )
-    elif doubt:
-        verdict, reason = NOISE, doubt
-    else:
-        verdict = UNEXPLAINED
+        records.append((*_judged(evidence, known), evidence.r2_from_earlier))
+    table = pd.DataFrame(
+        records, latent_index(k), ["verdict", "variable", "reason", "r2_from_earlier"]
+    )
+    return table.assign(
+        over_noise=over_noise, recurrence=recurrence, by_chance=by_chance, share=seen.shares()
+    )
+
+
+def _judged(evidence: _Evidence, known: dict[str, Array]) -> tuple[str, str, str]:
+    """The verdict, the variable and the reason."""
+    links, step = evidence.links, blocked.step_row(evidence.values)
+    doubt = _doubt(evidence, step)
+    # Aimless drift can mimic a slow variable, but not its ups and downs.
+    convincing = ("quick",) if doubt else ("quick", "slow")
+    real = links[links["changes"].isin(convincing)]
+    anchored = ""
+    if evidence.anchor_error < evidence.values.std():
+        anchored = f" It was trained to, and does to ±{evidence.anchor_error:.3g} on held-out rows."
+
+    if len(strong := real[real["correlation"].abs() >= _STRONG]):
+        return FOLLOWS, strong.index[0], _following(strong) + anchored
+    if anchored:
+        return FOLLOWS, "its anchor", anchored.strip()
+    if evidence.r2_from_earlier >= _DETERMINED:
         reason = (
-            "Its pattern stands above the noise and recurs in both halves of the data, but no "
-            f"known variable accounts for it. {_hints(links, real)}"
-        ).strip()
-    return {
-        "verdict": verdict,
-        "variable": variable,
-        "reason": reason,
-        "correlation": correlation,
-        "r2_from_earlier": r2,
-    }
+            f"Earlier latents predict it (R² = {evidence.r2_from_earlier:.2f} on held-out blocks): "
+            "it is a bend in their effect, or another contrast between the same classes."
+        )
+        return DEPENDENT, "", reason
+    joint = explaining.from_variables(evidence.values, {name: known[name] for name in links.index})
+    if joint.r2 >= _DETERMINED and joint.changes in convincing:
+        reason = (
+            f"It is a {'mixture' if joint.names[1:] else 'curved function'} of "
+            f"{' and '.join(joint.names)} (R² = {joint.r2:.2f} on held-out blocks)."
+        )
+        return FOLLOWS, joint.names[0], reason
+    return (NOISE, "", doubt) if doubt else (UNEXPLAINED, *_unexplained(evidence, real, step))
 
 
-def _doubt(evidence: pd.Series) -> str:
-    if evidence["over_noise"] <= 1:
+def _doubt(evidence: _Evidence, step: int | None) -> str:
+    if evidence.over_noise <= 1:
         return "It is no stronger than independent noise in the channels would be."
-    if evidence["recurrence"] < evidence["by_chance"]:
+    if not evidence.recurs and step is None:
         return (
             "Its pattern does not recur in both halves of the data: it is too weak, aimless drift, "
             "or something that happened only once."
         )
-    if evidence["refits"] < _REFITS_AGREE:
-        return f"Fitting again gives another pattern (agreement {evidence['refits']:.2f})."
+    if evidence.refits < _REFITS_AGREE:
+        return f"Fitting again gives another pattern (agreement {evidence.refits:.2f})."
     return ""
 
 
@@ -122,21 +144,23 @@ def _following(strong: pd.DataFrame) -> str:
     return reason
 
 
-def _hints(links: pd.DataFrame, real: pd.DataFrame) -> str:
-    if not len(links) or abs(r := links["correlation"].iloc[0]) < _WORTH_NOTING:
-        return ""
-    if (name := links.index[0]) in real.index:
-        return f"It goes in part with {name} (r = {r:.2f})."
-    return f"It correlates with {name} (r = {r:.2f}), but chance or shared drift could give that."
-
-
-def _r2_from(latents: Array, earlier: list[int], j: int) -> float:
-    z = latents[:: len(latents) // _MOST_ROWS + 1]
-    spread = spreads(z)
-    if not earlier or spread[j] == 0:
-        return np.nan
-    z = (z - z.mean(0)) / np.where(spread > 0, spread, 1)
-    bent = z[:, earlier[:_MOST_BENT]]
-    terms = [bent[:, list(term)].prod(1) for term in monomials(bent.shape[1], len(z))]
-    features = np.column_stack([*terms, z[:, earlier[_MOST_BENT:]]])
-    return float(1 - blocked.held_out_errors(features, z[:, j], [features.shape[1]])[0])
+def _unexplained(evidence: _Evidence, real: pd.DataFrame, step: int | None) -> tuple[str, str]:
+    variable, energy = "", np.sort(np.square(evidence.pattern))
+    sentences = [
+        "Its pattern stands above the noise, and recurs in both halves of the data."
+        if step is None
+        else f"It stands above the noise, and jumps near row {step:,}, as at a change of batch."
+    ]
+    if len(energy) > 10 and energy[-2:].sum() > 0.9 * energy.sum():
+        sentences.append("It lies in one or two channels: a sharp line, its noise, or a bad pixel.")
+    r = next(iter(evidence.links["correlation"]), 0.0)
+    if abs(r) < _WORTH_NOTING:
+        sentences.append("No known variable accounts for it.")
+    elif (name := evidence.links.index[0]) in real.index:
+        sentences.append(f"It goes only in part with {name} (r = {r:.2f}).")
+    else:
+        variable = name if abs(r) >= _STRONG else ""
+        sentences.append(
+            f"It correlates with {name} (r = {r:.2f}), but chance or shared drift could give that."
+        )
+    return variable, " ".join(sentences)

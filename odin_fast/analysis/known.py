@@ -1,15 +1,17 @@
 """Known variables, in whatever form they come, as columns of numbers."""
 
+import contextlib
+import functools
+import os
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from odin_fast.analysis.survey import Array
-from odin_fast.data.reading.clues import is_counter
 
 _MOST_CLASSES = 20
-FEWEST_VALUES = 10
+_FEWEST_VALUES = 10
 
 
 class Known(NamedTuple):
@@ -17,49 +19,71 @@ class Known(NamedTuple):
     left_out: dict[str, str]  # and why
 
 
-def as_numbers(known: Any, count: int) -> Known:
+def as_numbers(known: Any, X: Any, count: int) -> Known:
     """Times become seconds, and each class becomes a column of 0 and 1."""
-    table = pd.DataFrame({} if known is None else known)
-    if table.shape[1] and len(table) != count:
-        raise ValueError(f"there are {count:,} spectra, but {len(table):,} rows of variables")
-    if table.columns.has_duplicates:
-        raise ValueError(
-            f"two variables are named {table.columns[table.columns.duplicated()][0]!r}"
-        )
     result = Known({}, {})
-    for label, column in table.infer_objects().items():
+    for label, column in _lined_up(known, X, count).infer_objects().items():
         name = label if isinstance(label, str) else f"variable {label}"
-        if column.count() < FEWEST_VALUES:
-            result.left_out[name] = f"it has fewer than {FEWEST_VALUES} values"
-        elif column.nunique() < 2:
-            result.left_out[name] = "it is constant"
-        elif pd.api.types.is_numeric_dtype(column):
-            values = column.to_numpy(np.float64, na_value=np.nan)
-            if np.isinf(values).any():
-                raise ValueError(f"{name!r} has infinity; use NaN where a value is unknown")
-            if is_counter(values):
-                result.left_out[name] = "it only counts the rows"
-            else:
-                result.columns[name] = values
-        elif (seconds := _seconds(column)) is not None:
-            result.columns[name] = seconds
-        elif column.nunique() > min(_MOST_CLASSES, column.count() / 2):
-            result.left_out[name] = "it is text with too many different values"
+        converted = _converted(name, column)
+        if isinstance(converted, str):
+            result.left_out[name] = converted
         else:
-            codes, classes = pd.factorize(column)
-            for code in range(len(classes) == 2, len(classes)):
-                values = np.where(codes < 0, np.nan, codes == code)
-                result.columns[f"{name} = {classes[code]}"] = values
+            result.columns.update(converted)
     return result
 
 
-def _seconds(column: pd.Series) -> Array | None:
-    if pd.api.types.is_timedelta64_dtype(column):
-        return np.asarray(column.dt.total_seconds(), np.float64)
+def _lined_up(known: Any, X: Any, count: int) -> pd.DataFrame:
+    if isinstance(known, str | os.PathLike):
+        raise ValueError("known must be a table and not a path; read it with pandas first")
+    table = pd.DataFrame({} if known is None else known)
+    if table.columns.has_duplicates:
+        repeated = table.columns[table.columns.duplicated()][0]
+        raise ValueError(f"two variables are named {repeated!r}")
+    if isinstance(X, pd.DataFrame) and not table.empty and not table.index.equals(X.index):
+        is_numbered = [index.equals(pd.RangeIndex(len(index))) for index in (X.index, table.index)]
+        is_by_position = is_numbered[1] and len(table) == count
+        if not is_by_position and table.index.is_unique and X.index.isin(table.index).all():
+            return table.loc[X.index]
+        if not any(is_numbered):
+            raise ValueError("X and known are indexed differently; give them the same index")
+    if table.shape[1] and len(table) != count:
+        raise ValueError(f"there are {count:,} spectra, but {len(table):,} rows of variables")
+    return table
+
+
+def _converted(name: str, column: pd.Series) -> dict[str, Array] | str:
+    """Columns of numbers, or the reason that there are none."""
+    if column.count() < _FEWEST_VALUES:
+        return f"it has fewer than {_FEWEST_VALUES} values"
+    if column.nunique() < 2:
+        return "it is constant"
+    if (values := _numbers(column)) is not None:
+        if np.isinf(values).any():
+            raise ValueError(f"{name!r} has infinity; use NaN where a value is unknown")
+        return "it only counts the rows" if (np.diff(values) == 1).all() else {name: values}
+    codes, classes = pd.factorize(column)
+    if len(classes) > min(_MOST_CLASSES, column.count() / 2):
+        text = column[column.notna() & pd.to_numeric(column, errors="coerce").isna()]
+        example = str(next(iter(text), classes[0]))[:40]
+        return (
+            f"{example!r} is no number, nor a time such as 2026-01-31 14:00, and there are too "
+            "many different values for classes"
+        )
+    return {
+        f"{name} = {classes[code]}": np.where(codes < 0, np.nan, codes == code)
+        for code in range(len(classes) == 2, len(classes))
+    }
+
+
+def _numbers(column: pd.Series) -> Array | None:
     if isinstance(column.dtype, pd.CategoricalDtype):
         return None
-    try:
-        times = pd.to_datetime(column, format="ISO8601", utc=True)
-    except (ValueError, TypeError):
-        return None
-    return np.asarray((times - times.min()).dt.total_seconds(), np.float64)
+    if column.dtype.kind not in "mM":
+        with contextlib.suppress(ValueError, TypeError):
+            return np.asarray(pd.to_numeric(column).to_numpy(np.float64, na_value=np.nan))
+    as_dates = functools.partial(pd.to_datetime, format="ISO8601", utc=True)
+    for as_times in (as_dates, pd.to_timedelta):
+        with contextlib.suppress(ValueError, TypeError):
+            times = as_times(column)
+            return np.asarray((times - times.min()).dt.total_seconds(), np.float64)
+    return None

@@ -9,7 +9,15 @@ import torch
 from torch import Tensor
 
 from odin_fast.analysis.reconstructing import modes_of
-from odin_fast.analysis.survey import Array, latent_index, scan, spectra_table, stored, survey
+from odin_fast.analysis.survey import (
+    Array,
+    latent_index,
+    row_index,
+    scan,
+    spectra_table,
+    stored,
+    survey,
+)
 from odin_fast.data.rows import Rows
 from odin_fast.estimators import limits
 from odin_fast.estimators.base import Estimator
@@ -34,7 +42,7 @@ def outliers(model: Estimator, X: Any) -> pd.DataFrame:
     """
     tables = [table for _, table in checked_blocks(model, model._new_rows(X))]
     table = pd.concat(tables, ignore_index=True)
-    return table.set_axis(X.index) if isinstance(X, pd.DataFrame) else table
+    return table.set_axis(row_index(X, len(table)))
 
 
 def checked_blocks(model: Estimator, rows: Rows) -> Iterator[tuple[Array, pd.DataFrame]]:
@@ -65,8 +73,7 @@ def contributions(model: Estimator, X: Any, statistic: Literal["q", "t2"] = "q")
         for x, z in scan(model, model._new_rows(X))
     ]
     values = torch.cat(parts).numpy()
-    index = X.index if isinstance(X, pd.DataFrame) else pd.RangeIndex(len(values))
-    return spectra_table(model, values, index)
+    return spectra_table(model, values, row_index(X, len(values)))
 
 
 def cross_encode(model: Estimator, X: Any) -> CrossEncoding:
@@ -83,7 +90,8 @@ def cross_encode(model: Estimator, X: Any) -> CrossEncoding:
         "share": seen.shares(),
     }
     latents = pd.DataFrame(columns, latent_index(len(spread)))
-    return CrossEncoding(latents, modes_of(seen), outliers_of(model, seen.latents, seen.q))
+    table = outliers_of(model, seen.latents, seen.q).set_axis(row_index(X, len(seen.q)))
+    return CrossEncoding(latents, modes_of(seen), table)
 
 
 def _t_squared(model: Estimator, z: Tensor) -> Tensor:

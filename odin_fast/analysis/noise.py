@@ -2,6 +2,7 @@
 
 import numpy as np
 import torch
+from scipy.ndimage import median_filter
 from scipy.optimize import minimize_scalar
 
 from odin_fast.analysis.blocked import cosine
@@ -10,6 +11,7 @@ from odin_fast.linear import krylov
 from odin_fast.linear.scatter import Scatter, preprocessed, warm_start
 
 _PASSES = 4
+_SHARPEST = 9  # a channel that varies this many times more than its neighbours holds a line
 
 
 def over_noise_floor(seen: Survey) -> Array:
@@ -24,7 +26,8 @@ def over_noise_floor(seen: Survey) -> Array:
     rounding = 100 * torch.finfo(seen.rows.dtype).eps ** 2 * left.sum() + 1e-13 * left.sum()
     for pattern in seen.innovations():
         spare = max(n - passed, 1) / n * max(count - 1 - passed, 1) / count
-        floor = _largest_eigenvalue(np.maximum(left, 0) / spare, n / count) * (1.05 + 3 * wobble)
+        channels = np.minimum(left, _SHARPEST * median_filter(left, 11, mode="mirror")).clip(min=0)
+        floor = _largest_eigenvalue(channels / spare, n / count) * (1.05 + 3 * wobble)
         ratios.append(pattern @ pattern / max(floor, rounding, 1e-300))
         if ratios[-1] > 1:
             left, passed = left - pattern**2, passed + 1

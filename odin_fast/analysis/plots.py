@@ -103,6 +103,7 @@ def stability(table: pd.DataFrame, *, ax: Axes | None = None) -> Axes:
 def correlations(table: pd.DataFrame, *, ax: Axes | None = None) -> Axes:
     """`association`'s correlations. Those that chance or shared drift could give are bracketed."""
     ax, (variables, names) = _axes(ax), (table.index.unique(level) for level in (0, 1))
+    table = table.reindex(pd.MultiIndex.from_product([variables, names]))
     values = table["correlation"].to_numpy().reshape(len(variables), len(names))
     ax.imshow(values, cmap="RdBu_r", vmin=-1, vmax=1, aspect="auto")
     for ((row, column), r), changes in zip(np.ndenumerate(values), table["changes"], strict=True):

@@ -23,15 +23,17 @@ def modes_of(seen: Survey) -> pd.DataFrame:
     return spectra_table(seen.model, values, latent_index(len(values)))
 
 
-def sweep(model: Estimator, X: Any, latent: int, steps: int = 7) -> pd.DataFrame:
-    """(steps, n): decodings as one latent, counting from 0, moves through the range that it has
+def sweep(model: Estimator, X: Any, latent: int | str, steps: int = 7) -> pd.DataFrame:
+    """(steps, n): decodings as one latent, such as "z1" or its column 0, moves through its range
     in `X`, from its 2nd to its 98th percentile. The others stay at their means."""
     return sweep_of(model, model.transform(X).astype(np.float64), latent, steps)
 
 
-def sweep_of(model: Estimator, latents: Any, latent: int, steps: int = 7) -> pd.DataFrame:
-    if latent not in range(model.n_components_):
-        raise ValueError(f"latent must be from 0 to {model.n_components_ - 1}, got {latent!r}")
+def sweep_of(model: Estimator, latents: Any, latent: int | str, steps: int = 7) -> pd.DataFrame:
+    names = list(latent_index(model.n_components_))
+    latent = names.index(latent) if latent in names else latent
+    if not isinstance(latent, int | np.integer) or latent not in range(len(names)):
+        raise ValueError(f"latent must be from 0 to {len(names) - 1}, or its name, got {latent!r}")
     if not is_count(steps):
         raise ValueError(f"steps must be a positive integer, got {steps!r}")
     codes = np.tile(latents.mean(0), (steps, 1))

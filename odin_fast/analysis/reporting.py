@@ -22,9 +22,9 @@ from odin_fast.analysis.known import as_numbers
 from odin_fast.analysis.monitoring import contributions, outliers_of
 from odin_fast.analysis.reconstructing import modes_of, prefix_errors, sweep_of
 from odin_fast.analysis.refitting import stability_of
-from odin_fast.analysis.survey import Survey, survey
+from odin_fast.analysis.survey import Survey, row_index, survey
 from odin_fast.data.files import PathLike, check_writable, replacing
-from odin_fast.estimators.base import Estimator
+from odin_fast.estimators.base import Estimator, is_count
 
 _MOST_DRAWN = 12  # latents, and variables
 _WORST = 5
@@ -52,16 +52,19 @@ def report(
         refits: fit this many more times from other seeds, and as many on resampled blocks, to
             measure `stability`. `y` is for those fits, if the model needs it.
     """
+    if not (refits == 0 or is_count(refits)):
+        raise ValueError(f"refits must be a count from 0 up, got {refits!r}")
     check_writable(path)
     rows = model._new_rows(X)
-    variables, has_limits = as_numbers(known, len(rows)), hasattr(model, "q_limit_")
+    variables, has_limits = as_numbers(known, X, len(rows)), hasattr(model, "q_limit_")
     seen = survey(model, rows, with_q=has_limits)
     links = association_of(seen.latents, variables.columns)
     stability = stability_of(seen, y, refits, refits) if refits else None
-    verdicts = verdicts_of(seen, links, stability)
+    verdicts = verdicts_of(seen, variables.columns, links, stability)
     outliers = outliers_of(model, seen.latents, seen.q) if has_limits else None
-    errors = prefix_errors(model, None if hasattr(model, "prefix_errors_") else X)
-    anchors = getattr(model, "anchors", None)
+    is_held_out = hasattr(model, "prefix_errors_")
+    errors = prefix_errors(model, None if is_held_out else X)
+    errors.attrs["rows"] = "the rows that the fit held out" if is_held_out else "this data"
 
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")  # the browser draws the text, in its own fonts
@@ -69,7 +72,7 @@ def report(
             "What each latent is": list(_latent_pictures(seen, verdicts)),
             "Known variables": list(_variable_pictures(links)),
             "How far to trust it": list(_trust_pictures(errors, stability)),
-            "Outliers": [] if outliers is None else list(_outlier_pictures(seen, outliers)),
+            "Outliers": [] if outliers is None else list(_outlier_pictures(seen, outliers, X)),
         }
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent),
@@ -81,7 +84,7 @@ def report(
         model=type(model).__name__,
         shape=(len(rows), rows.width),
         version=__version__,
-        latent_findings=findings.on_latents(verdicts, [] if anchors is None else list(anchors)),
+        latent_findings=findings.on_latents(verdicts),
         other_findings=[
             findings.on_pca(model, errors),
             *findings.on_variables(links, variables.left_out),
@@ -92,6 +95,7 @@ def report(
         .reset_index()
         .to_dict("records"),
         refits=refits,
+        error_rows=errors.attrs["rows"],
     )
     with replacing(path) as temporary:
         temporary.write_text(page, "utf-8")
@@ -135,7 +139,7 @@ def _variable_pictures(links: pd.DataFrame) -> Iterator[Picture]:
 def _trust_pictures(errors: pd.DataFrame, stability: pd.DataFrame | None) -> Iterator[Picture]:
     yield _picture(
         plots.prefix_errors(errors, ax=_axes()),
-        "The error of decoding the first latents, beside PCA's.",
+        f"The error of decoding the first latents, beside PCA's, on {errors.attrs['rows']}.",
     )
     if stability is not None:
         yield _picture(
@@ -144,7 +148,7 @@ def _trust_pictures(errors: pd.DataFrame, stability: pd.DataFrame | None) -> Ite
         )
 
 
-def _outlier_pictures(seen: Survey, outliers: pd.DataFrame) -> Iterator[Picture]:
+def _outlier_pictures(seen: Survey, outliers: pd.DataFrame, X: Any) -> Iterator[Picture]:
     yield _picture(
         plots.outliers(outliers, ax=_axes()),
         "Above the dashed line a spectrum has something that the model cannot decode. To the "
@@ -152,7 +156,8 @@ def _outlier_pictures(seen: Survey, outliers: pd.DataFrame) -> Iterator[Picture]
     )
     worst = outliers["q"].nlargest(_WORST).index
     values = np.concatenate([seen.rows.read((row, row + 1)).cpu() for row in worst])
-    frame = pd.DataFrame(values, worst, getattr(seen.model, "feature_names_in_", None))
+    names = row_index(X, len(outliers))[worst]
+    frame = pd.DataFrame(values, names, getattr(seen.model, "feature_names_in_", None))
     yield _picture(
         plots.contributions(contributions(seen.model, frame), ax=_axes()),
         "Where the worst-fitting spectra miss: their squared residuals. Rows count from 0.",

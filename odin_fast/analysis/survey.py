@@ -95,6 +95,13 @@ def latent_index(count: int) -> pd.Index:
     return pd.Index([f"z{j + 1}" for j in range(count)], name="latent")
 
 
+def row_index(X: Any, count: int) -> pd.Index:
+    """A DataFrame's own index; or positions, as they were before any bad rows were dropped."""
+    if isinstance(X, pd.DataFrame):
+        return X.index
+    return pd.Index(X.labels["row"]) if "row" in getattr(X, "labels", ()) else pd.RangeIndex(count)
+
+
 def spectra_table(model: Estimator, values: Array, index: pd.Index) -> pd.DataFrame:
     """Rows of channels, under the spectral axis if there is one."""
     columns = pd.RangeIndex(model.n_features_in_, name="channel")

@@ -21,7 +21,7 @@ def print_errors(model: Any) -> None:
 def print_verdicts(verdicts: Any, output: Path) -> None:
     from odin_fast.analysis.findings import on_latents
 
-    print("", *(finding.headline for finding in on_latents(verdicts, [])), sep="\n")
+    print("", *(finding.headline for finding in on_latents(verdicts)), sep="\n")
     print(f"\nWrote {output}; open it in a browser.")
 
 

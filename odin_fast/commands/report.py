@@ -17,7 +17,7 @@ def run(options: Namespace) -> int:
     model, spectra = model_and_data(options)
     is_supervised = getattr(model, "anchors", None) or getattr(model, "classification_weight", 0)
     if options.refits and is_supervised:
-        raise ValueError("this model was fitted with labels; refit it with analysis.report(y=...)")
+        raise ValueError("this model was fitted with labels; use analysis.report(refits=, y=)")
     title, known = f"Latents of {options.data[0].name}", known_variables(options, spectra)
     verdicts = analysis.report(
         model, spectra, options.output, known, refits=options.refits, title=title

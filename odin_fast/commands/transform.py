@@ -9,7 +9,6 @@ import numpy as np
 
 from odin_fast.commands.inputs import check_output, model_and_data
 from odin_fast.data import scores
-from odin_fast.estimators.base import result_dtype
 
 
 def run(options: Namespace) -> int:
@@ -27,7 +26,7 @@ def run(options: Namespace) -> int:
         rows = model._new_rows(spectra)
         for latents, table in checked_blocks(model, rows):
             high[:] += table[["q_high", "t2_high"]].sum().to_numpy()
-            yield np.hstack([latents, table.to_numpy(float)]).astype(result_dtype(rows))
+            yield np.hstack([latents, table.to_numpy(float)]).astype(model._score_dtype(rows))
 
     blocks = with_outliers() if options.outliers else model._score_blocks(spectra)
     extra = ["q", "t2", "q_high", "t2_high"] * options.outliers

@@ -66,6 +66,7 @@ class Spectra:
     """(n,) wavelengths or wavenumbers, if the file has them."""
     labels: dict[str, NDArray[Any]] = field(default_factory=dict)
     """Named columns with one entry a spectrum: IDs, times, classes."""
+    _rows_read: int | None = None  # before bad rows were dropped
 
     def __len__(self) -> int:
         return len(self.values)

@@ -20,23 +20,26 @@ from odin_fast.linear.polynomial import monomials
 from odin_fast.linear.scatter import peak_signs
 from odin_fast.nn.corrected import LinearPath
 
+_MOST_ROWS = 2**16
+
 
 class Anchoring(NamedTuple):
     latents: Sequence[int]
-    offset: Tensor  # a variable is offset + scale * its latent
+    offset: Tensor  # the variables are offset + scale * (latents @ mixing)
     scale: Tensor
+    mixing: Tensor  # (k, variables); each variable needs only its own latent and earlier ones
     labelled: Tensor  # each variable's share of labelled rows
-    misses: Tensor  # the anchored latents' cross-validated mean squared errors
-    readers: Tensor  # (width, k): inputs to unit-variance latents
+    misses: Tensor  # the regressions' cross-validated mean squared errors, over scale squared
+    readers: Tensor  # (width, k): inputs to latents
     patterns: Tensor  # (width, k): and back
-    errors: Tensor  # (k + 1,) what each prefix should leave, once the bends are learned
+    errors: Tensor  # (k + 1,) what each prefix leaves
 
     def standardised(self, variables: Tensor) -> Tensor:
         return (variables - self.offset) / self.scale
 
-    def configure(self, codec: Codec, path: LinearPath | None) -> None:
+    def configure(self, codec: Codec, path: LinearPath | None, start: LinearStart) -> None:
         assert codec.units is not None
-        codec.units[:, self.latents] = torch.stack([self.offset, self.scale])
+        codec.units[:, self.latents] = torch.cat([self.offset[None], self.mixing * self.scale])
         if path is None:
             return
         assert path.readers is not None
@@ -44,8 +47,8 @@ class Anchoring(NamedTuple):
         path.readers.copy_(self.readers)
         path.weight.copy_(self.patterns)
         path.spread.fill_(1)
-        gain = torch.where(sizes > 0, self.errors[1:].sqrt() / sizes, 0)
-        gain[self.latents] = self.misses.sqrt()
+        gain = torch.where(sizes > 0, start.errors[1:].sqrt() / sizes, 0)
+        gain[self.latents] = self.misses.sqrt() / self.mixing[self.latents].diagonal()
         path.latent_gain.copy_(gain.clamp(max=1))
 
 
@@ -53,48 +56,70 @@ def fit_anchoring(
     rows: Rows, variables: Tensor, latents: list[int], start: LinearStart
 ) -> Anchoring:
     group, k, labelled = rows.group, start.axes.shape[1], labelled_shares(variables, rows)
-    standardise = start.preprocessing.standardise
-    scores = torch.cat(
-        [(standardise(block) - start.centre) @ start.leading for block in rows.small_blocks()]
-    )
-    fits = [_ridge(scores, values, group, c) for c, values in enumerate(rows.take(variables).T)]
+    scores, values, is_regular = _thinned(rows, rows.take(variables), labelled, start)
+    fits = [_ridge(scores, column, group, c) for c, column in enumerate(values.T)]
     slopes, offset, misses = (torch.stack(part, -1) for part in zip(*fits, strict=True))
-    scale = (group.sum((scores @ slopes).square().sum(0)) / rows.total).sqrt()
+    scores = scores[is_regular]
+    of_scores, rank = _covariance(scores, group), scores.shape[1]
+    scale = ((slopes.T @ of_scores @ slopes).diagonal() + misses).sqrt()
+    misses = (misses / scale**2).clamp(min=1e-4)
+    is_read = misses < 0.5  # any other variable is left wholly to the network
+    slopes, misses = slopes / scale * is_read, misses.where(is_read, 1)
 
-    # From here on everything is a linear function of the scores and the polynomial's terms, so
-    # their covariance is all that is needed.
-    terms = monomials(len(latents), rows.total)
-    anchored, rank = scores @ (slopes / scale), scores.shape[1]
-    columns = torch.cat([scores, *(anchored[:, t].prod(1, keepdim=True) for t in terms)], 1)
-    columns -= group.sum(columns.sum(0)) / rows.total
-    covariance = group.sum(columns.T @ columns) / rows.total
-    pick, of_scores = torch.eye(len(covariance), dtype=torch.float64), covariance[:rank, :rank]
+    # Inside the network each anchored latent is only what its variable adds to the earlier ones.
+    # Masking it then leaves the variable at its expected value, however they are correlated.
+    order, rising = torch.tensor(latents).argsort(), sorted(latents)
+    joint = (slopes.T @ of_scores @ slopes + misses.diag())[order][:, order]
+    factor = torch.linalg.cholesky(joint, upper=True)
+    readers, mixing = scores.new_zeros(rank, k), scores.new_zeros(k, len(latents))
+    readers[:, rising], mixing[rising] = (
+        slopes[:, order] @ factor.inverse(),
+        factor[:, order.argsort()],
+    )
 
-    left_over = _unexplained(covariance, pick[:, rank:])[:rank]
+    anchored = scores @ slopes
+    terms = [anchored[:, t].prod(1, keepdim=True) for t in monomials(len(latents), rows.total)]
+    whole = _covariance(torch.cat([scores, *terms], 1), group)
+    left_over = (
+        of_scores - whole[:rank, rank:] @ _inverse(whole[rank:, rank:]) @ whole[rank:, :rank]
+    )
     free = [j for j in range(k) if j not in latents]
-    directions = torch.linalg.eigh(left_over[:, :rank]).eigenvectors.flip(1)[:, : len(free)]
+    directions = torch.linalg.eigh(left_over).eigenvectors.flip(1)[:, : len(free)]
     directions = directions * peak_signs(start.leading @ directions)
-    readers = scores.new_zeros(rank, k)
-    readers[:, latents] = slopes / scale
-    readers[:, free] = _inverse(of_scores) @ left_over[:, :rank] @ directions
+    readers[:, free] = _inverse(of_scores) @ left_over @ directions
     for place, j in enumerate(free):  # uncorrelated with all before it, and of unit variance
         earlier = readers[:, latents + free[:place]]
         overlap = _inverse(earlier.T @ of_scores @ earlier) @ earlier.T @ of_scores
         reader = readers[:, j] - earlier @ overlap @ readers[:, j]
         variance = reader @ of_scores @ reader
         readers[:, j] = reader / variance.sqrt() if variance > 1e-12 * of_scores.trace() else 0
-    patterns = of_scores @ readers @ _inverse(readers.T @ of_scores @ readers)
 
-    errors = start.errors.clone()
-    for length in range(1, k + 1):
-        usable = [rank + i for i, t in enumerate(terms) if all(latents[a] < length for a in t)]
-        known = torch.cat([pick[:, :rank] @ readers[:, :length], pick[:, usable]], 1)
-        explained = (of_scores - _unexplained(covariance, known)[:rank, :rank]).trace()
-        errors[length] = (errors[0] - explained).clamp(min=0)
+    patterns = of_scores @ readers
+    gains = torch.nn.functional.pad(patterns.square().sum(0).cumsum(0), (1, 0))
+    errors = (start.errors[0] - gains).maximum(start.errors)
     if start.preprocessing.basis is None:
         readers, patterns = start.leading @ readers, start.leading @ patterns
-    misses = (misses / scale**2).clamp(min=1e-4)
-    return Anchoring(latents, offset, scale, labelled, misses, readers, patterns, errors)
+    return Anchoring(latents, offset, scale, mixing, labelled, misses, readers, patterns, errors)
+
+
+def _thinned(
+    rows: Rows, values: Tensor, labelled: Tensor, start: LinearStart
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The scores and values of evenly spaced rows and of labelled ones, and which are the first."""
+    is_known, strides = values.isfinite(), (labelled * rows.total / _MOST_ROWS).ceil()
+    is_regular = torch.arange(len(rows)) % -(-rows.total // _MOST_ROWS) == 0
+    kept = is_regular | (is_known & (is_known.cumsum(0) % strides == 0)).any(1)
+    scores, done = [], 0
+    for block in rows.small_blocks():
+        chosen, done = block[kept[done : done + len(block)]], done + len(block)
+        scores.append((start.preprocessing.standardise(chosen) - start.centre) @ start.leading)
+    return torch.cat(scores), values[kept], is_regular[kept]
+
+
+def _covariance(columns: Tensor, group: Group) -> Tensor:
+    count = group.sum(torch.tensor(len(columns)))
+    centred = columns - group.sum(columns.sum(0)) / count
+    return group.sum(centred.T @ centred) / count
 
 
 def _ridge(scores: Tensor, values: Tensor, group: Group, column: int) -> tuple[Tensor, ...]:
@@ -117,12 +142,6 @@ def _ridge(scores: Tensor, values: Tensor, group: Group, column: int) -> tuple[T
     errors = torch.where(spare > 0, count * squares.clamp(min=0) / spare**2, torch.inf)
     best = rotation @ slopes[errors.argmin()]
     return best, mean[-1] - mean[:-1] @ best, errors.min()
-
-
-def _unexplained(covariance: Tensor, known: Tensor) -> Tensor:
-    """The covariance that is left after regressing on the combinations in `known`'s columns."""
-    shared = covariance @ known
-    return covariance - shared @ _inverse(known.T @ shared) @ shared.T
 
 
 def _inverse(covariance: Tensor) -> Tensor:

@@ -108,7 +108,10 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
     def _score_blocks(self, X: Any) -> Iterator[NDArray[Any]]:
         rows = self._new_rows(X)
         for _, latents in self._with_latents(rows):
-            yield latents.numpy().astype(result_dtype(rows), copy=False)
+            yield latents.numpy().astype(self._score_dtype(rows), copy=False)
+
+    def _score_dtype(self, rows: Rows) -> type[np.floating[Any]]:
+        return result_dtype(rows)
 
     def _rows(self, X: Any, group: Group, *, reset: bool) -> Rows:
         """Checks `X` without reading it; the first pass over it finds any NaN."""

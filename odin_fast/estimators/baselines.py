@@ -12,7 +12,7 @@ from odin_fast.nn.objectives import Objective, VariationalObjective
 
 
 class Autoencoder(NeuralEstimator):
-    """A plain autoencoder, from a random start. Its options and attributes are `ODIN`'s."""
+    """A plain autoencoder, from a random start. `ODIN` describes its options and attributes."""
 
     def _objective(self, setup: Setup, batch_rows: float) -> Objective:
         decoder = self._whole_decoder(setup, 1 / setup.start.preprocessing.width)
@@ -30,7 +30,7 @@ class BetaVAE(NeuralEstimator):
             units. A latent is switched off unless it explains more than about beta / 2.
         dendritic: average that error over all prefixes, which orders the latents.
 
-    The other options and attributes are `ODIN`'s.
+    `ODIN` describes the other options and attributes.
     """
 
     beta: float = 1.0
@@ -48,6 +48,9 @@ class BetaVAE(NeuralEstimator):
     def _objective(self, setup: Setup, batch_rows: float) -> Objective:
         k, encoder, decoder = int(self.n_components), setup.codec.encoder, setup.codec.decoder
         assert isinstance(encoder, Gaussian)
-        dendrites = DendriticDecoder(decoder, k, weights=[1 / k] * k, sampled=True)
-        chosen = dendrites if self.dendritic else self._whole_decoder(setup, 1)
+        chosen = (
+            DendriticDecoder(decoder, k, weights=[1 / k] * k, sampled=True)
+            if self.dendritic
+            else self._whole_decoder(setup, 1)
+        )
         return VariationalObjective(encoder, chosen, batch_rows, float(self.beta))

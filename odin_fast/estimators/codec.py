@@ -24,7 +24,7 @@ class Codec(nn.Module):
     """Maps spectra to latents and any prefix of them back, in the user's units."""
 
     signs: Tensor
-    units: Tensor | None  # each latent's offset, then its scale: an anchored one has its variable's
+    units: Tensor | None  # offsets, then the triangular map that puts anchors in their own units
 
     def __init__(
         self,
@@ -39,7 +39,7 @@ class Codec(nn.Module):
         self.preprocessing = preprocessing
         self.encoder, self.decoder = encoder.float(), decoder.float()
         self.register_buffer("signs", torch.ones(k))
-        identity = torch.tensor([[0.0] * k, [1.0] * k], dtype=torch.float64)
+        identity = nn.functional.pad(torch.eye(k, dtype=torch.float64), (0, 0, 1, 0))
         self.register_buffer("units", identity if in_units else None)
 
     @property
@@ -50,12 +50,15 @@ class Codec(nn.Module):
         inputs = self.preprocessing(x)
         # Clamps and ReLUs could hide an infinity; the product with 0 turns it into NaN.
         latents: Tensor = self.encoder(inputs) * self.signs + 0 * inputs.sum(1, keepdim=True)
-        return latents if self.units is None else self.units[0] + self.units[1] * latents
+        return latents if self.units is None else self.units[0] + latents @ self.units[1:]
 
     def decode(self, latents: Tensor) -> Tensor:
         length = latents.shape[1]
         if self.units is not None:
-            latents = (latents - self.units[0, :length]) / self.units[1, :length]
+            offset, mixing = self.units[0, :length], self.units[1 : length + 1, :length]
+            latents = torch.linalg.solve_triangular(
+                mixing, latents - offset, upper=True, left=False
+            )
         latents = latents * self.signs[:length]
         if not self.is_ensemble:
             latents = nn.functional.pad(latents, (0, len(self.signs) - length))

@@ -11,6 +11,7 @@ from torch import Tensor
 
 FALSE_ALARMS = 0.01
 _FOLDS, _RUNS = 5, 20
+_GROSS = 50
 
 
 def moments(z: Tensor) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
@@ -34,6 +35,9 @@ def limit(values: Tensor) -> float:
     That is an order statistic, whatever the distribution. Where the values are too few to have
     one, a chi-squared of their mean and variance (Box 1954) reaches past the largest.
     """
+    is_gross = values > _GROSS * values.median()
+    if values.median() > 0 and is_gross.sum() <= max(1, 0.03 * len(values)):
+        values = values[~is_gross]  # or one spike in a small set would hide all others
     rank = math.ceil((1 - FALSE_ALARMS) * (len(values) + 1))
     if rank <= len(values):
         return float(values.kthvalue(rank).values)
@@ -42,6 +46,14 @@ def limit(values: Tensor) -> float:
         return float(values.max())
     fitted = variance / (2 * mean) * chdtri(2 * mean**2 / variance, FALSE_ALARMS)
     return max(float(fitted), float(values.max()))
+
+
+def limit_from_few(held_out: Tensor, training: Tensor) -> float:
+    """A few held-out values show the level but not the tail, so the training rows lend theirs."""
+    if len(held_out) * FALSE_ALARMS >= 1:
+        return limit(held_out)
+    growth = (held_out.median() / training.median()).nan_to_num(1, 1).clamp(min=1)
+    return max(limit(held_out), limit(training) * float(growth))
 
 
 def rounding_floor(x: Tensor, dtype: torch.dtype) -> float:

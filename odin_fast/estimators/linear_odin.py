@@ -25,7 +25,7 @@ from odin_fast.ops.backend import kernels
 
 _MOST_PASSES = {"krylov": 100, "stiefel": 1000, "adam": 3000}
 _SUMMARY_RANK = 128
-_FEWEST_TO_VALIDATE = 20
+_CHECKED_ROWS = 1024
 
 
 class LinearODIN(base.Estimator):
@@ -55,7 +55,7 @@ class LinearODIN(base.Estimator):
         *("components_", "explained_variance_", "explained_variance_ratio_", "singular_values_"),
         *("noise_variance_", "mean_", "n_samples_", "n_iter_"),
         *("_centre", "_spread", "_summary_vectors", "_summary_values", "_trace"),
-        "prefix_errors_",
+        *("prefix_errors_", "_checked"),
     )
 
     def __init__(
@@ -207,11 +207,13 @@ class LinearODIN(base.Estimator):
     def _cross_validate(self, rows: Rows, axes: Tensor, values: Tensor) -> None:
         self._latent_mean, variances = np.zeros(len(values)), np.diag(self._spread**2)
         self._latent_covariance = np.sign(variances) if self.whiten else variances
-        if rows.total < min(_FEWEST_TO_VALIDATE, self.n_samples_):
-            return  # a small batch of `partial_fit` says less than the earlier ones did
-        x = rows.sample(1024)
+        x = rows.sample(_CHECKED_ROWS)
         floor, centred = limits.rounding_floor(x, rows.dtype), x.sub_(torch.tensor(self._centre))
         z, q = limits.held_out_of_pca(centred, axes, values, self.n_samples_)
+        checked = np.column_stack([z, q])
+        if rows.total < self.n_samples_:  # earlier batches of `partial_fit` make up the number
+            checked = np.vstack([getattr(self, "_checked", checked[:0]), checked])[-_CHECKED_ROWS:]
+        self._checked, z, q = checked, torch.tensor(checked[:, :-1]), torch.tensor(checked[:, -1])
         self.q_limit_ = max(limits.limit(q), floor)
         self.t2_limit_ = limits.limit(limits.t_squared(z, self._latent_mean, variances))
         later = torch.nn.functional.pad(z.square().mean(0).flip(0).cumsum(0).flip(0)[1:], (0, 1))

@@ -101,7 +101,7 @@ class NeuralEstimator(base.Estimator):
             with torch.no_grad():
                 self._settle(setup, validation)
             self._adopt(setup)
-            self._set_limits(held_out)
+            self._set_limits(held_out, training)
             if self._gained_nothing(progress):  # then there is no use in holding rows back
                 self._adopt(self._set_up(rows, setup.targets, seed))
             self._record(progress, validation)
@@ -217,15 +217,17 @@ class NeuralEstimator(base.Estimator):
         self._pca_axes = setup.start.axes.numpy().copy()
         self._latent_mean, self._latent_covariance = limits.moments(self._sample(setup.rows)[1])
 
-    def _set_limits(self, held_out: Rows) -> None:
-        x, z = self._sample(held_out)
-        q = self._residuals(x, z).square().sum(1)
-        t_squared = limits.t_squared(z, self._latent_mean, self._latent_covariance)
-        floor = limits.rounding_floor(x / self._channel_scale(), held_out.dtype)
-        self.q_limit_, self.t2_limit_ = max(limits.limit(q), floor), limits.limit(t_squared)
+    def _set_limits(self, held_out: Rows, training: Rows) -> None:
+        q, t_squared = [], []
+        for x, z in (self._sample(held_out), self._sample(training, 512)):
+            q.append(self._residuals(x, z).square().sum(1))
+            t_squared.append(limits.t_squared(z, self._latent_mean, self._latent_covariance))
+        floor = limits.rounding_floor(x / self._channel_scale(), training.dtype)
+        self.q_limit_ = max(limits.limit_from_few(*q), floor)
+        self.t2_limit_ = limits.limit_from_few(*t_squared)
 
-    def _sample(self, rows: Rows) -> tuple[Tensor, Tensor]:
-        x = rows.sample(4096)
+    def _sample(self, rows: Rows, most: int = 4096) -> tuple[Tensor, Tensor]:
+        x = rows.sample(most)
         return x, self._encoder(x.device)(x)
 
     def _record(self, progress: Progress, validation: Validation) -> None:

@@ -1,5 +1,6 @@
 """The non-linear model."""
 
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
@@ -19,7 +20,6 @@ from odin_fast.nn import DendriticDecoder, OrthogonalityPenalty
 from odin_fast.nn.corrected import CorrectedEncoder
 from odin_fast.nn.moments import Kind
 from odin_fast.nn.objectives import Anchors, Objective, OdinObjective
-from odin_fast.nn.penalty import AnchoredPenalty
 from odin_fast.training.checkpoint import Progress
 from odin_fast.training.loop import Verdict
 
@@ -27,6 +27,7 @@ from odin_fast.training.loop import Verdict
 # the default tether cost up to a tenth in error, and take the agreement of modes between seeds
 # from 0.8 to over 0.99.
 _PENALTY_STRENGTH = 6.0
+_TOLERATED_MISS = 0.1  # from a random start, the share of its variance that an anchor counts as 1
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -67,7 +68,8 @@ class ODIN(NeuralEstimator):
 
     Attributes:
         prefix_errors_, pca_prefix_errors_: (k,) held-out mean squared errors, after `scaling`.
-        anchor_errors_: with anchors, their held-out root mean squared errors.
+        anchor_errors_: with anchors, their held-out root mean squared errors; or, where no
+            held-out row has a label, the linear start's cross-validated ones.
         q_limit_, t2_limit_: what 99% of held-out rows stay under; see `analysis.outliers`.
         history_: a dict for each validation: step, learning_rate, loss, score and errors.
         best_step_: the step whose state was kept; 0 is the start.
@@ -123,7 +125,7 @@ class ODIN(NeuralEstimator):
         if not self._anchored():
             return setup
         anchoring = fit_anchoring(rows, targets, self._anchored(), setup.start)
-        anchoring.configure(setup.codec, path)
+        anchoring.configure(setup.codec, path, setup.start)
         return setup._replace(targets=anchoring.standardised(targets), anchoring=anchoring)
 
     def _objective(self, setup: Setup, batch_rows: float) -> Objective:
@@ -134,12 +136,11 @@ class ODIN(NeuralEstimator):
         sizes = errors[1:].clamp(min=1e-9 * errors[0] + 1e-30)
         weights = self._weights() / (sizes if guarded else setup.start.preprocessing.width)
         sampled = self.prefixes != "exact" and not self.ensemble
-        distributed = setup.rows.group.size > 1
-        penalty, anchors = OrthogonalityPenalty(k, self.penalty, distributed=distributed), None
+        penalty = OrthogonalityPenalty(k, self.penalty, distributed=setup.rows.group.size > 1)
+        anchors = None
         if anchoring:
-            penalty = AnchoredPenalty(k, self.penalty, anchoring.latents, distributed=distributed)
-            strength = self._weights().sum() / (anchoring.misses if guarded else 1)
-            anchors = Anchors(anchoring.latents, strength / anchoring.labelled)
+            strength = self._weights().sum() / (anchoring.misses if guarded else _TOLERATED_MISS)
+            anchors = Anchors(anchoring.mixing, strength / anchoring.labelled)
         return OdinObjective(
             setup.codec.encoder,
             DendriticDecoder(setup.codec.decoder, k, weights=weights, sampled=sampled),
@@ -164,8 +165,26 @@ class ODIN(NeuralEstimator):
             setup.codec.signs[self._anchored()] = 1
         self.anchor_errors_ = np.empty(0)
         if anchoring := setup.anchoring:
-            misses = validation.anchor_errors(setup.codec.encoder, anchoring.latents)
+            misses = validation.anchor_errors(setup.codec.encoder, anchoring.mixing)
+            misses = misses.where(misses.isfinite(), anchoring.misses)
             self.anchor_errors_ = (misses.sqrt() * anchoring.scale).numpy()
+            for column in (misses > 0.5).nonzero().flatten().tolist():
+                message = f"the spectra hardly predict column {column} of y, so its anchor is weak"
+                warnings.warn(message, stacklevel=3)
+
+    def _record(self, progress: Progress, validation: Validation) -> None:
+        super()._record(progress, validation)
+        is_worse = self.prefix_errors_[-1] > 1.5 * self.pca_prefix_errors_[-1]
+        if self._anchored() and progress.best_step == 0 and is_worse:
+            warnings.warn(
+                "no correction was safely better than the anchored linear start, which decodes "
+                "worse than PCA; it may need more rows or epochs",
+                stacklevel=3,
+            )
+
+    def _score_dtype(self, rows: Rows) -> type[np.floating[Any]]:
+        """A time or a frequency may have more digits than float32."""
+        return np.float64 if self._anchored() else super()._score_dtype(rows)
 
     def _gained_nothing(self, progress: Progress) -> bool:
         is_pca = self._starts_linear() and not self._anchored() and progress.best_step == 0

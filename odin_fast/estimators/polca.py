@@ -39,7 +39,7 @@ class POLCA(NeuralEstimator):
         gradient_conflicts_: for each pair of losses, the share of validations at which their
             gradients' cosine was below -0.01. The cosines are the `similarities` in `history_`.
 
-    The other options and attributes are `ODIN`'s.
+    `ODIN` describes the other options and attributes.
     """
 
     orth_weight: float = 1e-2

@@ -1,6 +1,8 @@
 """`fit`'s `y`, checked and turned into columns of numbers with NaN where a row is unlabelled."""
 
+import contextlib
 import hashlib
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -15,19 +17,23 @@ _MOST_CLASSES = 10_000
 
 
 def variables(y: Any, rows: Rows, count: int) -> Tensor:
-    table = _table(y, rows, count, "anchors")
-    try:
-        values = torch.tensor(table.to_numpy(np.float64, na_value=np.nan).copy())
-    except (TypeError, ValueError) as error:
-        raise ValueError(f"y must hold numbers, with NaN where unknown: {error}") from error
-    if rows.group.sum(values.isinf().sum()):
-        raise ValueError("y has infinity; use NaN where a value is unknown")
+    with _on_all_ranks(rows.group):
+        table = _table(y, rows, count, "anchors")
+        try:
+            values = torch.tensor(table.to_numpy(np.float64, na_value=np.nan).copy())
+        except (TypeError, ValueError) as error:
+            raise ValueError(f"y must hold numbers, with NaN where unknown: {error}") from error
+        if values.isinf().any():
+            raise ValueError("y has infinity; use NaN where a value is unknown")
     return values
 
 
 def classes(y: Any, rows: Rows) -> Tensor:
     """Each row's class, numbered alike on all ranks."""
-    codes, names = pd.factorize(_table(y, rows, 1, "classification_weight").iloc[:, 0])
+    with _on_all_ranks(rows.group):
+        codes, names = pd.factorize(_table(y, rows, 1, "classification_weight").iloc[:, 0])
+        if len(names) > max(50, len(rows) / 2):
+            raise ValueError(f"y must hold classes, but it has {len(names):,} different values")
     most = max(count for (count,) in rows.group.gather(len(names)))
     if most > _MOST_CLASSES:
         raise ValueError(f"y has {most:,} classes, and the limit is {_MOST_CLASSES:,}")
@@ -48,15 +54,31 @@ def labelled_shares(targets: Tensor, rows: Rows) -> Tensor:
     if counts.min() < 2:
         raise ValueError(
             f"column {int(counts.argmin())} of y has {int(counts.min())} labels outside the "
-            "validation rows, and needs at least 2"
+            "validation rows, and needs at least 2; label more, or lower validation_fraction"
         )
     return counts.double() / rows.total
+
+
+@contextlib.contextmanager
+def _on_all_ranks(group: Group) -> Iterator[None]:
+    """One rank's error is raised on the others too, which would otherwise wait for it."""
+    try:
+        yield
+    except ValueError:
+        group.gather(1)
+        raise
+    if any(failed for (failed,) in group.gather(0)):
+        raise ValueError("another rank's y was refused")
 
 
 def _table(y: Any, rows: Rows, count: int, option: str) -> pd.DataFrame:
     if y is None:
         raise ValueError(f"{option} is set, so fit needs y: use fit(X, y)")
+    if np.isscalar(y):
+        raise ValueError(f"y must have a row for each spectrum, got {y!r}")
     table = pd.DataFrame(y.detach().cpu().numpy() if isinstance(y, Tensor) else y)
+    if len(table) == len(rows) == 0:
+        return pd.DataFrame(np.empty((0, count)))
     if table.shape != (len(rows), count):
         raise ValueError(f"y must have shape ({len(rows)}, {count}), got {table.shape}")
     return table

@@ -1,7 +1,5 @@
 """Judges a network on held-out rows, prefix by prefix, beside PCA."""
 
-from collections.abc import Sequence
-
 import torch
 from torch import Tensor, nn
 
@@ -53,9 +51,11 @@ class Validation:
 
     def measure_against(self, start: Codec, k: int) -> None:
         """Takes this model, and not PCA, as the one that a correction must improve on."""
-        start.to(self._inputs.device).eval()
+        encoder, decoder = (
+            m.to(self._inputs.device).eval() for m in (start.encoder, start.decoder)
+        )
         with torch.no_grad():
-            self._start_errors = self._by_row(start.encoder, DendriticDecoder(start.decoder, k))
+            self._start_errors = self._by_row(encoder, DendriticDecoder(decoder, k))
 
     def could_accept(self, weights: Tensor) -> bool:
         """No correction is safe beside an exact fit, or can be shown so on a handful of rows."""
@@ -103,9 +103,10 @@ class Validation:
         anchoring = self._anchor_loss(objective) / float(weights.sum()) / len(weights)
         return self._verdict(score + anchoring, is_safe, by_row)
 
-    def anchor_errors(self, encoder: nn.Module, latents: Sequence[int]) -> Tensor:
+    def anchor_errors(self, encoder: nn.Module, mixing: Tensor) -> Tensor:
         """Mean squares over the labelled rows; NaN for a variable that has none here."""
-        squares = (self._latents(encoder)[:, latents] - self._targets).double().square().T
+        predicted = self._latents(encoder).double() @ mixing.to(self._inputs.device)
+        squares = (predicted - self._targets).square().T
         return self._mean(squares.nan_to_num()) / self._mean(squares.isfinite().double())
 
     def latent_signs(self, encoder: nn.Module, start: LinearStart) -> Tensor:

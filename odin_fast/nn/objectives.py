@@ -46,18 +46,19 @@ class Objective(nn.Module):
 
 
 class Anchors(nn.Module):
-    """The weighted squared distance of some latents from their targets, where those are known."""
+    """The weighted squared errors of `latents @ mixing`, where its targets are known."""
 
-    latents: Tensor
+    mixing: Tensor
     weights: Tensor
 
-    def __init__(self, latents: Sequence[int], weights: Tensor) -> None:
+    def __init__(self, mixing: Tensor, weights: Tensor) -> None:
         super().__init__()
-        self.register_buffer("latents", torch.tensor(latents), persistent=False)
+        self.register_buffer("mixing", mixing.float(), persistent=False)
         self.register_buffer("weights", weights.float(), persistent=False)
 
     def forward(self, z: Tensor, targets: Tensor) -> Tensor:
-        misses = (z[:, self.latents] - targets.nan_to_num()) * targets.isfinite()
+        predicted = (z[:, :, None] * self.mixing).sum(1)  # autocast would round a matrix product
+        misses = (predicted - targets.nan_to_num()) * targets.isfinite()
         return (misses.square() * self.weights).sum()
 
 
@@ -78,7 +79,7 @@ class OdinObjective(Objective):
         tether: float = 0.0,
         anchors: Anchors | None = None,
     ) -> None:
-        super().__init__(encoder, decoder, rows, len(anchors.latents) if anchors else 0)
+        super().__init__(encoder, decoder, rows, len(anchors.weights) if anchors else 0)
         self.penalty, self.anchors = penalty, anchors
         self.orth_weight, self.tether = orth_weight, tether
 
@@ -93,6 +94,10 @@ class OdinObjective(Objective):
         return summed + self.anchors(z, targets) if self.anchors else summed, z
 
     def over_batch(self, z: Tensor) -> Tensor | float:
+        if (
+            self.anchors
+        ):  # the free latents must make way for the anchored ones, and not the reverse
+            z = z.detach().where(self.anchors.mixing.any(1), z)
         return self.orth_weight * self.penalty(z) if self.orth_weight else 0.0
 
 

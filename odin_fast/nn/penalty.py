@@ -1,6 +1,5 @@
 """The losses on the latents: ODIN's penalty, and POLCA Net's three."""
 
-from collections.abc import Sequence
 from typing import get_args
 
 import torch
@@ -42,30 +41,11 @@ class OrthogonalityPenalty(LatentMoments):
         self.kind = kind
 
     def forward(self, z: Tensor) -> Tensor:
-        pairs = self._pairs(self._measure(z).similarity(self.kind))
+        pairs = self._measure(z).similarity(self.kind).triu(1)
         return pairs.square().sum().to(torch.promote_types(z.dtype, torch.float32))
-
-    def _pairs(self, similarity: Tensor) -> Tensor:
-        return similarity.triu(1)
 
     def extra_repr(self) -> str:
         return f"{self.n_components}, kind={self.kind!r}, momentum={self.momentum}"
-
-
-class AnchoredPenalty(OrthogonalityPenalty):
-    """Leaves out the pairs of anchored latents, which are as correlated as their variables."""
-
-    counted: Tensor
-
-    def __init__(
-        self, n_components: int, kind: Kind, anchors: Sequence[int], *, distributed: bool
-    ) -> None:
-        super().__init__(n_components, kind, distributed=distributed)
-        is_free = torch.tensor([j not in anchors for j in range(n_components)])
-        self.register_buffer("counted", (is_free[:, None] | is_free).triu(1), persistent=False)
-
-    def _pairs(self, similarity: Tensor) -> Tensor:
-        return similarity * self.counted
 
 
 class PolcaLosses(LatentMoments):

@@ -43,6 +43,11 @@ def test_training_on_uneven_shards_learns(name, ranks):
     assert ranks[0][f"{name} gain"][0] < 0.7
 
 
+@pytest.mark.parametrize("name", ["ODIN, uneven", "ODIN, empty"])
+def test_anchors_use_all_ranks_labels(name, ranks, curved):
+    np.testing.assert_allclose(ranks[0][name][:, 0], curved[:, 22] - curved[:, 13], atol=1)
+
+
 def test_one_ranks_nan_stops_all(ranks):
     assert "another rank" in str(ranks[0]["error"])
     assert "row 1116, channel 6" in str(ranks[1]["error"])

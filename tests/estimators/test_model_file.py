@@ -1,5 +1,6 @@
 import os
 import pickle
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -8,8 +9,10 @@ import pytest
 import safetensors.torch
 import torch
 
-from odin_fast import LinearODIN, load
+from odin_fast import ODIN, LinearODIN, load
 from odin_fast.data import archive
+from odin_fast.nn import MLP
+from tests.estimators.test_training import at_step, crash
 
 RELEASED = Path(__file__).parent / "released"
 
@@ -40,6 +43,18 @@ def test_files_from_earlier_releases_give_the_same_numbers(name):
     np.testing.assert_allclose(
         model.inverse_transform(z[:, :1]), then[f"{name} decoded"], atol=1e-9
     )
+
+
+def test_a_checkpoint_from_an_earlier_release_resumes(tmp_path, monkeypatch):
+    t = np.linspace(-1, 1, 300)[np.arange(300) * 7 % 300]
+    x, path = (
+        np.c_[t, t**2, t**3, np.cos(9 * t) / 9],
+        shutil.copy(RELEASED / "v1.checkpoint", tmp_path),
+    )
+    model = ODIN(2, network=MLP((4,)), epochs=10, batch_size=64, learning_rate=0.03, random_state=0)
+    at_step(monkeypatch, 0, crash)
+    model.fit(x, checkpoint=path, resume=True)
+    np.testing.assert_allclose(model.prefix_errors_, [0.01829541, 0.00424082], rtol=1e-3)
 
 
 def test_a_model_from_a_gpu_runs_without_one(saved, curved):

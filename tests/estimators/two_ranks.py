@@ -7,7 +7,7 @@ import numpy as np
 import torch
 import torch.distributed as dist
 
-from odin_fast import ODIN, LinearODIN
+from odin_fast import ODIN, POLCA, BetaVAE, LinearODIN
 from odin_fast.nn import MLP, DendriticDecoder, OrthogonalityPenalty
 from odin_fast.nn.objectives import OdinObjective
 
@@ -49,6 +49,18 @@ if __name__ == "__main__":
     )
     model = ODIN(2, network=(encoder, torch.nn.Linear(2, 36)), init="random", epochs=2).fit(own)
     results["batch norm"] = model.transform(x)
+    lean = x[:, 22] - x[:, 13]
+    for name, split in (("uneven", 1111), ("empty", 0)):
+        shard, y = np.split(x, [split])[rank], np.split(lean, [split])[rank]
+        short = TRAINING | {"epochs": 1, "random_state": 0}
+        sides = np.where(y > 0, "right", "left" if rank else "other")
+        for model in (
+            ODIN(2, anchors=[0], **short).fit(shard, y),
+            POLCA(2, classification_weight=1, **short).fit(shard, sides),
+            BetaVAE(2, **short).fit(shard),
+        ):
+            results[f"{type(model).__name__}, {name}"] = model.transform(x)
+            results[f"{type(model).__name__}, {name}, limit"] = model.q_limit_
     own[5, 6] = np.nan if rank else 0
     try:
         LinearODIN(3).fit(own)

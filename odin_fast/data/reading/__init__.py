@@ -4,6 +4,7 @@ import os
 import re
 import warnings
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -137,7 +138,8 @@ def _without_bad_rows(spectra: Spectra) -> Spectra:
     warnings.warn(message, stacklevel=3)
     runs = np.flatnonzero(np.diff(good, prepend=False, append=False)).reshape(-1, 2).tolist()
     labels = {"row": np.flatnonzero(good)} | {name: c[good] for name, c in spectra.labels.items()}
-    return _taken([(spectra.values, start, stop) for start, stop in runs], spectra.axis, labels)
+    kept = _taken([(spectra.values, start, stop) for start, stop in runs], spectra.axis, labels)
+    return replace(kept, _rows_read=len(good))
 
 
 def _taken(parts: list[tuple[Any, int, int]], axis: Any, labels: dict[str, Any]) -> Spectra:

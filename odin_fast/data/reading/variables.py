@@ -1,5 +1,7 @@
 """A table of what is known about each spectrum: temperatures, times, classes."""
 
+import itertools
+import re
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,6 +15,8 @@ from odin_fast.data.reading.clues import is_counter, to_number
 from odin_fast.data.spectra import Spectra
 
 Columns = dict[str, NDArray[Any]]
+_COMMENT = re.compile(r"#[ #]*[^,;\t ]|#*\s*$")
+_COMMA_NUMBER = re.compile(r"[-+]?\d+,\d+")
 
 
 def own_variables(spectra: Spectra, decimal: str | None = None) -> Columns:
@@ -29,8 +33,8 @@ def read_variables(
     if not path.is_file():
         raise FileNotFoundError(f"there is no table at {path}")
     try:
-        texts = _columns(_rows(path, encoding))
-        columns = {name: _typed(column, decimal) for name, column in texts.items()}
+        texts = _columns(_rows(path, encoding, decimal))
+        columns = {name: _typed(column, decimal) for name, column in texts.items() if name}
         for name, column in columns.items():
             if column.dtype == object:
                 _refuse_stray_text(name, texts[name], decimal)
@@ -40,15 +44,23 @@ def read_variables(
     return {name: column[order] for name, column in columns.items()}
 
 
-def _rows(path: Path, encoding: str) -> list[list[str]]:
+def _rows(path: Path, encoding: str, decimal: str | None) -> list[list[str]]:
     if path.suffix.lower() in cells.SPREADSHEETS:
         return next((rows for rows in cells.sheets_of(path).values() if rows), [])
-    lines = cells.text_lines(path, encoding)
+    lines = list(itertools.dropwhile(_COMMENT.match, cells.text_lines(path, encoding)))
     top = [line for line in lines[:20] if line.strip()]
     for separator in "\t;, ":
-        widths = [len(row) for row in cells.split(top, separator)]
-        if widths and min(widths[:2]) > 1:
-            return list(cells.split(lines, separator))
+        rows = list(cells.split(top, separator))
+        if len(rows) < 2 or min(map(len, rows[:2])) < 2:
+            continue
+        if separator == " " and all(to_number(cell, ".") is None for cell in rows[1]):
+            break  # one column, with spaces in its text
+        is_one_number = separator == "," and all(map(_COMMA_NUMBER.fullmatch, top[1:]))
+        if is_one_number and decimal == ",":
+            break
+        if is_one_number and ", " in top[0] and not decimal:
+            raise ValueError(f"{top[1]!r} may be one number or two; choose decimal=',' or '.'")
+        return list(cells.split(lines, separator))
     return list(cells.split(lines, "\t"))
 
 
@@ -68,7 +80,8 @@ def _columns(rows: list[list[str]]) -> dict[str, list[str]]:
         if any(row[len(names) :]):
             raise ValueError(f"row {number} has {len(row)} cells, but there are {len(names)} names")
         row += [""] * (len(names) - len(row))
-    return {name: [row[c] for row in body] for c, name in enumerate(names) if name}
+    # A first column with no name is a DataFrame's index, which may hold the IDs.
+    return {name: [row[c] for row in body] for c, name in enumerate(names) if name or c == 0}
 
 
 def _numbers(texts: Sequence[str], decimal: str | None) -> list[float | None]:
@@ -95,25 +108,43 @@ def _refuse_stray_text(name: str, texts: Sequence[str], decimal: str | None) -> 
 
 
 def _order(texts: dict[str, list[str]], spectra: Spectra) -> NDArray[np.intp]:
-    for name in texts:
-        wanted = [str(label) for label in spectra.labels.get(name, ())]
-        places = {text: row for row, text in enumerate(texts[name])}
-        if not wanted or len(places) < len(texts[name]):
-            continue
-        missing = [label for label in wanted if label not in places]
-        if not missing:
-            return np.array([places[label] for label in wanted])
-        if _is_identifier(wanted):
-            raise ValueError(f"it has no row whose {name!r} is {missing[0]!r}")
-    count, kept = len(next(iter(texts.values()))), spectra.labels.get("row")
-    if count == len(spectra):
-        return np.arange(count)
-    if kept is not None and kept.dtype.kind == "i" and count > kept.max():
-        return kept  # the table also has the rows that were dropped
-    raise ValueError(f"it has {count:,} rows, but there are {len(spectra):,} spectra")
+    labels = {n: [str(cell) for cell in c] for n, c in spectra.labels.items() if n != "row"}
+    labels = {name: column for name, column in labels.items() if _names_things(column)}
+    order = _by_identifier(texts, labels)
+    if order is None:
+        count, kept = len(next(iter(texts.values()))), spectra.labels.get("row")
+        if count not in (len(spectra), spectra._rows_read):
+            raise ValueError(f"it has {count:,} rows, but there are {len(spectra):,} spectra")
+        order = np.arange(count) if count == len(spectra) or kept is None else kept
+    for (name, column), (own, wanted) in itertools.product(texts.items(), labels.items()):
+        if name.casefold() == own.casefold() and not _counts(wanted):
+            for row, label in zip(order, wanted, strict=True):
+                if column[row] != label:
+                    raise ValueError(
+                        f"its {name!r} is {column[row]!r} in row {row + 1}, where the spectra "
+                        f"have {label!r}; give each spectrum an ID of its own, and a row"
+                    )
+    return order
 
 
-def _is_identifier(labels: list[str]) -> bool:
+def _by_identifier(
+    texts: dict[str, list[str]], labels: dict[str, list[str]]
+) -> NDArray[np.intp] | None:
+    """Text IDs are recognised under any name, and whole numbers under the same name."""
+    for own, wanted in sorted(labels.items(), key=lambda item: _counts(item[1])):
+        is_text = _typed(wanted, ".").dtype == object
+        for name, column in texts.items():
+            if is_text or (name or "label").casefold() == own.casefold():
+                places = {text: row for row, text in enumerate(column)}
+                if len(places) == len(column) and places.keys() >= set(wanted):
+                    return np.array([places[label] for label in wanted])
+    return None
+
+
+def _names_things(column: list[str]) -> bool:
     """Measurements that both files hold may be rounded differently, so they identify nothing."""
-    values = _typed(labels, ".")
-    return values.dtype == object or is_counter(values)
+    return all(map(str.isdecimal, column)) or _typed(column, ".").dtype == object
+
+
+def _counts(column: list[str]) -> bool:
+    return all(map(str.isdecimal, column)) and is_counter(np.array(column, np.float64))

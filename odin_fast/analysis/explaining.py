@@ -1,0 +1,72 @@
+"""How much of a latent a polynomial in other things predicts, on held-out blocks."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from odin_fast.analysis import blocked
+from odin_fast.analysis.survey import Array, spreads
+from odin_fast.linear.polynomial import monomials
+
+_MOST_ROWS, _FEWEST_ROWS = 20_000, 20
+_MOST_BENT = 6
+_BLUR = 0.07
+
+
+class Joint(NamedTuple):
+    r2: float = np.nan
+    changes: str = "none"
+    names: tuple[str, ...] = ()  # the variables that matter, the most important first
+
+
+def r2_from_latents(latents: Array, earlier: list[int], j: int) -> float:
+    z = latents[:: len(latents) // _MOST_ROWS + 1]
+    if not earlier or spreads(z)[j] == 0:
+        return np.nan
+    # Every latent leaks a trace of the others. Beside a two-level latent, a polynomial could
+    # magnify that trace into a perfect prediction; a little noise hides it.
+    blur = _BLUR * np.random.default_rng(0).standard_normal((len(z), len(earlier)))
+    return _r2(_terms(_standard(z[:, earlier]) + blur), z[:, j])
+
+
+def from_variables(latent: Array, known: dict[str, Array]) -> Joint:
+    """Adds variables one at a time, while each raises R² by 0.05."""
+    stride = len(latent) // _MOST_ROWS + 1
+    latent, known = latent[::stride], {n: known[n][::stride] for n in list(known)[:_MOST_BENT]}
+
+    def problem(names: tuple[str, ...]) -> tuple[Array, Array]:
+        columns = np.column_stack([known[name] for name in names])
+        rows = np.isfinite(columns).all(1)
+        enough = rows.sum() >= _FEWEST_ROWS
+        return _terms(_standard(columns[rows])) if enough else columns[:0], latent[rows]
+
+    chosen: tuple[str, ...] = ()
+    best = 0.0
+    while rest := [name for name in known if name not in chosen]:
+        scores = np.nan_to_num([_r2(*problem((*chosen, name))) for name in rest])
+        if scores.max() < best + 0.05:
+            break
+        chosen, best = (*chosen, rest[scores.argmax()]), scores.max()
+    if not chosen:
+        return Joint()
+    terms, values = problem(chosen)
+    terms = terms - terms.mean(0)
+    fitted = terms @ np.linalg.lstsq(terms, values - values.mean(), rcond=None)[0]
+    return Joint(best, blocked.shared_changes(values, fitted), chosen)
+
+
+def _standard(columns: Array) -> Array:
+    spread = spreads(columns)
+    return np.asarray((columns - columns.mean(0)) / np.where(spread > 0, spread, np.inf))
+
+
+def _terms(columns: Array) -> Array:
+    bent = columns[:, :_MOST_BENT]
+    products = [bent[:, list(term)].prod(1) for term in monomials(bent.shape[1], len(columns))]
+    return np.column_stack([*products, columns[:, _MOST_BENT:]])
+
+
+def _r2(terms: Array, values: Array) -> float:
+    if not len(terms) or values.var() == 0:
+        return np.nan
+    return float(1 - blocked.held_out_errors(terms, values, [terms.shape[1]])[0] / values.var())

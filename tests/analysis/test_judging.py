@@ -1,0 +1,145 @@
+"""Association, stability and verdicts, on simulations whose answers are known."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.linear_model import LinearRegression
+
+from bench.experiments.verdicts import CASES, judged, simulate
+from odin_fast import Autoencoder, LinearODIN, analysis
+from odin_fast.analysis import blocked, noise
+from odin_fast.nn import MLP
+
+pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+WALKS = "five random walks, each with its own spectrum"
+
+
+@pytest.mark.parametrize("linear", [True, False])
+def test_planted_answers(linear):
+    assert judged("planted", 0, linear) == CASES["planted"]
+
+
+@pytest.mark.parametrize("case", list(CASES)[1:])
+def test_false_alarms_are_rare(case):
+    found = np.array([judged(case, seed) for seed in range(6)])
+    assert np.mean(found != np.array(CASES[case])) <= 0.1
+
+
+def test_a_step_between_two_batches_follows_their_label():
+    x, _ = simulate("pure noise", 0, rows=400)
+    x[200:] += 1
+    table = analysis.verdicts(LinearODIN(1).fit(x), x, {"batch": ["old"] * 200 + ["new"] * 200})
+    assert table.loc["z1", ["verdict", "variable"]].tolist() == ["follows", "batch = new"]
+
+
+def test_constant_data_is_noise():
+    x = np.full((50, 6), 3.0)
+    table = analysis.verdicts(LinearODIN(2).fit(x), x, {"heat": np.sin(np.arange(50))})
+    assert list(table["verdict"]) == ["noise", "noise"]
+
+
+def test_the_noise_floor_is_the_marchenko_pastur_edge():
+    assert noise._largest_eigenvalue(np.full(50, 4.0), 0.25) == pytest.approx(4 * 1.5**2)
+
+
+def test_blocked_errors_are_those_of_a_regression_with_a_gap():
+    random = np.random.default_rng(0)
+    features, values, misses = random.normal(size=(100, 3)), random.normal(size=100), []
+    for start in range(0, 100, 20):
+        rest = (np.arange(100) < start - 2) | (np.arange(100) >= start + 22)
+        fit = LinearRegression().fit(features[rest, :2], values[rest])
+        misses.append(fit.predict(features[start : start + 20, :2]) - values[start : start + 20])
+    np.testing.assert_allclose(
+        blocked.held_out_errors(features, values, [2]), np.mean(np.square(misses))
+    )
+
+
+def test_random_walks_do_not_predict_a_ramp_though_they_fit_it():
+    fitted, held_out = [], []
+    for seed in range(5):
+        x, known = simulate(WALKS, seed)
+        model = LinearODIN(5).fit(x)
+        z = model.transform(x)
+        fitted.append(LinearRegression().fit(z, known["ramp"]).score(z, known["ramp"]))
+        held_out.append(analysis.association(model, x, known).loc[("ramp", "z5"), "r2"])
+    assert np.median(fitted) > 0.8
+    assert np.median(held_out) < 0.65
+
+
+def test_errors_are_in_the_variables_units_and_confounding_is_flagged():
+    x, known = simulate("planted", 0)
+    model, jitter = LinearODIN(3).fit(x), np.random.default_rng(5).normal(0, 2, len(x))
+    kelvin = np.where(np.arange(len(x)) % 3, np.nan, 293 + 50 * known["ramp"] + jitter)
+    when = pd.Timestamp("2026-01-01") + pd.to_timedelta(1000 * known["ramp"], "s")
+    variables = {"kelvin": kelvin, "white": known["white"], "when": when.astype(str), "one": 1}
+    with pytest.warns(UserWarning, match="'one' was left out: it is constant"):
+        table = analysis.association(model, x, variables)
+    assert table.loc[("kelvin", "z3"), "error"] == pytest.approx(2, rel=0.2)
+    assert table.loc[("when", "z3"), "error"] < 30
+    assert table.xs("z1", level=1)["confounded"].tolist() == [True, False, True]
+    assert set(table.loc["white", "changes"]) == {"none"}
+    with pytest.raises(ValueError, match="2,000 spectra, but 5 rows"):
+        analysis.association(model, x, np.arange(5))
+
+
+def test_stability_tells_signal_from_noise_and_treats_a_tie_as_a_subspace():
+    random = np.random.default_rng(0)
+    x = random.normal(size=(3000, 200)) * np.r_[20, 8, 8, np.ones(197)]
+    model = LinearODIN(4, tol=1e-3).fit(x)
+    table = analysis.stability(model, x, seeds=1, resamples=3)
+    assert list(table["group"]) == [1, 2, 2, 3]
+    assert table["seeds"].min() > 0.99
+    assert table["resamples"][:3].min() > 0.99
+    assert table["resamples"]["z4"] < 0.7
+
+
+def test_a_plain_autoencoder_is_not_stable_and_its_verdicts_then_say_so():
+    random = np.random.default_rng(0)
+    x = random.normal(size=(600, 3)) * (4, 3, 2) @ random.normal(size=(3, 30))
+    model = Autoencoder(3, network=MLP(()), epochs=20, learning_rate=0.03, random_state=0).fit(x)
+    table = analysis.stability(model, x, resamples=0)
+    assert table["seeds"].min() < 0.8
+    reasons = analysis.verdicts(model, x, stability=table)["reason"]
+    assert reasons.str.contains("Fitting again gives another pattern").any()
+
+
+def hard_cases():
+    random, count = np.random.default_rng(0), 600
+    a, b, c, hidden = random.standard_normal((4, count))
+    cycles = np.sin(np.linspace(0, 40 * np.pi, count))
+    return {
+        "behind-a-switch": ([5 * np.sign(a), hidden], {"on": a > 0}, ["follows", "unexplained"]),
+        "a-mixture": ([a + b + c], {"a": a, "b": b, "c": c}, ["follows"]),
+        "a-square": ([a * a], {"a": a}, ["follows"]),
+        "cycles": ([cycles + 0.1 * a], {"heat": cycles}, ["follows"]),
+        "few-samples": ([(a + 0.5 * b)[:20]], {"a": a[:20]}, ["follows"]),
+        "a-new-batch": ([np.arange(count) >= 300], {}, ["unexplained"]),
+    }
+
+
+@pytest.mark.parametrize(("causes", "known", "wanted"), hard_cases().values(), ids=hard_cases())
+def test_causes_that_a_plain_correlation_would_misjudge(causes, known, wanted):
+    random = np.random.default_rng(1)
+    x = np.transpose(causes) @ random.normal(size=(len(causes), 100))
+    x += 0.1 * random.normal(size=x.shape)
+    table = analysis.verdicts(LinearODIN(len(causes)).fit(x), x, known)
+    assert list(table["verdict"]) == wanted
+    assert known or "near row 300" in table["reason"]["z1"]
+
+
+def test_a_line_in_one_channel_is_not_noise():
+    x = np.random.default_rng(0).normal(size=(600, 100)) * np.where(np.arange(100) == 40, 50, 1)
+    table = analysis.verdicts(LinearODIN(2).fit(x), x)
+    assert list(table["verdict"]) == ["unexplained", "noise"]
+    assert "one or two channels" in table["reason"]["z1"]
+
+
+def test_variables_are_matched_by_index_and_sorted_classes_are_not_scored():
+    x, known = simulate("planted", 0, rows=300)
+    frame, model = pd.DataFrame(x, [f"s{i}" for i in range(300)]), LinearODIN(1).fit(x)
+    variables = pd.DataFrame({"ramp": known["ramp"], "first": np.arange(300) < 40}, frame.index)
+    table = analysis.association(model, frame, variables.sample(frac=1, random_state=0))
+    assert abs(table["correlation"]["ramp", "z1"]) > 0.95
+    assert np.isnan(table["r2"]["first", "z1"])
+    with pytest.raises(ValueError, match="indexed differently"):
+        analysis.association(model, frame, variables.rename(str.upper))

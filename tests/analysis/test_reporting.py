@@ -1,0 +1,86 @@
+import base64
+from html.parser import HTMLParser
+from xml.etree import ElementTree
+
+import numpy as np
+import pandas as pd
+import pytest
+from matplotlib.figure import Figure
+
+from bench.experiments.verdicts import simulate
+from odin_fast import ODIN, LinearODIN, analysis
+from odin_fast.analysis import plots
+from odin_fast.data.spectra import Spectra
+from odin_fast.nn import Conv
+
+
+class Page(HTMLParser):
+    def __init__(self, path):
+        super().__init__()
+        self.tags, self.text = [], ""
+        self.feed(path.read_text("utf-8"))
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append((tag, dict(attributes)))
+
+    def handle_data(self, data):
+        self.text += data
+
+
+def test_the_page_leads_with_findings_stands_alone_and_keeps_names_as_text(tmp_path):
+    x, known = simulate("planted", 0, rows=600, n=30)
+    name = '"><script>$\\x$ 温度'
+    model, path = LinearODIN(3).fit(x), tmp_path / "page.html"
+    analysis.report(model, x, path, {name: known["ramp"], "<b>": 1}, title="<i>", refits=1)
+    page = Page(path)
+    assert not {"script", "b", "i", "link"} & {tag for tag, _ in page.tags}
+    order = f"Latent 1 follows {name}", "dark variable", "function of earlier", "is PCA", "Modes"
+    assert sorted(order, key=page.text.index) == list(order)
+    assert "confounded with time" in page.text
+    sources = [found["src"] for _, found in page.tags if "src" in found]
+    drawings = [base64.b64decode(s.removeprefix("data:image/svg+xml;base64,")) for s in sources]
+    drawn = "".join(text for d in drawings for text in ElementTree.fromstring(d).itertext())
+    assert name in drawn
+
+
+def test_it_says_when_pca_does_as_well(tmp_path):
+    frame = pd.DataFrame(simulate("pure noise", 0, rows=300, n=8)[0], columns=list("abcdefgh"))
+    analysis.report(ODIN(1, epochs=1, random_state=0).fit(frame), frame, tmp_path / "page.html")
+    assert "PCA does as well" in Page(tmp_path / "page.html").text
+
+
+def test_plots_draw_on_the_given_axes_along_the_real_axis(curved):
+    axis = np.linspace(900, 400, 36)
+    model = LinearODIN(2).fit(Spectra(curved, axis))
+    links = analysis.association(model, curved, {"lean": curved[:, 13]})
+    arguments = {
+        "modes": [analysis.modes(model, curved)],
+        "sweep": [analysis.sweep(model, curved, 0)],
+        "contributions": [analysis.contributions(model, curved[:2])],
+        "latents": [model.transform(curved)],
+        "prefix_errors": [analysis.prefix_errors(model)],
+        "ablation": [analysis.ablation(model, curved)],
+        "stability": [analysis.stability(model, curved, seeds=1, resamples=1)],
+        "correlations": [links],
+        "regression_errors": [links, "lean"],
+        "outliers": [analysis.outliers(model, curved)],
+    }
+    for name in plots.__all__:
+        ax = Figure().subplots()
+        assert getattr(plots, name)(*arguments[name], ax=ax) is ax
+        assert ax.has_data()
+        if name in ("modes", "sweep", "contributions"):
+            np.testing.assert_array_equal(ax.lines[-1].get_xdata(), axis[::-1])
+    np.testing.assert_array_equal(
+        plots.sweep(*arguments["sweep"], ax=Figure().subplots()).lines[0].get_ydata(),
+        arguments["sweep"][0].iloc[0, ::-1],
+    )
+
+
+def test_an_image_models_modes_are_images(curved):
+    modes = analysis.modes(ODIN(2, network=Conv((4, 9), (2,)), epochs=1).fit(curved), curved)
+    drawn = plots.modes(modes, ax=Figure().subplots()).images[0].get_array()
+    second = modes.iloc[1].to_numpy().reshape(4, 9)
+    np.testing.assert_allclose(drawn[:, 10:], second / np.abs(second).max())
+    with pytest.raises(ValueError, match="does not hold 36 values"):
+        plots.modes(modes, image_shape=(5, 5), ax=Figure().subplots())

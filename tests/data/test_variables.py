@@ -1,0 +1,90 @@
+"""Tables of known variables, as people save them."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from odin_fast.data.reading.variables import read_variables
+from odin_fast.data.spectra import Spectra
+
+THREE = Spectra(np.zeros((3, 4)))
+WANTED = [20.5, np.nan, -3.25]
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(text, spectra=THREE):
+        (tmp_path / "meta.csv").write_bytes(text.encode())
+        return read_variables(tmp_path / "meta.csv", spectra)
+
+    return read
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "heat,id\n20.5,a\n,b\n-3.25,c\n",
+        "\ufeffheat,id,\r\n20.5,a,\r\nNA,b,\r\n-3.25,c,\r\n,,\r\n\r\n",
+        "heat;id\n20,5;a\n;b\n-3,25;c",
+        'heat,id\n"20,5",a\n,b\n"-3,25",c',
+        "id\theat\na b\t20.5\nb\n\nc\t\u22123.25\n",
+        "heat  id\n20.5  a\nnan   b\n-3.25 c\n",
+        ",heat\n0,20.5\n1,\n2,-3.25\n",
+        "# logged by the cryostat\nheat\n20.5\n\n-3.25\n",
+        "heat\n20,5\n\n-3,25\n",
+    ],
+)
+def test_every_dialect_gives_the_same_numbers(text, read):
+    np.testing.assert_array_equal(read(text)["heat"], WANTED)
+
+
+def test_a_spreadsheet(tmp_path):
+    pd.DataFrame({"heat": WANTED, "id": list("abc")}).to_excel(tmp_path / "meta.xlsx")
+    np.testing.assert_array_equal(read_variables(tmp_path / "meta.xlsx", THREE)["heat"], WANTED)
+
+
+def test_rows_are_matched_by_id_or_by_their_place_before_bad_rows_were_dropped(read):
+    text = "id,heat\nz,9\nc,3\na,1\nb,2\n"
+    named = Spectra(THREE.values, labels={"id": np.array(list("abc"), object)})
+    assert list(read(text, named)["heat"]) == [1, 2, 3]
+    thinned = Spectra(THREE.values, labels={"row": np.array([0, 1, 3])}, _rows_read=4)
+    assert list(read(text, thinned)["heat"]) == [9, 3, 2]
+    with pytest.raises(ValueError, match="its 'id' is 'c' in row 1, where the spectra have 'a'"):
+        read("id,heat\nc,3\na,1\nd,2\n", named)
+
+
+@pytest.mark.parametrize(
+    ("labels", "text"),
+    [
+        ({"label": "abc"}, ",heat\nc,3\na,1\nb,2"),
+        ({"Sample": ["1001", "1002", "1003"]}, "sample,heat\n1003,3\n1001,1\n1002,2"),
+        ({"no": "012", "id": "abc"}, "no,id,heat\n0,c,3\n1,a,1\n2,b,2"),
+    ],
+)
+def test_ids_are_recognised_as_people_write_them(labels, text, read):
+    named = Spectra(THREE.values, labels={n: np.array(list(c), object) for n, c in labels.items()})
+    assert list(read(text, named)["heat"]) == [1, 2, 3]
+
+
+@pytest.mark.parametrize("ids", ["aab", ["1001", "1002", "1003"]])
+def test_ids_that_cannot_be_matched_are_never_taken_by_position(ids, read):
+    named = Spectra(THREE.values, labels={"id": np.array(list(ids), object)})
+    with pytest.raises(ValueError, match="where the spectra have"):
+        read(f"id,heat\n{ids[2]},1\n{ids[0]},2\n{ids[0]},3", named)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("", "needs a row of names"),
+        ("1,2\n3,4\n5,6\n", "must name the columns"),
+        ("heat, K\n20,5\n21,5\n22,5\n", "may be one number or two"),
+        ("heat,heat\n1,2\n", "two columns are named 'heat'"),
+        ("heat,id\n1,a\n2,b,c\n3,d\n", "row 2 has 3 cells"),
+        ("heat\n1\n2\n", "2 rows, but there are 3 spectra"),
+        ("heat\n" + "1\n" * 8 + "oops\n", "row 9 under the names has 'oops'"),
+    ],
+)
+def test_problems_are_named(text, cause, read):
+    with pytest.raises(ValueError, match=f"meta.csv: .*{cause}"):
+        read(text)
