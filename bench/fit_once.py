@@ -57,7 +57,11 @@ def main(path: str, name: str, where: str) -> None:
     model.fit(values)
     if name.endswith("transform"):
         write_scores(
-            Path(path).with_name("scores.npy"), model._score_blocks(values), len(values), {}
+            Path(path).with_name("scores.npy"),
+            model._score_blocks(values),
+            len(values),
+            list(model.get_feature_names_out()),
+            {},
         )
     seconds = time.perf_counter() - start
     check = model.prefix_errors_ if isinstance(model, ODIN) else model.explained_variance_

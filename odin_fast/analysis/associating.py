@@ -25,7 +25,7 @@ def association(model: Estimator, X: Any, known: Any) -> pd.DataFrame:
     Columns:
         correlation: of the variable with this latent.
         changes: `"quick"` if their ups and downs agree, `"slow"` if only their course through
-            the run does, and `"none"` if chance, or two unrelated drifts, could give that correlation.
+            the run does, and `"none"` if chance, or two unrelated drifts, could explain it.
         error, r2: of a linear regression on the latents up to this one, in the variable's units.
             They are validated on contiguous blocks with a gap, so r2 can be negative.
             They are NaN if one block holds nearly all of the variable's variation.

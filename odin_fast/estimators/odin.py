@@ -177,7 +177,7 @@ class ODIN(NeuralEstimator):
         is_worse = self.prefix_errors_[-1] > 1.5 * self.pca_prefix_errors_[-1]
         if self._anchored() and progress.best_step == 0 and is_worse:
             warnings.warn(
-                "no correction was safely better than the anchored linear start, which decodes "
+                "no correction was better than the anchored linear start, which decodes "
                 "worse than PCA; it may need more rows or epochs",
                 stacklevel=3,
             )

@@ -87,6 +87,7 @@ class Validation:
 
         A correction that gains on the whole but is not safe at some prefix is tried at lower
         strengths, where its harm falls faster than its gain. It is left at the one judged.
+        Anchors may rightly cost some error, so with them the score alone decides.
         """
         assert isinstance(objective.encoder, CorrectedEncoder)
         active, before = weights > 0, self._mean(self._start_errors)
@@ -95,8 +96,10 @@ class Validation:
             by_row = self._by_row(objective.encoder, objective.decoder)
             ratios = (self._mean(by_row) + self._floor) / (before + self._floor)
             score = float((weights * ratios)[active].sum() / weights.sum())
-            is_safe = self._is_safely_below(by_row[active], self._start_errors[active])
-            is_safe = is_safe and self._is_safely_below(by_row[active][1:], by_row[active][:-1])
+            is_safe = objective.anchors is not None or (
+                self._is_safely_below(by_row[active], self._start_errors[active])
+                and self._is_safely_below(by_row[active][1:], by_row[active][:-1])
+            )
             if is_safe or not score < 1:
                 break
         # The anchors' loss starts near the sum of the weights; here each counts as one prefix.
