@@ -104,8 +104,8 @@ def _judged(evidence: _Evidence, known: dict[str, Array]) -> tuple[str, str, str
         return FOLLOWS, "its anchor", anchored.strip()
     if evidence.r2_from_earlier >= _DETERMINED:
         reason = (
-            f"Earlier latents predict it (R² = {evidence.r2_from_earlier:.2f} on held-out blocks): "
-            "it is a bend in their effect, or another contrast between the same classes."
+            f"Earlier latents predict it (R² = {evidence.r2_from_earlier:.2f} on held-out blocks), "
+            "so it adds detail to their effect and is no new cause."
         )
         return DEPENDENT, "", reason
     joint = explaining.from_variables(evidence.values, {name: known[name] for name in links.index})

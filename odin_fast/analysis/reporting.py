@@ -17,17 +17,18 @@ from matplotlib.figure import Figure
 from odin_fast import __version__
 from odin_fast.analysis import findings, plots
 from odin_fast.analysis.associating import association_of
-from odin_fast.analysis.judging import NOISE, verdicts_of
+from odin_fast.analysis.judging import FOLLOWS, UNEXPLAINED, verdicts_of
 from odin_fast.analysis.known import as_numbers
 from odin_fast.analysis.monitoring import contributions, outliers_of
-from odin_fast.analysis.reconstructing import modes_of, prefix_errors, sweep_of
+from odin_fast.analysis.reconstructing import ablation, modes_of, prefix_errors, sweep_of
 from odin_fast.analysis.refitting import stability_of
 from odin_fast.analysis.survey import Survey, row_index, survey
 from odin_fast.data.files import PathLike, check_writable, replacing
 from odin_fast.estimators.base import Estimator, is_count
 
 _MOST_DRAWN = 12  # latents, and variables
-_WORST = 5
+_WORST = 3
+_TOO_FAINT = 0.05  # a latent with less of the variance hardly moves the whole spectrum
 
 
 class Picture(NamedTuple):
@@ -71,7 +72,7 @@ def report(
         sections = {
             "What each latent is": list(_latent_pictures(seen, verdicts)),
             "Known variables": list(_variable_pictures(links)),
-            "How far to trust it": list(_trust_pictures(errors, stability)),
+            "How far to trust it": list(_trust_pictures(seen, errors, stability)),
             "Outliers": [] if outliers is None else list(_outlier_pictures(seen, outliers, X)),
         }
     environment = jinja2.Environment(
@@ -113,10 +114,13 @@ def _latent_pictures(seen: Survey, verdicts: pd.DataFrame) -> Iterator[Picture]:
         plots.latents(seen.latents[:, :_MOST_DRAWN], ax=_axes(height)),
         "The latents through the run. A band is the spread among neighbouring rows.",
     )
-    for j in np.flatnonzero(verdicts["verdict"] != NOISE)[:4].tolist():
+    for j in np.flatnonzero(verdicts["verdict"].isin([FOLLOWS, UNEXPLAINED]))[:4].tolist():
+        decodings, what = sweep_of(seen.model, seen.latents, j), "Decodings"
+        if "image_shape" not in modes.attrs and verdicts["share"].iloc[j] < _TOO_FAINT:
+            decodings, what = decodings - decodings.mean(), "The change in the decoding"
         yield _picture(
-            plots.sweep(sweep_of(seen.model, seen.latents, j), ax=_axes()),
-            f"Decodings as latent {j + 1} crosses its range, with the others at their means.",
+            plots.sweep(decodings, ax=_axes()),
+            f"{what} as latent {j + 1} crosses its range, with the others at their means.",
         )
 
 
@@ -136,11 +140,18 @@ def _variable_pictures(links: pd.DataFrame) -> Iterator[Picture]:
         )
 
 
-def _trust_pictures(errors: pd.DataFrame, stability: pd.DataFrame | None) -> Iterator[Picture]:
+def _trust_pictures(
+    seen: Survey, errors: pd.DataFrame, stability: pd.DataFrame | None
+) -> Iterator[Picture]:
     yield _picture(
         plots.prefix_errors(errors, ax=_axes()),
         f"The error of decoding the first latents, beside PCA's, on {errors.attrs['rows']}.",
     )
+    if seen.model.n_components_ <= _MOST_DRAWN:
+        yield _picture(
+            plots.ablation(ablation(seen.model, _named(seen, seen.rows.sample(512))), ax=_axes()),
+            "What the decoding loses without each latent, on a sample of the rows.",
+        )
     if stability is not None:
         yield _picture(
             plots.stability(stability, ax=_axes()),
@@ -156,12 +167,16 @@ def _outlier_pictures(seen: Survey, outliers: pd.DataFrame, X: Any) -> Iterator[
     )
     worst = outliers["q"].nlargest(_WORST).index
     values = np.concatenate([seen.rows.read((row, row + 1)).cpu() for row in worst])
-    names = row_index(X, len(outliers))[worst]
-    frame = pd.DataFrame(values, names, getattr(seen.model, "feature_names_in_", None))
+    frame = _named(seen, values).set_axis(row_index(X, len(outliers))[worst])
     yield _picture(
         plots.contributions(contributions(seen.model, frame), ax=_axes()),
         "Where the worst-fitting spectra miss: their squared residuals. Rows count from 0.",
     )
+
+
+def _named(seen: Survey, rows: Any) -> pd.DataFrame:
+    """Rows as the model expects them: under its channels' names, if it was fitted with names."""
+    return pd.DataFrame(np.asarray(rows), columns=getattr(seen.model, "feature_names_in_", None))
 
 
 def _axes(height: float = 2.8) -> Axes:
