@@ -58,6 +58,7 @@ def _parser() -> argparse.ArgumentParser:
     choose = fit.add_mutually_exclusive_group().add_argument
     choose("--model", choices=["odin", "polca", "autoencoder", "vae"], help="(default odin)")
     choose("--linear", action="store_true", help="fit LinearODIN, which gives PCA")
+    choose("--lin", dest="linear", action="store_true", help=argparse.SUPPRESS)  # still its prefix
     add("--solver", choices=["krylov", "stiefel", "adam"], help="for --linear (default krylov)")
     add("--seed", type=int, default=0)
     add("--epochs", type=int, help="by default 500, or 2,000 steps if that is less")
@@ -80,7 +81,9 @@ def _parser() -> argparse.ArgumentParser:
     transform = commands.add_parser("transform", help="write the latents of some spectra")
     transform.add_argument("model", type=Path, metavar="MODEL")
     _add_data(transform)
-    transform.add_argument("-o", "--output", type=Path, required=True, help="a .csv or .npy file")
+    transform.add_argument(
+        "-o", "--output", "--out", type=Path, required=True, help="a .csv or .npy file"
+    )
     transform.add_argument(
         "--outliers", action="store_true", help="add Q and T2, and whether each is over its limit"
     )

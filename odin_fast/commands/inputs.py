@@ -1,5 +1,6 @@
 """The files that a command is given."""
 
+import os
 from argparse import Namespace
 from collections.abc import Sequence
 from pathlib import Path
@@ -32,6 +33,11 @@ def read_spectra(options: Namespace) -> Spectra:
     spectra = odin_fast.read(options.data, labels=labels, **{n: getattr(options, n) for n in names})
     print(f"Read {spectra}.", flush=True)
     return spectra
+
+
+def is_spare_rank() -> bool:
+    """Under torchrun, only `fit` has work for more than the first process."""
+    return int(os.environ.get("RANK", 0)) > 0
 
 
 def check_output(output: Path, inputs: Sequence[Path | None]) -> None:

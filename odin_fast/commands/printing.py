@@ -15,7 +15,7 @@ def print_errors(model: Any) -> None:
     print_table(["latents", type(model).__name__, "PCA", "ratio"], rows)
     if model.best_step_ == 0 and getattr(model, "init", None) == "linear":
         outcome = "is linear" if model.anchors else "is PCA"
-        print(f"No correction was safely better than the linear start, so the model {outcome}.")
+        print(f"No correction could be trusted to beat the linear start, so the model {outcome}.")
 
 
 def print_verdicts(verdicts: Any, output: Path) -> None:

@@ -1,17 +1,16 @@
 """`odin-fast report`."""
 
-import os
 from argparse import Namespace
 
 from odin_fast import analysis
-from odin_fast.commands.inputs import check_output, known_variables, model_and_data
+from odin_fast.commands.inputs import check_output, is_spare_rank, known_variables, model_and_data
 from odin_fast.commands.printing import print_verdicts
 
 
 def run(options: Namespace) -> int:
     if options.output.suffix.lower() not in (".html", ".htm"):
         raise ValueError(f"the output must end in .html, got {options.output}")
-    if int(os.environ.get("RANK", 0)) > 0:
+    if is_spare_rank():
         return 0
     check_output(options.output, [options.model, *options.data, options.meta])
     model, spectra = model_and_data(options)

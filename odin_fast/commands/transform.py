@@ -1,20 +1,19 @@
 """`odin-fast transform`."""
 
-import os
 from argparse import Namespace
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from odin_fast.commands.inputs import check_output, model_and_data
+from odin_fast.commands.inputs import check_output, is_spare_rank, model_and_data
 from odin_fast.data import scores
 
 
 def run(options: Namespace) -> int:
     if options.output.suffix.lower() not in scores.SUFFIXES:
         raise ValueError(f"the output must end in .csv or .npy, got {options.output}")
-    if int(os.environ.get("RANK", 0)) > 0:
+    if is_spare_rank():
         return 0
     check_output(options.output, [options.model, *options.data])
     model, spectra = model_and_data(options)

@@ -31,11 +31,18 @@ def read(tmp_path):
         "heat  id\n20.5  a\nnan   b\n-3.25 c\n",
         ",heat\n0,20.5\n1,\n2,-3.25\n",
         "# logged by the cryostat\nheat\n20.5\n\n-3.25\n",
+        "Run 7, cryostat B\n\nheat;id\nK;\n20,5;a\n;b\n-3,25;c",
         "heat\n20,5\n\n-3,25\n",
     ],
 )
 def test_every_dialect_gives_the_same_numbers(text, read):
     np.testing.assert_array_equal(read(text)["heat"], WANTED)
+
+
+@pytest.mark.parametrize("columns", [["heat"], ["heat", "power"]])
+def test_the_last_spectra_may_be_unlabelled(columns, read):
+    text = pd.DataFrame(dict.fromkeys(columns, (1, np.nan, np.nan))).to_csv(index=False)
+    np.testing.assert_array_equal(read(text)["heat"], [1, np.nan, np.nan])
 
 
 def test_a_spreadsheet(tmp_path):

@@ -33,7 +33,7 @@ def read_variables(
     if not path.is_file():
         raise FileNotFoundError(f"there is no table at {path}")
     try:
-        texts = _columns(_rows(path, encoding, decimal))
+        texts = _columns(_rows(path, encoding, decimal), spectra._rows_read or len(spectra))
         columns = {name: _typed(column, decimal) for name, column in texts.items() if name}
         for name, column in columns.items():
             if column.dtype == object:
@@ -51,27 +51,35 @@ def _rows(path: Path, encoding: str, decimal: str | None) -> list[list[str]]:
     top = [line for line in lines[:20] if line.strip()]
     for separator in "\t;, ":
         rows = list(cells.split(top, separator))
-        if len(rows) < 2 or min(map(len, rows[:2])) < 2:
+        if sum(len(row) > 1 for row in rows) < max(2, len(rows) / 2):
             continue
-        if separator == " " and all(to_number(cell, ".") is None for cell in rows[1]):
+        if separator == " " and all(to_number(cell, ".") is None for cell in rows[-1]):
             break  # one column, with spaces in its text
-        is_one_number = separator == "," and all(map(_COMMA_NUMBER.fullmatch, top[1:]))
-        if is_one_number and decimal == ",":
-            break
-        if is_one_number and ", " in top[0] and not decimal:
-            raise ValueError(f"{top[1]!r} may be one number or two; choose decimal=',' or '.'")
+        if separator == "," and all(map(_COMMA_NUMBER.fullmatch, top[1:])):
+            if decimal == "," or "," not in top[0]:
+                break
+            if ", " in top[0] and not decimal:
+                raise ValueError(f"{top[1]!r} may be one number or two; choose decimal=',' or '.'")
         return list(cells.split(lines, separator))
     return list(cells.split(lines, "\t"))
 
 
-def _columns(rows: list[list[str]]) -> dict[str, list[str]]:
+def _columns(rows: list[list[str]], expected: int) -> dict[str, list[str]]:
     rows = [[cell.strip() for cell in row] for row in rows]
-    filled = [number for number, row in enumerate(rows) if any(row)]
-    if len(filled) < 2:
+    is_wide = sum(any(row[1:]) for row in rows[:20]) > 1
+    rows = list(itertools.dropwhile(lambda row: not any(row[is_wide:]), rows))  # any title
+    if not any(map(any, rows[1:])):
         raise ValueError("it needs a row of names, and then a row for each spectrum")
-    # A blank line inside is a spectrum about which nothing is known, if it has the table's shape.
-    names, *body = rows[filled[0] : filled[-1] + 1]
-    body = [row for row in body if len(row) > 1 or any(row) or len(names) == 1]
+    # A row of empty cells is a spectrum about which nothing is known. A blank line is one only
+    # inside a single column.
+    names, *body = rows
+    while not body[-1]:
+        body.pop()
+    body = [row for row in body if row or not is_wide]
+    if _is_units(body):
+        del body[0]
+    while len(body) != expected and not any(body[-1]):
+        body.pop()
     if all(to_number(name, ".") is not None for name in names if name):
         raise ValueError("its first row must name the columns, but it holds numbers")
     if repeated := [name for name, count in Counter(names).items() if name and count > 1]:
@@ -82,6 +90,19 @@ def _columns(rows: list[list[str]]) -> dict[str, list[str]]:
         row += [""] * (len(names) - len(row))
     # A first column with no name is a DataFrame's index, which may hold the IDs.
     return {name: [row[c] for row in body] for c, name in enumerate(names) if name or c == 0}
+
+
+def _is_units(body: list[list[str]]) -> bool:
+    """Whether the first row has no number, and has text above a column of numbers."""
+
+    def is_number(cell: str) -> bool:
+        return to_number(cell, "," if "," in cell else ".") is not None
+
+    below = itertools.zip_longest(*body[1:20], fillvalue="")
+    return not any(map(is_number, body[0])) and any(
+        top and any(column) and all(map(is_number, filter(None, column)))
+        for top, column in zip(body[0], below, strict=False)
+    )
 
 
 def _numbers(texts: Sequence[str], decimal: str | None) -> list[float | None]:
