@@ -32,12 +32,14 @@ REAL_STEPS, SYNTHETIC_STEPS = 6000, 8000
 def fitted(name: str, k: int, data: images.Images, steps: int) -> Any:
     if name == "PCA":
         return LinearODIN(k).fit(data.train)
-    batch_size = 64 if data.train_classes is None else 128
+    # The simulated images hover about mid-grey, where a sigmoid's uncentred inputs stall training.
+    is_real = data.train_classes is not None
+    batch_size = 128 if is_real else 64
     training = {
-        "network": MLP((256, 128), sigmoid=True),
+        "network": MLP((256, 128), sigmoid=is_real),
         "batch_size": batch_size,
         "epochs": max(1, round(steps * batch_size / len(data.train))),
-        "learning_rate": 5e-3,
+        "learning_rate": 5e-3 if is_real else 3e-3,
         "validation_fraction": min(0.03, 300 / len(data.train)),
         "random_state": 0,
     }

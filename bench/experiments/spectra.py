@@ -26,7 +26,6 @@ CANDIDATES = {name: [{}] for name in MODELS} | {
 }
 
 
-@functools.cache
 def simulated(quick: bool, fixed_temperature: bool = False) -> Any:
     ramp = (293, 293) if fixed_temperature else (243, 343)
     data = simulate_nv(300 if quick else 36_000, seed=int(fixed_temperature), kelvin=ramp)
@@ -96,7 +95,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     for name, (top, bottom) in zip(MODELS, figure.subplots(2, len(MODELS)).T, strict=True):
         plots.correlations(links[name][0], ax=top).set(title=f"{name} (simulated)")
         for table in links[name]:
-            plots.regression_errors(table, "temperature", ax=bottom).autoscale()
+            plots.regression_errors(table, "temperature", ax=bottom)
     experiment.finish(figure)
 
 

@@ -40,7 +40,7 @@ def association(model: Estimator, X: Any, known: Any) -> pd.DataFrame:
 
 
 def usable(known: Any, X: Any, count: int) -> dict[str, Array]:
-    columns, left_out = as_numbers(known, X, count)
+    columns, left_out, _ = as_numbers(known, X, count)
     for name, reason in left_out.items():
         warnings.warn(f"{name!r} was left out: {reason}", stacklevel=3)
     return columns

@@ -69,7 +69,8 @@ def step_row(values: Array) -> int | None:
         return None
     start = int(jumps.argmax()) * size
     near = values[start : start + 3 * size]
-    return start + 1 + int(np.abs(np.cumsum(near - near.mean())).argmax())
+    row = start + 1 + int(np.abs(np.cumsum(near - near.mean())).argmax())
+    return row if abs(correlation(values, 1.0 * (np.arange(len(values)) >= row))) >= 0.5 else None
 
 
 def trend_share(values: Array, times: Array) -> float:

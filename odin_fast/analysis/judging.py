@@ -43,7 +43,7 @@ def verdicts(
     the halves of the run; under `by_chance` is noise) and `share` (of the variance).
 
     Args:
-        known: as for `association`.
+        known: as for `association`; by default the labels that `read` found.
         stability: what `stability` gave. Refits must then agree too, for a pattern to recur.
     """
     seen = survey(model, model._new_rows(X))
@@ -119,6 +119,9 @@ def _judged(evidence: _Evidence, known: dict[str, Array]) -> tuple[str, str, str
 
 
 def _doubt(evidence: _Evidence, step: int | None) -> str:
+    squares = np.square(evidence.values - evidence.values.mean())
+    if squares.max() > max(0.3, 15 / len(squares)) * squares.sum():
+        return f"It is mostly one spectrum, row {squares.argmax():,}: a spike or a faulty reading."
     if evidence.over_noise <= 1:
         return "It is no stronger than independent noise in the channels would be."
     if not evidence.recurs and step is None:
@@ -154,10 +157,12 @@ def _unexplained(evidence: _Evidence, real: pd.DataFrame, step: int | None) -> t
     if len(energy) > 10 and energy[-2:].sum() > 0.9 * energy.sum():
         sentences.append("It lies in one or two channels: a sharp line, its noise, or a bad pixel.")
     r = next(iter(evidence.links["correlation"]), 0.0)
+    if not len(evidence.links):
+        return variable, " ".join(sentences)
     if abs(r) < _WORTH_NOTING:
         sentences.append("No known variable accounts for it.")
     elif (name := evidence.links.index[0]) in real.index:
-        sentences.append(f"It goes only in part with {name} (r = {r:.2f}).")
+        sentences.append(f"It goes only in part with {name} (r = {np.trunc(100 * r) / 100:.2f}).")
     else:
         variable = name if abs(r) >= _STRONG else ""
         sentences.append(

@@ -9,6 +9,8 @@ import numpy as np
 import pandas as pd
 
 from odin_fast.analysis.survey import Array
+from odin_fast.data.reading.variables import own_variables
+from odin_fast.data.spectra import Spectra
 
 _MOST_CLASSES = 20
 _FEWEST_VALUES = 10
@@ -17,11 +19,12 @@ _FEWEST_VALUES = 10
 class Known(NamedTuple):
     columns: dict[str, Array]  # NaN where unknown
     left_out: dict[str, str]  # and why
+    classes: dict[str, list[str]]  # the columns that a variable of several classes became
 
 
 def as_numbers(known: Any, X: Any, count: int) -> Known:
     """Times become seconds, and each class becomes a column of 0 and 1."""
-    result = Known({}, {})
+    result = Known({}, {}, {})
     for label, column in _lined_up(known, X, count).infer_objects().items():
         name = label if isinstance(label, str) else f"variable {label}"
         converted = _converted(name, column)
@@ -29,13 +32,17 @@ def as_numbers(known: Any, X: Any, count: int) -> Known:
             result.left_out[name] = converted
         else:
             result.columns.update(converted)
+            if len(converted) > 1:
+                result.classes[name] = list(converted)
     return result
 
 
 def _lined_up(known: Any, X: Any, count: int) -> pd.DataFrame:
     if isinstance(known, str | os.PathLike):
         raise ValueError("known must be a table and not a path; read it with pandas first")
-    table = pd.DataFrame({} if known is None else known)
+    if known is None:
+        known = own_variables(X) if isinstance(X, Spectra) else {}
+    table = pd.DataFrame(known)
     if table.columns.has_duplicates:
         repeated = table.columns[table.columns.duplicated()][0]
         raise ValueError(f"two variables are named {repeated!r}")
@@ -60,8 +67,9 @@ def _converted(name: str, column: pd.Series) -> dict[str, Array] | str:
     if (values := _numbers(column)) is not None:
         if np.isinf(values).any():
             raise ValueError(f"{name!r} has infinity; use NaN where a value is unknown")
+        values = np.where(np.isfinite(values), values, np.nan)  # R's NA would signal in arithmetic
         return "it only counts the rows" if (np.diff(values) == 1).all() else {name: values}
-    codes, classes = pd.factorize(column)
+    codes, classes = pd.factorize(column.astype("string"), sort=True)
     if len(classes) > min(_MOST_CLASSES, column.count() / 2):
         text = column[column.notna() & pd.to_numeric(column, errors="coerce").isna()]
         example = str(next(iter(text), classes[0]))[:40]

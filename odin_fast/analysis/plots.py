@@ -34,7 +34,7 @@ def modes(table: pd.DataFrame, *, image_shape: Shape = None, ax: Axes | None = N
     """One above another, each scaled to its peak; or as images, for a `Conv` model or a shape."""
     ax, peaks = _axes(ax), table.abs().max(axis=1).replace(0, 1)
     scaled = table.div(peaks, axis=0)
-    if shape := image_shape or table.attrs.get("image_shape"):
+    if shape := _shape(image_shape, table):
         return _images(ax, scaled, shape, _plain(table.index), (-1, 1))
     axis, values = _along_axis(ax, scaled)
     for place, mode in enumerate(values):
@@ -47,7 +47,7 @@ def modes(table: pd.DataFrame, *, image_shape: Shape = None, ax: Axes | None = N
 def sweep(table: pd.DataFrame, *, image_shape: Shape = None, ax: Axes | None = None) -> Axes:
     """The decodings, coloured by the latent's value; or as images."""
     ax, name = _axes(ax), str(table.index.name)
-    if shape := image_shape or table.attrs.get("image_shape"):
+    if shape := _shape(image_shape, table):
         ax.set_xlabel(name)
         return _images(ax, table, shape, [f"{value:.3g}" for value in table.index], None)
     colours = ScalarMappable(Normalize(table.index.min(), table.index.max()), colormaps["viridis"])
@@ -58,10 +58,17 @@ def sweep(table: pd.DataFrame, *, image_shape: Shape = None, ax: Axes | None = N
     return ax
 
 
-def latents(scores: Any, *, ax: Axes | None = None) -> Axes:
-    """What `transform` gave, against the row number. Long runs are drawn as a mean and a band."""
+def latents(scores: Any, *, image_shape: Shape = None, ax: Axes | None = None) -> Axes:
+    """What `transform` gave, against the row number. Long runs are drawn as a mean and a band.
+
+    Given the `image_shape` of the pixels that the spectra came from, it draws a map of each latent.
+    """
     ax, z = _axes(ax), np.asarray(scores, np.float64)
     z = (z - z.mean(0)) / np.where(z.std(0) > 0, 7 * z.std(0), 1)
+    if image_shape is not None:
+        return _images(
+            ax, pd.DataFrame(z.T), image_shape, list(latent_index(len(z.T))), (-0.4, 0.4)
+        )
     bins = np.array_split(np.arange(len(z)), min(len(z), _BINS))
     rows = [rows.mean() for rows in bins]
     mean, spread = (np.array([take(z[rows], 0) for rows in bins]) for take in (np.mean, np.std))
@@ -121,8 +128,9 @@ def regression_errors(table: pd.DataFrame, variable: str, *, ax: Axes | None = N
     if variable not in table.index.unique(0):
         raise ValueError(f"there is no {variable!r} among {list(table.index.unique(0))}")
     ax, errors = _axes(ax), table.loc[variable, "error"]
+    top = max(1.15 * errors.fillna(0).max(), ax.get_ylim()[1] * ax.has_data()) or 1
     ax.plot(np.arange(1, len(errors) + 1), errors, "o-")
-    ax.set(ylabel="held-out error (RMS)", title=_plain([variable])[0], ylim=(0, None))
+    ax.set(ylabel="held-out error (RMS)", title=_plain([variable])[0], ylim=(0, top))
     return _by_prefix(ax)
 
 
@@ -144,7 +152,7 @@ def contributions(
     table: pd.DataFrame, *, image_shape: Shape = None, ax: Axes | None = None
 ) -> Axes:
     ax, names = _axes(ax), _plain(f"row {label}" for label in table.index)
-    if shape := image_shape or table.attrs.get("image_shape"):
+    if shape := _shape(image_shape, table):
         return _images(ax, table, shape, names, None)
     axis, values = _along_axis(ax, table)
     lines = ax.plot(axis, values.T, linewidth=1)
@@ -159,6 +167,10 @@ def _axes(ax: Axes | None) -> Axes:
     from matplotlib import pyplot  # only here, as it chooses a backend
 
     return pyplot.subplots(layout="constrained")[1]
+
+
+def _shape(given: Shape, table: pd.DataFrame) -> tuple[int, ...]:
+    return tuple(table.attrs.get("image_shape", ()) if given is None else given)
 
 
 def _plain(names: Iterable[object]) -> list[str]:

@@ -49,7 +49,7 @@ def report(
     """Writes an HTML page: the findings in plain words, then the figures. Returns the verdicts.
 
     Args:
-        known: as for `association`.
+        known: as for `verdicts`.
         refits: fit this many more times from other seeds, and as many on resampled blocks, to
             measure `stability`. `y` is for those fits, if the model needs it.
     """
@@ -58,6 +58,7 @@ def report(
     check_writable(path)
     rows = model._new_rows(X)
     variables, has_limits = as_numbers(known, X, len(rows)), hasattr(model, "q_limit_")
+    names = row_index(X, len(rows))
     seen = survey(model, rows, with_q=has_limits)
     links = association_of(seen.latents, variables.columns)
     stability = stability_of(seen, y, refits, refits) if refits else None
@@ -67,13 +68,20 @@ def report(
     errors = prefix_errors(model, None if is_held_out else X)
     errors.attrs["rows"] = "the rows that the fit held out" if is_held_out else "this data"
 
+    others = [
+        findings.on_pca(model, errors),
+        findings.on_outliers(None if outliers is None else outliers.set_axis(names)),
+        *findings.on_variables(links, variables),
+    ]
+    verdicts.attrs["warnings"] = [f.headline for f in others if f.kind == "warning"]
+
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")  # the browser draws the text, in its own fonts
         sections = {
             "What each latent is": list(_latent_pictures(seen, verdicts)),
             "Known variables": list(_variable_pictures(links)),
             "How far to trust it": list(_trust_pictures(seen, errors, stability)),
-            "Outliers": [] if outliers is None else list(_outlier_pictures(seen, outliers, X)),
+            "Outliers": [] if outliers is None else list(_outlier_pictures(seen, outliers, names)),
         }
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent),
@@ -86,11 +94,7 @@ def report(
         shape=(len(rows), rows.width),
         version=__version__,
         latent_findings=findings.on_latents(verdicts),
-        other_findings=[
-            findings.on_pca(model, errors),
-            *findings.on_variables(links, variables.left_out),
-            findings.on_outliers(outliers),
-        ],
+        other_findings=others,
         sections=sections,
         evidence=verdicts.assign(**errors.set_axis(verdicts.index))
         .reset_index()
@@ -127,13 +131,13 @@ def _latent_pictures(seen: Survey, verdicts: pd.DataFrame) -> Iterator[Picture]:
 def _variable_pictures(links: pd.DataFrame) -> Iterator[Picture]:
     if not len(links):
         return
-    best = links["r2"].groupby("variable", sort=False).max().nlargest(_MOST_DRAWN)
+    best = links["r2"].groupby("variable", sort=False).max().fillna(0).nlargest(_MOST_DRAWN)
     drawn = links.loc[best.index].groupby("variable", sort=False).head(_MOST_DRAWN)
     yield _picture(
         plots.correlations(drawn, ax=_axes(max(2.8, 0.8 + 0.35 * len(best)))),
         "Correlations. Chance, or two unrelated drifts, could give those in brackets.",
     )
-    for name in best.index[:3]:
+    for name in best.index[best >= findings.BARELY][:3]:
         yield _picture(
             plots.regression_errors(links, name, ax=_axes()),
             f"The error in predicting {name} from the first latents, in its own units.",
@@ -159,7 +163,7 @@ def _trust_pictures(
         )
 
 
-def _outlier_pictures(seen: Survey, outliers: pd.DataFrame, X: Any) -> Iterator[Picture]:
+def _outlier_pictures(seen: Survey, outliers: pd.DataFrame, names: pd.Index) -> Iterator[Picture]:
     yield _picture(
         plots.outliers(outliers, ax=_axes()),
         "Above the dashed line a spectrum has something that the model cannot decode. To the "
@@ -167,7 +171,7 @@ def _outlier_pictures(seen: Survey, outliers: pd.DataFrame, X: Any) -> Iterator[
     )
     worst = outliers["q"].nlargest(_WORST).index
     values = np.concatenate([seen.rows.read((row, row + 1)).cpu() for row in worst])
-    frame = _named(seen, values).set_axis(row_index(X, len(outliers))[worst])
+    frame = _named(seen, values).set_axis(names[worst])
     yield _picture(
         plots.contributions(contributions(seen.model, frame), ax=_axes()),
         "Where the worst-fitting spectra miss: their squared residuals. Rows count from 0.",

@@ -22,6 +22,8 @@ def print_verdicts(verdicts: Any, output: Path) -> None:
     from odin_fast.analysis.findings import on_latents
 
     print("", *(finding.headline for finding in on_latents(verdicts)), sep="\n")
+    for headline in verdicts.attrs["warnings"]:
+        print(f"Note: {headline}")
     print(f"\nWrote {output}; open it in a browser.")
 
 

@@ -69,7 +69,8 @@ def fit_anchoring(
     # Inside the network each anchored latent is only what its variable adds to the earlier ones.
     # Masking it then leaves the variable at its expected value, however they are correlated.
     order, rising = torch.tensor(latents).argsort(), sorted(latents)
-    joint = (slopes.T @ of_scores @ slopes + misses.diag())[order][:, order]
+    joint = slopes.T @ of_scores @ slopes + (~is_read + 1e-8).diag()
+    joint = joint[order][:, order]
     factor = torch.linalg.cholesky(joint, upper=True)
     readers, mixing = scores.new_zeros(rank, k), scores.new_zeros(k, len(latents))
     readers[:, rising], mixing[rising] = (

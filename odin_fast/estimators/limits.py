@@ -11,7 +11,8 @@ from torch import Tensor
 
 FALSE_ALARMS = 0.01
 _FOLDS, _RUNS = 5, 20
-_GROSS = 50
+_GROSS, _ALONE = 50, 4  # times the median, and times the runner-up
+_FEWEST_TO_TRIM = 8
 
 
 def moments(z: Tensor) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
@@ -36,6 +37,8 @@ def limit(values: Tensor) -> float:
     one, a chi-squared of their mean and variance (Box 1954) reaches past the largest.
     """
     is_gross = values > _GROSS * values.median()
+    if len(values) >= _FEWEST_TO_TRIM:
+        is_gross |= values > _ALONE * values.topk(2).values[1]
     if values.median() > 0 and is_gross.sum() <= max(1, 0.03 * len(values)):
         values = values[~is_gross]  # or one spike in a small set would hide all others
     rank = math.ceil((1 - FALSE_ALARMS) * (len(values) + 1))

@@ -8,6 +8,7 @@ from sklearn.linear_model import LinearRegression
 from bench.experiments.verdicts import CASES, judged, simulate
 from odin_fast import Autoencoder, LinearODIN, analysis
 from odin_fast.analysis import blocked, noise
+from odin_fast.data.spectra import Spectra
 from odin_fast.nn import MLP
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
@@ -29,7 +30,7 @@ def test_a_step_between_two_batches_follows_their_label():
     x, _ = simulate("pure noise", 0, rows=400)
     x[200:] += 1
     table = analysis.verdicts(LinearODIN(1).fit(x), x, {"batch": ["old"] * 200 + ["new"] * 200})
-    assert table.loc["z1", ["verdict", "variable"]].tolist() == ["follows", "batch = new"]
+    assert table.loc["z1", ["verdict", "variable"]].tolist() == ["follows", "batch = old"]
 
 
 def test_constant_data_is_noise():
@@ -143,3 +144,16 @@ def test_variables_are_matched_by_index_and_sorted_classes_are_not_scored():
     assert np.isnan(table["r2"]["first", "z1"])
     with pytest.raises(ValueError, match="indexed differently"):
         analysis.association(model, frame, variables.rename(str.upper))
+
+
+def test_a_spike_is_named_and_a_short_excursion_is_no_step():
+    x, _ = simulate("pure noise", 0, rows=200)
+    x[38] += 5
+    assert "row 38" in analysis.verdicts(LinearODIN(1).fit(x), x)["reason"]["z1"]
+    assert blocked.step_row(x[:, 0] + 30 * (abs(np.arange(200) - 100) < 10)) is None
+
+
+def test_the_labels_that_came_with_the_spectra_are_the_default_variables():
+    x, known = simulate("planted", 0, rows=300)
+    spectra = Spectra(x, labels={"heat": known["ramp"].astype(str)})
+    assert analysis.verdicts(LinearODIN(1).fit(x), spectra)["variable"]["z1"] == "heat"

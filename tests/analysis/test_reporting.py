@@ -84,3 +84,21 @@ def test_an_image_models_modes_are_images(curved):
     np.testing.assert_allclose(drawn[:, 10:], second / np.abs(second).max())
     with pytest.raises(ValueError, match="does not hold 36 values"):
         plots.modes(modes, image_shape=(5, 5), ax=Figure().subplots())
+
+
+def test_many_classes_make_one_finding_and_a_far_spectrum_is_named(tmp_path):
+    random = np.random.default_rng(0)
+    kind = random.integers(3, size=300)
+    x = random.normal(size=(3, 20))[kind] + 0.1 * random.normal(size=(300, 20))
+    model = LinearODIN(2).fit(x)
+    x[123, 4] += 5
+    analysis.report(model, x, tmp_path / "page.html", {"oil": np.array(list("abc"))[kind]})
+    text = Page(tmp_path / "page.html").text
+    assert "pick out 3 of the 3 classes of oil" in text
+    assert "limit: row 123." in text
+
+
+def test_latents_of_a_scan_are_drawn_as_maps():
+    scores = np.arange(12.0).reshape(6, 2)
+    drawn = plots.latents(scores, image_shape=np.array([2, 3]), ax=Figure().subplots()).images[0]
+    assert np.corrcoef(drawn.get_array()[:, :3].ravel(), scores[:, 0])[0, 1] == pytest.approx(1)

@@ -56,8 +56,8 @@ def test_rows_are_matched_by_id_or_by_their_place_before_bad_rows_were_dropped(r
     assert list(read(text, named)["heat"]) == [1, 2, 3]
     thinned = Spectra(THREE.values, labels={"row": np.array([0, 1, 3])}, _rows_read=4)
     assert list(read(text, thinned)["heat"]) == [9, 3, 2]
-    with pytest.raises(ValueError, match="its 'id' is 'c' in row 1, where the spectra have 'a'"):
-        read("id,heat\nc,3\na,1\nd,2\n", named)
+    with pytest.warns(UserWarning, match="no row for 1 of the spectra"):
+        np.testing.assert_array_equal(read("id,heat\nc,3\na,1\n", named)["heat"], [1, np.nan, 3])
 
 
 @pytest.mark.parametrize(
@@ -86,6 +86,7 @@ def test_ids_that_cannot_be_matched_are_never_taken_by_position(ids, read):
         ("", "needs a row of names"),
         ("1,2\n3,4\n5,6\n", "must name the columns"),
         ("heat, K\n20,5\n21,5\n22,5\n", "may be one number or two"),
+        (",heat\n2,5\n0,6\n1,7\n", "rows were reordered"),
         ("heat,heat\n1,2\n", "two columns are named 'heat'"),
         ("heat,id\n1,a\n2,b,c\n3,d\n", "row 2 has 3 cells"),
         ("heat\n1\n2\n", "2 rows, but there are 3 spectra"),

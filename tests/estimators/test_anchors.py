@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.linear_model import LinearRegression
 
 from odin_fast import ODIN, load
 from odin_fast.data import simulate_nv
@@ -110,3 +111,12 @@ def test_an_anchor_that_is_no_linear_function_is_learned_and_a_useless_one_is_na
     with pytest.warns(UserWarning, match="hardly predict column 0"):
         model = quick(3, anchors=[2], epochs=2).fit(x, np.random.default_rng(5).random(1500))
     assert model.prefix_errors_[1] < 1.05 * model.pca_prefix_errors_[1]
+
+
+def test_the_start_decodes_as_well_as_least_squares_however_noisy_the_labels(planted):
+    x, y, _ = planted
+    noisy = y + 0.5 * y.std(0) * np.random.default_rng(2).standard_normal(y.shape)
+    model = quick(5, anchors=[0, 1], epochs=1, learning_rate=1e-12).fit(x, noisy)
+    z = model.transform(x)
+    best = LinearRegression().fit(z, x).predict(z)
+    assert np.mean((model.inverse_transform(z) - x) ** 2) < 1.02 * np.mean((best - x) ** 2)

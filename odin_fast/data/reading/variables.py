@@ -2,6 +2,7 @@
 
 import itertools
 import re
+import warnings
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
@@ -41,7 +42,10 @@ def read_variables(
         order = _order(texts, spectra)
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from error
-    return {name: column[order] for name, column in columns.items()}
+    if missing := np.count_nonzero(order < 0):
+        warnings.warn(f"{path} has no row for {missing:,} of the spectra", stacklevel=2)
+    padded = {n: np.append(c, None if c.dtype == object else np.nan) for n, c in columns.items()}
+    return {name: column[order] for name, column in padded.items()}
 
 
 def _rows(path: Path, encoding: str, decimal: str | None) -> list[list[str]]:
@@ -136,11 +140,14 @@ def _order(texts: dict[str, list[str]], spectra: Spectra) -> NDArray[np.intp]:
         count, kept = len(next(iter(texts.values()))), spectra.labels.get("row")
         if count not in (len(spectra), spectra._rows_read):
             raise ValueError(f"it has {count:,} rows, but there are {len(spectra):,} spectra")
+        index, in_order = texts.get("", []), [str(row) for row in range(count)]
+        if index != in_order and set(index) == set(in_order):
+            raise ValueError("its index column shows that its rows were reordered; sort them back")
         order = np.arange(count) if count == len(spectra) or kept is None else kept
     for (name, column), (own, wanted) in itertools.product(texts.items(), labels.items()):
         if name.casefold() == own.casefold() and not _counts(wanted):
             for row, label in zip(order, wanted, strict=True):
-                if column[row] != label:
+                if row >= 0 and column[row] != label:
                     raise ValueError(
                         f"its {name!r} is {column[row]!r} in row {row + 1}, where the spectra "
                         f"have {label!r}; give each spectrum an ID of its own, and a row"
@@ -151,14 +158,20 @@ def _order(texts: dict[str, list[str]], spectra: Spectra) -> NDArray[np.intp]:
 def _by_identifier(
     texts: dict[str, list[str]], labels: dict[str, list[str]]
 ) -> NDArray[np.intp] | None:
-    """Text IDs are recognised under any name, and whole numbers under the same name."""
+    """Text IDs are recognised under any name, and whole numbers under the same name.
+
+    Under the same name the table may also lack some spectra, whose place is then -1.
+    """
     for own, wanted in sorted(labels.items(), key=lambda item: _counts(item[1])):
         is_text = _typed(wanted, ".").dtype == object
         for name, column in texts.items():
-            if is_text or (name or "label").casefold() == own.casefold():
-                places = {text: row for row, text in enumerate(column)}
-                if len(places) == len(column) and places.keys() >= set(wanted):
-                    return np.array([places[label] for label in wanted])
+            is_namesake = (name or "label").casefold() == own.casefold()
+            places = {text: row for row, text in enumerate(column)}
+            if (is_text or is_namesake) and len(places) == len(column):
+                order = np.array([places.get(label, -1) for label in wanted])
+                may_be_partial = is_namesake and not _counts(wanted)
+                if (order >= 0).any() if may_be_partial else (order >= 0).all():
+                    return order
     return None
 
 
