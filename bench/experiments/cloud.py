@@ -27,8 +27,8 @@ MODELS = {
     "POLCA": POLCA,
 }
 CANDIDATES = {
-    "ODIN": [{"orth_weight": weight} for weight in (0.03, 0.01, 0.1)],
-    "Autoencoder": [{"learning_rate": rate} for rate in (0.03, 0.01, 0.1)],
+    "ODIN": [{"orth_weight": weight} for weight in (0.01, 0.003, 0.03)],
+    "Autoencoder": [{"learning_rate": rate} for rate in (0.1, 0.03, 0.01)],
     "BetaVAE": [{"beta": beta} for beta in (0.05, 0.01, 1.0)],
     "POLCA": [{"orth_weight": w, "mass_weight": w} for w in (0.01, 0.1, 1.0)],
 }
@@ -53,7 +53,7 @@ def run(name: str, settings: Settings, curved: bool, seed: int, quick: bool) -> 
     training = (
         {"network": MLP((32, 32)), "batch_size": 250, "epochs": 30, "learning_rate": 0.01}
         if curved
-        else {"network": MLP(()), "batch_size": len(x), "epochs": 2500, "learning_rate": 0.03}
+        else {"network": MLP(()), "batch_size": len(x), "epochs": 2000, "learning_rate": 0.1}
     )
     training |= settings | ({"epochs": 2} if quick else {})
     model = MODELS[name](3, validation_fraction=0, random_state=seed, **training).fit(x)

@@ -61,7 +61,7 @@ def shared_changes(first: Array, second: Array) -> str:
 
 
 def step_row(values: Array) -> int | None:
-    """Where a series jumps to another level, if one jump is much of all its variation."""
+    """Where a series jumps to another level, if that is a quarter of its variance."""
     size = max(5, len(values) // 100)
     levels = np.median(values[: len(values) // size * size].reshape(-1, size), 1)
     jumps = np.abs(levels[2:] - levels[:-2])
@@ -70,7 +70,8 @@ def step_row(values: Array) -> int | None:
     start = int(jumps.argmax()) * size
     near = values[start : start + 3 * size]
     row = start + 1 + int(np.abs(np.cumsum(near - near.mean())).argmax())
-    return row if abs(correlation(values, 1.0 * (np.arange(len(values)) >= row))) >= 0.5 else None
+    step = (np.arange(len(values)) >= row).astype(np.float64)
+    return row if abs(correlation(values, step)) >= 0.5 else None
 
 
 def trend_share(values: Array, times: Array) -> float:

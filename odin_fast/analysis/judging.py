@@ -156,10 +156,9 @@ def _unexplained(evidence: _Evidence, real: pd.DataFrame, step: int | None) -> t
     ]
     if len(energy) > 10 and energy[-2:].sum() > 0.9 * energy.sum():
         sentences.append("It lies in one or two channels: a sharp line, its noise, or a bad pixel.")
-    r = next(iter(evidence.links["correlation"]), 0.0)
     if not len(evidence.links):
         return variable, " ".join(sentences)
-    if abs(r) < _WORTH_NOTING:
+    if abs(r := evidence.links["correlation"].iloc[0]) < _WORTH_NOTING:
         sentences.append("No known variable accounts for it.")
     elif (name := evidence.links.index[0]) in real.index:
         sentences.append(f"It goes only in part with {name} (r = {np.trunc(100 * r) / 100:.2f}).")

@@ -44,8 +44,7 @@ def read_variables(
         raise ValueError(f"{path}: {error}") from error
     if missing := np.count_nonzero(order < 0):
         warnings.warn(f"{path} has no row for {missing:,} of the spectra", stacklevel=2)
-    padded = {n: np.append(c, None if c.dtype == object else np.nan) for n, c in columns.items()}
-    return {name: column[order] for name, column in padded.items()}
+    return {name: np.append(column, np.nan)[order] for name, column in columns.items()}
 
 
 def _rows(path: Path, encoding: str, decimal: str | None) -> list[list[str]]:
