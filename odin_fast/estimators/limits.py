@@ -59,10 +59,9 @@ def limit_from_few(held_out: Tensor, training: Tensor) -> float:
     return max(limit(held_out), limit(training) * float(growth))
 
 
-def rounding_floor(x: Tensor, dtype: torch.dtype) -> float:
+def rounding_floor(centre: NDArray[Any], variance: float, dtype: torch.dtype) -> float:
     """The Q that rounding alone could give, where a model fits its data exactly."""
-    size, variance = x.square().sum(1).mean(), (x - x.mean(0)).square().sum(1).mean()
-    return float((4 * torch.finfo(dtype).eps) ** 2 * size + 1e-10 * variance)
+    return float((4 * torch.finfo(dtype).eps) ** 2 * (centre @ centre) + 1e-10 * variance)
 
 
 def held_out_of_pca(
@@ -79,9 +78,8 @@ def held_out_of_pca(
         held = centred[folds == fold]
         rest = max(count - len(held), 1)
         shift = held.sum(0) / rest  # from the other rows' mean to that of all
-        product = axes * values - held.T @ (held @ axes) - rest * shift[:, None] * (shift @ axes)
+        product = axes * values - ((held @ axes).T @ held).T - rest * shift[:, None] * (shift @ axes)
         own = torch.linalg.qr(product).Q
-        held = held + shift
-        latents.append(held @ own)
-        q.append((held - latents[-1] @ own.T).square().sum(1))
+        latents.append(held.add_(shift) @ own)
+        q.append(held.addmm_(latents[-1], own.T, alpha=-1).norm(dim=1).square())
     return torch.cat(latents), torch.cat(q)

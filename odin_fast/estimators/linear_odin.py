@@ -207,8 +207,8 @@ class LinearODIN(base.Estimator):
     def _cross_validate(self, rows: Rows, axes: Tensor, values: Tensor) -> None:
         self._latent_mean, variances = np.zeros(len(values)), np.diag(self._spread**2)
         self._latent_covariance = np.sign(variances) if self.whiten else variances
-        x = rows.sample(_CHECKED_ROWS)
-        floor, centred = limits.rounding_floor(x, rows.dtype), x.sub_(torch.tensor(self._centre))
+        centred = rows.sample(_CHECKED_ROWS).sub_(torch.tensor(self._centre))
+        floor = limits.rounding_floor(self._centre, self._trace / self.n_samples_, rows.dtype)
         z, q = limits.held_out_of_pca(centred, axes, values, self.n_samples_)
         checked = np.column_stack([z, q])
         if rows.total < self.n_samples_:  # earlier batches of `partial_fit` make up the number

@@ -222,7 +222,9 @@ class NeuralEstimator(base.Estimator):
         for x, z in (self._sample(held_out), self._sample(training, 512)):
             q.append(self._residuals(x, z).square().sum(1))
             t_squared.append(limits.t_squared(z, self._latent_mean, self._latent_covariance))
-        floor = limits.rounding_floor(x / self._channel_scale(), training.dtype)
+        x = x / self._channel_scale()
+        variance = float(x.var(0, correction=0).sum())
+        floor = limits.rounding_floor(x.mean(0).numpy(), variance, training.dtype)
         self.q_limit_ = max(limits.limit_from_few(*q), floor)
         self.t2_limit_ = limits.limit_from_few(*t_squared)
 
