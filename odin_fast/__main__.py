@@ -1,5 +1,5 @@
 import sys
 
-from odin_fast.cli import main
+from odin_fast.cli import program
 
-sys.exit(main())
+sys.exit(program())

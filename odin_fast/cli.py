@@ -1,6 +1,7 @@
 """The `odin-fast` command's arguments and its errors. `commands` does the work."""
 
 import argparse
+import gc
 import importlib
 import sys
 import warnings
@@ -116,3 +117,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         _report("error", "interrupted")
         return 130
+
+
+def program() -> int:
+    """`main`, in a process of its own. The imports make many objects that live to the end,
+    and the collector would spend seconds going over them, again and again and then on exit."""
+    gc.set_threshold(100_000)
+    try:
+        return main()
+    finally:
+        gc.freeze()

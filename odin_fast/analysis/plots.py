@@ -137,9 +137,9 @@ def regression_errors(table: pd.DataFrame, variable: str, *, ax: Axes | None = N
 def outliers(table: pd.DataFrame, *, ax: Axes | None = None) -> Axes:
     """Q against T², with the model's limits."""
     ax, is_high = _axes(ax), (table["q_high"] | table["t2_high"]).to_numpy()
-    for chosen, colour in ((~is_high, "0.6"), (is_high, "C3")):
-        points = table["t2"][chosen], table["q"][chosen]
-        ax.plot(*points, ".", color=colour, markersize=3, rasterized=True)
+    ordinary = table[~is_high].iloc[:: len(table) // 20_000 + 1]  # more would cover each other
+    for points, colour in ((ordinary, "0.6"), (table[is_high], "C3")):
+        ax.plot(points["t2"], points["q"], ".", color=colour, markersize=3, rasterized=True)
     for line, name in ((ax.axhline, "q_limit"), (ax.axvline, "t2_limit")):
         if name in table.attrs:
             line(table.attrs[name], color="black", linestyle="--", linewidth=0.8)

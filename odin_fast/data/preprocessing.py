@@ -46,9 +46,9 @@ class Preprocessing(nn.Module):
 
     def inverse(self, values: Tensor) -> Tensor:
         """Back to the user's units. A spectrum's own mean, once removed, is gone."""
-        if self.basis is not None:
-            values = values @ self.basis.T
-        return values * (self.scale * self.unit) + self.mean
+        if self.basis is None:
+            return torch.addcmul(self.mean, values, self.scale * self.unit)
+        return torch.addmm(self.mean, values, self.basis.T * (self.scale * self.unit))
 
 
 def channel_scales(

@@ -78,7 +78,9 @@ def held_out_of_pca(
         held = centred[folds == fold]
         rest = max(count - len(held), 1)
         shift = held.sum(0) / rest  # from the other rows' mean to that of all
-        product = axes * values - ((held @ axes).T @ held).T - rest * shift[:, None] * (shift @ axes)
+        product = (
+            axes * values - ((held @ axes).T @ held).T - rest * shift[:, None] * (shift @ axes)
+        )
         own = torch.linalg.qr(product).Q
         latents.append(held.add_(shift) @ own)
         q.append(held.addmm_(latents[-1], own.T, alpha=-1).norm(dim=1).square())

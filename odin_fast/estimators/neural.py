@@ -248,14 +248,16 @@ class NeuralEstimator(base.Estimator):
 
     def _encoder(self, device: torch.device) -> Callable[[Tensor], Tensor]:
         model = self._model if device.type == "cpu" else copy.deepcopy(self._model).to(device)
-        return lambda x: torch.cat([model(part) for part in x.split(8192 if x.is_cuda else 512)])
+        rows = 8192 if device.type == "cuda" else min(512, 2**18 // self.n_features_in_ + 32)
+        return lambda x: torch.cat([model(part) for part in x.split(rows)])
 
     def _differentiable_latents(self, x: Tensor) -> Tensor:
         latents: Tensor = self._model(x)
         return latents
 
     def _decode(self, latents: Tensor) -> Tensor:
-        return torch.cat([self._model.decode(part) for part in latents.split(512)])
+        parts = [self._model.decode(part) for part in latents.split(512)]
+        return torch.cat(parts) if parts[1:] else parts[0]
 
     def _removes_mean(self) -> bool:
         return self._model.preprocessing.remove_mean

@@ -1,5 +1,6 @@
 """A table of what is known about each spectrum: temperatures, times, classes."""
 
+import contextlib
 import itertools
 import re
 import warnings
@@ -110,6 +111,9 @@ def _is_units(body: list[list[str]]) -> bool:
 
 def _numbers(texts: Sequence[str], decimal: str | None) -> list[float | None]:
     decimal = decimal or cells.decimal_mark([[*texts[:: len(texts) // 200 + 1], "0"]])
+    if decimal == "." and "_" not in "".join(texts):
+        with contextlib.suppress(ValueError):  # plain numbers convert all at once
+            return [float(text or "nan") for text in texts]
     numbers = {text: to_number(text, decimal) if text else np.nan for text in set(texts)}
     return [numbers[text] for text in texts]
 
