@@ -96,10 +96,11 @@ def test_polcas_loss_and_gradient_cosines_are_the_papers():
 
 
 def test_polca_moves_variance_to_the_front_and_counts_its_conflicts(cloud):
-    model = POLCA(3, orth_weight=1, mass_weight=0.1, epochs=100, **LINEAR).fit(cloud)
+    model = POLCA(3, orth_weight=1, mass_weight=1, epochs=100, **LINEAR).fit(cloud)
     z = model.transform(cloud)
     assert (z.var(0)[:-1] > 2 * z.var(0)[1:]).all()
-    assert np.abs(np.corrcoef(z.T) - np.eye(3)).max() < 0.1
+    unit = z / np.linalg.norm(z, axis=0)
+    assert np.abs(unit.T @ unit - np.eye(3)).max() < 0.1
     pair = "centre of mass / variance"
     below = [entry["similarities"][pair] < -0.01 for entry in model.history_]
     assert model.gradient_conflicts_[pair] == np.mean(below) > 0.5
