@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from odin_fast.analysis import blocked
-from odin_fast.analysis.survey import Array, spreads
+from odin_fast.analysis.survey import Array, spreads, standardised
 from odin_fast.linear.polynomial import monomials
 
 _MOST_ROWS, _FEWEST_ROWS = 20_000, 20
@@ -26,7 +26,7 @@ def r2_from_latents(latents: Array, earlier: list[int], j: int) -> float:
     # Every latent leaks a trace of the others. Beside a two-level latent, a polynomial could
     # magnify that trace into a perfect prediction; a little noise hides it.
     blur = _BLUR * np.random.default_rng(0).standard_normal((len(z), len(earlier)))
-    return _r2(_terms(_standard(z[:, earlier]) + blur), z[:, j])
+    return _r2(_terms(standardised(z[:, earlier]) + blur), z[:, j])
 
 
 def from_variables(latent: Array, known: dict[str, Array]) -> Joint:
@@ -38,7 +38,7 @@ def from_variables(latent: Array, known: dict[str, Array]) -> Joint:
         columns = np.column_stack([known[name] for name in names])
         rows = np.isfinite(columns).all(1)
         enough = rows.sum() >= _FEWEST_ROWS
-        return _terms(_standard(columns[rows])) if enough else columns[:0], latent[rows]
+        return _terms(standardised(columns[rows])) if enough else columns[:0], latent[rows]
 
     chosen: tuple[str, ...] = ()
     best = 0.0
@@ -53,11 +53,6 @@ def from_variables(latent: Array, known: dict[str, Array]) -> Joint:
     terms = terms - terms.mean(0)
     fitted = terms @ np.linalg.lstsq(terms, values - values.mean(), rcond=None)[0]
     return Joint(best, blocked.shared_changes(values, fitted), chosen)
-
-
-def _standard(columns: Array) -> Array:
-    spread = spreads(columns)
-    return np.asarray((columns - columns.mean(0)) / np.where(spread > 0, spread, np.inf))
 
 
 def _terms(columns: Array) -> Array:

@@ -58,7 +58,7 @@ def verdicts_of(
     if count < _FEWEST_ROWS:
         raise ValueError(f"a verdict needs at least {_FEWEST_ROWS} spectra, got {count}")
     over_noise, recurrence = noise.over_noise_floor(seen), noise.recurrence(seen)
-    by_chance, patterns = noise.chance_recurrence(seen), seen.innovations()
+    by_chance, patterns = noise.chance_recurrence(seen), seen.innovations
     refits = np.ones(k) if stability is None else stability.drop(columns="group").min(axis=1).array
     anchor_errors = np.full(k, np.nan)
     if (anchors := getattr(model, "anchors", None)) is not None:

@@ -24,7 +24,7 @@ def over_noise_floor(seen: Survey) -> Array:
     wobble = (count**-0.5 + n**-0.5) ** (1 / 3) / (count**0.5 + n**0.5)
     left, passed, ratios = seen.variances, 0, []
     rounding = 100 * torch.finfo(seen.rows.dtype).eps ** 2 * left.sum() + 1e-13 * left.sum()
-    for pattern in seen.innovations():
+    for pattern in seen.innovations:
         spare = max(n - passed, 1) / n * max(count - 1 - passed, 1) / count
         channels = np.minimum(left, _SHARPEST * median_filter(left, 11, mode="mirror")).clip(min=0)
         floor = _largest_eigenvalue(channels / spare, n / count) * (1.05 + 3 * wobble)
@@ -40,7 +40,7 @@ def recurrence(seen: Survey) -> Array:
 
     Channels that wander independently have strong components, but other ones in each half.
     """
-    patterns, rows, model = seen.innovations(), seen.rows, seen.model
+    patterns, rows, model = seen.innovations, seen.rows, seen.model
     n, middle, rank = rows.width, len(rows) // 2, _rank_of_halves(seen)
     units, halves = (model._channel_scale(), model._removes_mean()), []
     for seed, span in enumerate([(0, middle), (middle, len(rows))]):

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -35,10 +36,10 @@ class Survey:
             self.covariances, spread, np.zeros_like(self.covariances), where=spread > 0
         )
 
+    @cached_property
     def innovations(self) -> Array:
         """The modes of what each latent adds to those before it. Their squares are its gain."""
-        spread, patterns = spreads(self.latents), self.modes()
-        standard = (self.latents - self.latents.mean(0)) / np.where(spread > 0, spread, np.inf)
+        standard, patterns = standardised(self.latents), self.modes()
         left = standard.T @ standard / len(standard)
         for j in range(len(left)):
             size = np.sqrt(left[j, j]) if left[j, j] > 1e-10 else np.inf
@@ -50,7 +51,7 @@ class Survey:
 
     def shares(self) -> Array:
         """The share of the data's variance that each latent adds, by linear regression."""
-        return np.asarray(np.square(self.innovations()).sum(1) / (self.variances.sum() or 1))
+        return np.asarray(np.square(self.innovations).sum(1) / (self.variances.sum() or 1))
 
 
 def survey(model: Estimator, rows: Rows, *, with_q: bool = False) -> Survey:
@@ -89,6 +90,11 @@ def spreads(latents: Array) -> Array:
     """Standard deviations; 0 where only rounding varies."""
     spread = latents.std(0)
     return np.where(spread > 1e-12 * np.abs(latents.mean(0)), spread, 0)
+
+
+def standardised(columns: Array) -> Array:
+    spread = spreads(columns)
+    return np.asarray((columns - columns.mean(0)) / np.where(spread > 0, spread, np.inf))
 
 
 def latent_index(count: int) -> pd.Index:
