@@ -1,7 +1,5 @@
 import os
 import pickle
-import shutil
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -9,12 +7,8 @@ import pytest
 import safetensors.torch
 import torch
 
-from odin_fast import ODIN, LinearODIN, load
+from odin_fast import LinearODIN, load
 from odin_fast.data import archive
-from odin_fast.nn import MLP
-from tests.estimators.test_training import at_step, crash
-
-RELEASED = Path(__file__).parent / "released"
 
 
 @pytest.fixture
@@ -32,29 +26,6 @@ def test_a_linear_model_comes_back_whole(curved, tmp_path):
     np.testing.assert_array_equal(
         *(m.partial_fit(frame[500:]).transform(frame) for m in (loaded, model))
     )
-
-
-@pytest.mark.parametrize("name", ["linear", "corrected", "ensemble", "conv"])
-def test_files_from_earlier_releases_give_the_same_numbers(name):
-    """Never regenerate these files: add new ones when the format changes."""
-    model, then = load(RELEASED / f"v1-{name}.model"), np.load(RELEASED / "v1-results.npz")
-    z = model.transform(then["x"])
-    np.testing.assert_allclose(z, then[f"{name} latents"], atol=1e-9)
-    np.testing.assert_allclose(
-        model.inverse_transform(z[:, :1]), then[f"{name} decoded"], atol=1e-9
-    )
-
-
-def test_a_checkpoint_from_an_earlier_release_resumes(tmp_path, monkeypatch):
-    t = np.linspace(-1, 1, 300)[np.arange(300) * 7 % 300]
-    x, path = (
-        np.c_[t, t**2, t**3, np.cos(9 * t) / 9],
-        shutil.copy(RELEASED / "v1.checkpoint", tmp_path),
-    )
-    model = ODIN(2, network=MLP((4,)), epochs=10, batch_size=64, learning_rate=0.03, random_state=0)
-    at_step(monkeypatch, 0, crash)
-    model.fit(x, checkpoint=path, resume=True)
-    np.testing.assert_allclose(model.prefix_errors_, [0.01829541, 0.00424082], rtol=1e-3)
 
 
 def test_a_model_from_a_gpu_runs_without_one(saved, curved):

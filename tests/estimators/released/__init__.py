@@ -1,0 +1,62 @@
+"""Files that released versions saved, and the fits behind them. Never regenerate the files.
+
+Those named `v1-*` are from commit bf7e6f5, and those named `823e3a9-*` from that commit.
+"""
+
+from pathlib import Path
+
+import numpy as np
+from torch import nn
+
+from odin_fast import ODIN, POLCA, Autoencoder, BetaVAE, LinearODIN
+from odin_fast.nn import MLP
+
+FOLDER = Path(__file__).parent
+
+
+def spectra(count=400, n=120):
+    """A simulated peak that moves and grows, and its place. RandomState's stream never changes."""
+    random = np.random.RandomState(0)
+    place, height = random.uniform(-0.6, 0.6, (count, 1)), random.uniform(0.9, 1.1, (count, 1))
+    peaks = height * np.exp(-((np.linspace(-2, 2, n) - place) ** 2))
+    return (100 + 50 * peaks + random.standard_normal(peaks.shape)).astype(np.float32), place[:, 0]
+
+
+def own_network():
+    return tuple(
+        nn.Sequential(nn.Linear(a, 4), nn.BatchNorm1d(4), nn.GELU(), nn.Linear(4, b))
+        for a, b in ((24, 2), (2, 24))
+    )
+
+
+def _short(**options):
+    shared = {"network": MLP((6,)), "epochs": 20, "batch_size": 64, "learning_rate": 0.03}
+    return shared | {"random_state": 0} | options
+
+
+def models():
+    """Each estimator, with its rows and its y."""
+    x, place = spectra(n=24)
+    return {
+        "linear": (LinearODIN(3, whiten=True), x, None),
+        "odin": (ODIN(2, **_short(subspace=8)), x, None),
+        "scaled": (ODIN(2, **_short(scaling="poisson", remove_mean=True, subspace=8)), x, None),
+        "anchored": (ODIN(3, **_short(anchors=[1], subspace=None)), x, 300 + 20 * place),
+        "stiefel": (ODIN(2, **_short(stiefel=True, subspace=4)), x, None),
+        "random": (ODIN(2, **_short(init="random", ensemble=True)), x, None),
+        "own": (ODIN(2, **_short(network=own_network(), init="random")), x, None),
+        "polca": (POLCA(2, **_short(classification_weight=1, linear_decoder=True)), x, place > 0),
+        "autoencoder": (Autoencoder(2, **_short(subspace=4)), x, None),
+        "vae": (BetaVAE(2, **_short(beta=0.01, dendritic=True)), x, None),
+    }
+
+
+def runs():
+    """Those whose checkpoints were kept from the middle of the run."""
+    x, place = spectra()
+    return {
+        "odin": (ODIN(2, **_short()), x, None),
+        "anchored": (ODIN(3, **_short(anchors=[0], scaling="channel")), x, place),
+        "wide": (ODIN(2, **_short(network=MLP((2,)))), spectra(120, 1000)[0], None),
+        **{name: models()[name] for name in ("stiefel", "polca", "vae")},
+    }

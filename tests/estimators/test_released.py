@@ -1,0 +1,97 @@
+"""What released versions saved still opens, and gives the numbers that it gave then."""
+
+import shutil
+
+import numpy as np
+import pytest
+
+from odin_fast import ODIN, analysis, load
+from odin_fast.data import archive
+from odin_fast.nn import MLP
+from odin_fast.training import loop
+from tests.estimators import released
+from tests.estimators.released import FOLDER
+
+THEN = dict(np.load(FOLDER / "823e3a9-results.npz"))
+
+
+def opened(name):
+    network = released.own_network() if name == "own" else None
+    return load(FOLDER / f"823e3a9-{name}.model", network=network).set_params(device="cpu")
+
+
+@pytest.mark.parametrize("name", ["linear", "corrected", "ensemble", "conv"])
+def test_the_first_files_give_the_same_numbers(name):
+    model, then = load(FOLDER / f"v1-{name}.model"), np.load(FOLDER / "v1-results.npz")
+    z = model.transform(then["x"])
+    np.testing.assert_allclose(z, then[f"{name} latents"], atol=1e-9)
+    np.testing.assert_allclose(
+        model.inverse_transform(z[:, :1]), then[f"{name} decoded"], atol=1e-9
+    )
+
+
+@pytest.mark.parametrize("name", released.models())
+def test_every_kind_of_model_gives_the_same_numbers(name):
+    model, x = opened(name), released.spectra(n=24)[0][:8]
+    few = x.astype(float)
+    z = model.transform(few)
+    now = {
+        "latents": z,
+        "decoded": model.inverse_transform(z[:2]),
+        "first decoded": model.inverse_transform(z[:2, :1]),
+        "outliers": analysis.outliers(model, few)[["q", "t2"]],
+        "t2 parts": analysis.contributions(model, few[:1], "t2"),
+        "errors": analysis.prefix_errors(model, few),
+        "held-out errors": analysis.prefix_errors(model),
+        "limits": [model.q_limit_, model.t2_limit_],
+    }
+    for what, values in now.items():
+        np.testing.assert_allclose(values, THEN[f"{name} {what}"], 1e-9, 1e-11, err_msg=what)
+    narrow, then = model.transform(x), THEN[f"{name} float32 latents"]
+    assert narrow.dtype == then.dtype
+    np.testing.assert_allclose(narrow, then, 2e-7, 1e-6 if name == "linear" else 0)
+
+
+@pytest.mark.parametrize("name", released.models())
+def test_saving_a_model_again_loses_nothing(name, tmp_path):
+    opened(name).set_params(device="auto").save(tmp_path / "model")
+    now, then = (
+        archive.read(path, "model")
+        for path in (tmp_path / "model", FOLDER / f"823e3a9-{name}.model")
+    )
+    assert now[0] == then[0]
+    np.testing.assert_equal(*({key: t.numpy() for key, t in f[1].items()} for f in (now, then)))
+
+
+def test_a_linear_model_takes_another_batch_as_it_did():
+    model = opened("linear").partial_fit(released.spectra(50, 24)[0])
+    now = np.r_[model.explained_variance_, model.q_limit_, model.t2_limit_]
+    np.testing.assert_allclose(now, THEN["linear updated"], rtol=1e-4)
+
+
+@pytest.mark.parametrize("name", released.runs())
+def test_a_checkpoint_goes_on_from_its_step_on_its_own_split(name, tmp_path, monkeypatch):
+    (model, x, y), saved = released.runs()[name], FOLDER / f"823e3a9-{name}.checkpoint"
+    before = archive.read(saved, "checkpoint")[0]["progress"]["history"]
+
+    def resumed():
+        return model.fit(x, y, checkpoint=shutil.copy(saved, tmp_path), resume=True)
+
+    assert resumed().history_[: len(before)] == before
+    assert model.stop_reason_ == "finished"
+    assert model.history_[-1]["step"] == -(-20 * (len(x) * 9 // 10) // 64)
+    assert model.prefix_errors_[-1] < 1.3 * THEN[f"{name} unbroken errors"][-1]
+    # Weights that stand still give the same errors only on the same rows, in the same subspace.
+    monkeypatch.setattr(loop, "rate_factor", lambda *_: 0.0)
+    after = resumed().history_[len(before)]
+    np.testing.assert_allclose(after["errors"], before[-1]["errors"], rtol=1e-4)
+
+
+def test_the_first_checkpoint_resumes(tmp_path):
+    t = np.linspace(-1, 1, 300)[np.arange(300) * 7 % 300]
+    x, saved = np.c_[t, t**2, t**3, np.cos(9 * t) / 9], FOLDER / "v1.checkpoint"
+    before = archive.read(saved, "checkpoint")[0]["progress"]["history"]
+    model = ODIN(2, network=MLP((4,)), epochs=10, batch_size=64, learning_rate=0.03, random_state=0)
+    model.fit(x, checkpoint=shutil.copy(saved, tmp_path), resume=True)
+    assert model.history_[: len(before)] == before
+    np.testing.assert_allclose(model.prefix_errors_, [0.01829541, 0.00424082], rtol=1e-3)
