@@ -22,7 +22,10 @@ CSRC = Path(__file__).resolve().parent / "csrc"
 NOTES = "_build_notes.json"  # why a part is missing; the package quotes it in its warning
 
 CXX = shlex.split(os.environ.get("CXX", "c++"))
-CXX_FLAGS = ["-std=c++17", "-O2", "-fPIC", "-fvisibility=hidden", "-ffp-contract=fast", "-Wall"]
+CXX_FLAGS = [
+    *("-std=c++17", "-O2", "-fPIC", "-fvisibility=hidden", "-ffp-contract=fast", "-fno-math-errno"),
+    *("-Wall", "-Werror=missing-field-initializers"),
+]
 INSTRUCTION_SETS: dict[str, list[str]] = {"portable": []}
 if platform.machine() in ("x86_64", "AMD64"):
     # GCC's generic tuning would split every unaligned 256-bit access in two.

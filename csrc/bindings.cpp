@@ -1,12 +1,15 @@
 // The Python module. It knows nothing of torch, so one build serves every torch version; it
-// checks nothing either, and odin_fast/ops/native.py is its only caller.
+// checks nothing either, and its callers check through odin_fast/ops/pointers.py.
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
 
+#include <list>
 #include <type_traits>
+#include <vector>
 
 #include "cpu/dispatch.h"
 #include "kernels.h"
+#include "networks.h"
 
 #ifdef ODIN_WITH_CUDA
 #include "cuda/backend.h"
@@ -42,6 +45,72 @@ void bind(py::class_<Backend>& type, const char* name, Kernel<Args> Backend::* k
   type.def(name, call, py::call_guard<py::gil_scoped_release>());
 }
 
+// Builds the structs of networks.h from Python objects whose attributes have their fields' names.
+// A field that is left out here does not compile, and one that Python leaves out raises.
+class Reader {
+ public:
+  template <class T>
+  T read(py::handle from) {
+    if constexpr (std::is_pointer_v<T>) {
+      return Address{from.cast<std::uintptr_t>()};
+    } else if constexpr (std::is_enum_v<T>) {
+      return T(from.cast<int>());
+    } else if constexpr (std::is_arithmetic_v<T>) {
+      return from.cast<T>();
+    } else {
+      return fields(from, T{});
+    }
+  }
+
+ private:
+#define F(name) .name = read<decltype(like.name)>(from.attr(#name))
+  Parameter fields(py::handle from, Parameter like) { return {F(values), F(mean), F(square)}; }
+  Layer fields(py::handle from, Layer like) {
+    return {F(inputs), F(outputs), F(activation), F(weight), F(bias)};
+  }
+  Network fields(py::handle from, Network) {
+    std::vector<Layer>& layers = networks_.emplace_back();
+    for (py::handle layer : from) layers.push_back(read<Layer>(layer));
+    return {layers.data(), Index(layers.size())};
+  }
+  Forward fields(py::handle from, Forward like) {
+    return {F(dtype),          F(network),     F(rows),   F(x),    F(x_dtype), F(row_stride),
+            F(channel_stride), F(remove_mean), F(offset), F(gain), F(reach),   F(out),
+            F(out_dtype),      F(squares)};
+  }
+  Path fields(py::handle from, Path like) {
+    return {F(readers), F(patterns), F(input_scale), F(latent_gain), F(output_gain), F(reach)};
+  }
+  Prefixes fields(py::handle from, Prefixes like) { return {F(count), F(masks), F(weights)}; }
+  Anchors fields(py::handle from, Anchors like) { return {F(count), F(mixing), F(weights)}; }
+  Penalty fields(py::handle from, Penalty like) {
+    return {F(weight),         F(centred),        F(normalised), F(momentum),
+            F(relative_floor), F(absolute_floor), F(movable),    F(moments)};
+  }
+  Adam fields(py::handle from, Adam like) { return {F(beta1), F(beta2), F(epsilon)}; }
+  Train fields(py::handle from, Train like) {
+    return {F(dtype),   F(encoder), F(decoder), F(path),       F(prefixes), F(tether),
+            F(anchors), F(penalty), F(adam),    F(first_step), F(steps),    F(batch),
+            F(table),   F(indices), F(choices), F(rates),      F(losses)};
+  }
+#undef F
+
+  std::list<std::vector<Layer>> networks_;
+};
+
+// Binds backend.name(workspace, threads, args).
+template <class Args>
+void bind_named(py::class_<Backend>& type, const char* name, Kernel<Args> Backend::* kernel) {
+  type.def(name, [kernel](const Backend& backend, std::uintptr_t workspace, int threads,
+                          py::handle fields) {
+    if (!(backend.*kernel)) throw py::value_error("this kernel runs only on the CPU");
+    Reader reader;
+    const Args args = reader.read<Args>(fields);
+    const py::gil_scoped_release unlocked;
+    return (backend.*kernel)(args, {Address{workspace}, threads, 0, nullptr});
+  });
+}
+
 void define(py::module_& module) {
   using A = Address;
   py::class_<Backend> type(module, "Backend");
@@ -52,6 +121,8 @@ void define(py::module_& module) {
   bind<bool, bool, double, A, Index, Index, A, A, A, A, A, A, A>(type, "sweep", &Backend::sweep);
   bind<double, A, A, A, A, A, A, A>(type, "errors", &Backend::errors);
   bind<bool, double, A, A, A, A, A, A, A, A, A, A, A>(type, "gradient", &Backend::gradient);
+  bind_named(type, "forward", &Backend::forward);
+  bind_named(type, "train", &Backend::train);
   type.def("can_sweep", [](const Backend& backend, int dtype, Index channels, Index latents) {
     return backend.can_sweep({DType(dtype), 0, channels, latents});
   });

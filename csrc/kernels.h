@@ -106,6 +106,9 @@ struct Context {
 template <class Args>
 using Kernel = Index (*)(const Args&, const Context&);
 
+struct Forward;  // in networks.h
+struct Train;
+
 struct Backend {
   const char* name;
   Kernel<Decode> decode;
@@ -114,6 +117,8 @@ struct Backend {
   Kernel<Errors> errors;
   Kernel<Gradient> gradient;
   bool (*can_sweep)(const Problem&);  // the other kernels take every shape
+  Kernel<Forward> forward;            // CPU only, as is the next
+  Kernel<Train> train;
 };
 
 }  // namespace odin

@@ -42,6 +42,15 @@ def each_backend(request, monkeypatch):
     backend.kernels.cache_clear()
 
 
+@pytest.fixture(params=backend.cpu_backend_names())
+def instruction_set(request, monkeypatch):
+    """Selects each of the native CPU backends in turn."""
+    monkeypatch.setenv("ODIN_FAST_BACKEND", request.param)
+    backend.kernels.cache_clear()
+    yield
+    backend.kernels.cache_clear()
+
+
 @pytest.fixture(scope="session")
 def indian_pines():
     """Real AVIRIS spectra, 21,025 x 200 counts (Baumgardner, Biehl and Landgrebe 2015)."""

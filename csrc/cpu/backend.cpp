@@ -3,7 +3,9 @@
 #include "decode.h"
 #include "decode_backward.h"
 #include "finish.h"
+#include "forward.h"
 #include "sweep.h"
+#include "train.h"
 
 #define ODIN_QUOTE_TOKEN(token) #token
 #define ODIN_QUOTE(macro) ODIN_QUOTE_TOKEN(macro)
@@ -15,7 +17,14 @@ bool any_shape(const Problem&) { return true; }
 
 namespace ODIN_ISA {
 extern const Backend kBackend;
-constexpr Backend kBackend{
-    ODIN_QUOTE(ODIN_ISA), decode, decode_backward, sweep, errors, gradient, any_shape};
+constexpr Backend kBackend{ODIN_QUOTE(ODIN_ISA),
+                           decode,
+                           decode_backward,
+                           sweep,
+                           errors,
+                           gradient,
+                           any_shape,
+                           forward,
+                           train};
 }  // namespace ODIN_ISA
 }  // namespace odin

@@ -96,8 +96,8 @@ Index decode(const Decode& args, const Context& context) {
     Arena arena(context.workspace);
     const auto decoder = take_matrix<Real>(arena, k, n);
     const auto bias = take_matrix<Real>(arena, 1, n);
-    const auto parts = take_states<Decoder<Data>>(
-        arena, rows.parts(), [&] { return Decoder<Data>(arena, args, decoder, bias); });
+    const auto parts = take_each<Decoder<Data>>(
+        arena, rows.parts(), [&](Index) { return Decoder<Data>(arena, args, decoder, bias); });
     if (arena.only_measuring()) return arena.bytes();
 
     prefer_huge_pages(args.decodings, k * args.rows * n * sizeof(Data));

@@ -119,8 +119,9 @@ Index decode_backward(const DecodeBackward& args, const Context& context) {
     Arena arena(context.workspace);
     const auto decoder = take_matrix<Real>(arena, k, n);
     const auto pullback = take_matrix<Real>(arena, k, k);
-    const auto parts = take_states<Undecoder<Data>>(
-        arena, rows.parts(), [&] { return Undecoder<Data>(arena, args, decoder, pullback); });
+    const auto parts = take_each<Undecoder<Data>>(arena, rows.parts(), [&](Index) {
+      return Undecoder<Data>(arena, args, decoder, pullback);
+    });
     if (arena.only_measuring()) return arena.bytes();
 
     pack_transposed(decoder, static_cast<const Real*>(args.weight), n, k);

@@ -17,8 +17,8 @@ Index errors_as(const Errors& args, const Context& context) {
   const Partition channels(n, k * k, context);
   Arena arena(context.workspace);
   double* drops = arena.take<double>(k);
-  Part* parts = take_states<Part>(arena, channels.parts(),
-                                  [&] { return Part{{arena, k}, arena.take<double>(k)}; });
+  Part* parts = take_each<Part>(arena, channels.parts(),
+                                [&](Index) { return Part{{arena, k}, arena.take<double>(k)}; });
   if (arena.only_measuring()) return arena.bytes();
 
   const Real* weight = static_cast<const Real*>(args.weight);

@@ -32,15 +32,15 @@ class Partition {
   Index parts_;
 };
 
-// One State a part, each built by make(), which takes the State's buffers from the arena.
-template <class State, class Make>
-State* take_states(Arena& arena, Index parts, Make make) {
-  State* states = arena.take<State>(parts);
-  for (Index part = 0; part < parts; ++part) {
-    const State state = make();
-    if (states) __builtin_memcpy(static_cast<void*>(states + part), &state, sizeof state);
+// An array of make(0), make(1), ..., each of which may take buffers of its own from the arena.
+template <class Item, class Make>
+Item* take_each(Arena& arena, Index count, Make make) {
+  Item* items = arena.take<Item>(count);
+  for (Index index = 0; index < count; ++index) {
+    const Item item = make(index);
+    if (items) __builtin_memcpy(static_cast<void*>(items + index), &item, sizeof item);
   }
-  return states;
+  return items;
 }
 
 // A matrix that is summed in Real, at full vector width, and folded into double every few hundred

@@ -157,8 +157,8 @@ Index sweep(const Sweep& args, const Context& context) {
     Arena arena(context.workspace);
     const auto decoder = take_matrix<Real>(arena, k, n);
     const auto offset = take_matrix<Real>(arena, 1, n);
-    const auto sweepers = take_states<Sweeper<Data>>(
-        arena, rows.parts(), [&] { return Sweeper<Data>(arena, args, decoder, offset); });
+    const auto sweepers = take_each<Sweeper<Data>>(
+        arena, rows.parts(), [&](Index) { return Sweeper<Data>(arena, args, decoder, offset); });
     if (arena.only_measuring()) return arena.bytes();
 
     pack_transposed(decoder, static_cast<const Real*>(args.weight), n, k);

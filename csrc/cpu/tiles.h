@@ -24,11 +24,11 @@ struct Matrix {
   void clear(Index rows) const { __builtin_memset(data, 0, rows * stride * sizeof(T)); }
 };
 
-template <class Real>
+template <class Real, Index kPadTo = kStrip<Real>>
 Matrix<Real> take_matrix(Arena& arena, Index rows, Index columns) {
   // An odd number of cache lines a row spreads a column over all the cache's sets.
   constexpr Index kLine = kCacheLine / sizeof(Real);
-  const Index stride = (ceil_div(round_up(columns, kStrip<Real>), kLine) | 1) * kLine;
+  const Index stride = (ceil_div(round_up(columns, kPadTo), kLine) | 1) * kLine;
   return {arena.take<Real>(rows * stride), stride};
 }
 
@@ -38,6 +38,10 @@ struct Scalars {
   const Real* data;
   Index row_stride;
   Index depth_stride;
+
+  Scalars at(Index row, Index depth) const {
+    return {data + row * row_stride + depth * depth_stride, row_stride, depth_stride};
+  }
 };
 template <class Real>
 Scalars<Real> as_is(Matrix<Real> matrix) {
@@ -91,29 +95,30 @@ ODIN_INLINE void for_blocks(Index count, Body body) {
   }
 }
 
-// c += a b, or c -= a b, on kRows rows of one strip. When subtracting, returns lanes that add up
-// to the squares of the result.
-template <int kRows, bool kSubtract, class Real>
-ODIN_INLINE Vector<Real> outer_block(Matrix<Real> c, Scalars<Real> a, Matrix<Real> b, Index depth) {
-  Vector<Real> sums[kRows][kBlockShort];
+// c = start + a b, or start - a b, on kRows rows of kVectors. When subtracting, returns lanes that
+// add up to the squares of the result.
+template <int kRows, int kVectors, bool kSubtract, class Real>
+ODIN_INLINE Vector<Real> outer_block(Matrix<Real> c, Matrix<Real> start, Scalars<Real> a,
+                                     Matrix<Real> b, Index depth) {
+  Vector<Real> sums[kRows][kVectors];
   ODIN_UNROLL for (int r = 0; r < kRows; ++r) {
-    ODIN_UNROLL for (int v = 0; v < kBlockShort; ++v) sums[r][v] = load(c[r] + v * kLanes<Real>);
+    ODIN_UNROLL for (int v = 0; v < kVectors; ++v) sums[r][v] = load(start[r] + v * kLanes<Real>);
   }
   if (depth < 1) __builtin_unreachable();  // or GCC spills the block, in case the loop is skipped
 #pragma GCC unroll 4
   for (Index p = 0; p < depth; ++p) {
-    Vector<Real> right[kBlockShort];
-    ODIN_UNROLL for (int v = 0; v < kBlockShort; ++v) right[v] = load(b[p] + v * kLanes<Real>);
+    Vector<Real> right[kVectors];
+    ODIN_UNROLL for (int v = 0; v < kVectors; ++v) right[v] = load(b[p] + v * kLanes<Real>);
     ODIN_UNROLL for (int r = 0; r < kRows; ++r) {
       const Real left = a.data[r * a.row_stride + p * a.depth_stride];
-      ODIN_UNROLL for (int v = 0; v < kBlockShort; ++v) {
+      ODIN_UNROLL for (int v = 0; v < kVectors; ++v) {
         sums[r][v] = kSubtract ? sums[r][v] - left * right[v] : sums[r][v] + left * right[v];
       }
     }
   }
   Vector<Real> squares[2] = {};
   ODIN_UNROLL for (int r = 0; r < kRows; ++r) {
-    ODIN_UNROLL for (int v = 0; v < kBlockShort; ++v) {
+    ODIN_UNROLL for (int v = 0; v < kVectors; ++v) {
       store(c[r] + v * kLanes<Real>, sums[r][v]);
       if (kSubtract) squares[v % 2] += sums[r][v] * sums[r][v];
     }
@@ -127,8 +132,8 @@ __attribute__((noinline)) Vector<Real> outer_strip(Matrix<Real> c, Scalars<Real>
                                                    Index rows, Index depth) {
   Vector<Real> squares = {};
   for_blocks<kBlockLong>(rows, [&](auto size, Index row) __attribute__((always_inline)) {
-    const Scalars<Real> left{a.data + row * a.row_stride, a.row_stride, a.depth_stride};
-    squares += outer_block<size, kSubtract>(c.at(row, 0), left, b, depth);
+    const Matrix<Real> block = c.at(row, 0);
+    squares += outer_block<size, kBlockShort, kSubtract>(block, block, a.at(row, 0), b, depth);
   });
   return squares;
 }

@@ -17,6 +17,10 @@
 #endif
 #endif
 
+#if defined(__AVX512F__) || (defined(__AVX2__) && ODIN_VECTOR_BYTES == 32)
+#define ODIN_WHOLE_X86_VECTORS
+#endif
+
 #define ODIN_INLINE inline __attribute__((always_inline))
 #define ODIN_UNROLL _Pragma("GCC unroll 16")
 
@@ -139,6 +143,44 @@ ODIN_INLINE void store(Data* to, Vector<RealOf<Data>> value, Partial part) {
   __builtin_memcpy(to, lanes, part.count * sizeof(Data));
 }
 
+template <class Real>
+ODIN_INLINE constexpr Index count_of(Whole) {
+  return kLanes<Real>;
+}
+template <class Real>
+ODIN_INLINE constexpr Index count_of(Partial part) {
+  return part.count;
+}
+
+// As `load` and `store`, where memory may hold float and the vector double.
+template <class Real, class Data, class Part>
+ODIN_INLINE Vector<Real> load_as(const Data* from, Part part) {
+  Vector<Data, kLanes<Real> * sizeof(Data)> lanes = {};
+  __builtin_memcpy(&lanes, from, count_of<Real>(part) * sizeof(Data));
+#ifdef ODIN_WHOLE_X86_VECTORS
+  if constexpr (sizeof(Data) < sizeof(Real)) {  // GCC 12 would convert each half on its own
+    Vector<Real> wide;
+    asm("vcvtps2pd %1, %0" : "=v"(wide) : "v"(lanes));
+    return wide;
+  }
+#endif
+  return __builtin_convertvector(lanes, Vector<Real>);
+}
+template <class Real, class Data, class Part>
+ODIN_INLINE void store_as(Data* to, Vector<Real> value, Part part) {
+  const auto lanes = __builtin_convertvector(value, Vector<Data, kLanes<Real> * sizeof(Data)>);
+  __builtin_memcpy(to, &lanes, count_of<Real>(part) * sizeof(Data));
+}
+
+// One instruction, given -fno-math-errno.
+template <class Real>
+ODIN_INLINE Vector<Real> square_root(Vector<Real> value) {
+  Real lanes[kLanes<Real>];
+  store(lanes, value);
+  for (Real& lane : lanes) lane = sizeof(Real) == 4 ? __builtin_sqrtf(lane) : __builtin_sqrt(lane);
+  return load(lanes);
+}
+
 // Calls body(column, Whole or Partial) along a row.
 template <class Real, class Body>
 ODIN_INLINE void for_vectors(Index width, Body body) {
@@ -150,7 +192,7 @@ ODIN_INLINE void for_vectors(Index width, Body body) {
 // x86 compilers like to fold a load into each multiply-add that uses it, which repeats the load.
 template <class V>
 ODIN_INLINE V in_register(V value) {
-#if defined(__AVX512F__) || (defined(__AVX2__) && ODIN_VECTOR_BYTES == 32)
+#ifdef ODIN_WHOLE_X86_VECTORS
   asm("" : "+v"(value));
 #endif
   return value;

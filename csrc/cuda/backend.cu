@@ -35,7 +35,8 @@ bool can_sweep(const Problem& problem) {
   return ODIN_FOR_DATA(can_sweep_as, problem.dtype)(problem);
 }
 
-const Backend kBackend{"cuda", decode, decode_backward, sweep, errors, gradient, can_sweep};
+const Backend kBackend{"cuda",   decode,    decode_backward, sweep,  errors,
+                       gradient, can_sweep, nullptr,         nullptr};
 
 }  // namespace
 

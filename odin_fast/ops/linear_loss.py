@@ -44,7 +44,7 @@ _forward_op = registry.define("linear_loss", _forward, _forward_fake)
 _backward_op = registry.define("linear_loss_backward", _backward, _backward_fake)
 
 
-class LinearLoss(torch.autograd.Function):
+class TiedLoss(torch.autograd.Function):
     generate_vmap_rule = True
 
     @staticmethod
@@ -74,4 +74,4 @@ class LinearLoss(torch.autograd.Function):
         return grad_x, backward(weight, zr, *rest) if with_weight else None, None
 
 
-linear_loss = registry.differentiable(_forward_op, LinearLoss)
+linear_loss = registry.differentiable(_forward_op, TiedLoss)

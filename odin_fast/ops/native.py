@@ -1,65 +1,41 @@
-"""The boundary with the C++ module, and the only place where a tensor becomes a raw pointer.
+"""One compiled backend, behind the interface of its twins in `reference`.
 
-The kernels check nothing, so every dtype, device, shape and stride is enforced here. Each method
-mirrors its twin in `reference`, and passes its fields in the order of `csrc/kernels.h`.
+Each method passes its fields in the order of `csrc/kernels.h`.
 """
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from odin_fast.ops import reference
+from odin_fast.ops import native_networks, reference
+from odin_fast.ops.networks import Adam, Evaluated, Inputs, Layer, Program, Steps
+from odin_fast.ops.pointers import DTYPE_CODES, Pointers, address
 from odin_fast.ops.reference import Gradients, Moments, real_dtype
 
-_DTYPE_CODES = {torch.float32: 0, torch.float64: 1, torch.bfloat16: 2, torch.float16: 3}
 _DOUBLE = torch.float64
 
 
-class _Call:
-    """One call of a kernel: checks its inputs, allocates its outputs and keeps both alive."""
+class _Call(Pointers):
+    """One call of a kernel on data of `dtype`, whose `weight` sets the other sizes."""
 
     def __init__(self, dtype: torch.dtype, rows: int, weight: Tensor) -> None:
-        if dtype not in _DTYPE_CODES:
+        if dtype not in DTYPE_CODES:
             raise TypeError(f"the kernels take floating-point data, not {dtype}")
         if weight.ndim != 2 or weight.numel() == 0:
             raise ValueError(f"weight must be a non-empty matrix, got {tuple(weight.shape)}")
-        self.dtype, self.real, self.device = dtype, real_dtype(dtype), weight.device
-        self.rows = rows
+        super().__init__(real_dtype(dtype), weight.device)
+        self.dtype, self.rows = dtype, rows
         self.n, self.k = weight.shape
-        self._inputs: list[Tensor] = []
         self.weight = self.dense("weight", weight, (self.n, self.k))
-
-    def strided(self, name: str, tensor: Tensor, shape: tuple[int, ...], dtype: torch.dtype) -> int:
-        if tensor.shape != shape or tensor.dtype != dtype or tensor.device != self.device:
-            raise ValueError(
-                f"{name} must be {shape} {dtype} on {self.device}, "
-                f"got {tuple(tensor.shape)} {tensor.dtype} on {tensor.device}"
-            )
-        self._inputs.append(tensor)
-        return tensor.data_ptr()
-
-    def dense(
-        self,
-        name: str,
-        tensor: Tensor | None,
-        shape: tuple[int, ...],
-        dtype: torch.dtype | None = None,
-    ) -> int:
-        if tensor is None:
-            return 0
-        return self.strided(name, tensor.contiguous(), shape, dtype or self.real)
 
     def moments(self, zr: Tensor, zz: Tensor) -> tuple[int, int]:
         return (
             self.dense("zr", zr, (self.k + 1, self.n), _DOUBLE),
             self.dense("zz", zz, (self.k + 1, self.k + 1), _DOUBLE),
         )
-
-    def new(self, *shape: int, dtype: torch.dtype | None = None) -> Tensor:
-        return torch.empty(shape, dtype=dtype or self.real, device=self.device)
 
     def run(self, kernel: Callable[..., int], *fields: float | Tensor | None) -> None:
         """Tensors among the fields are outputs made by `new`."""
@@ -68,13 +44,13 @@ class _Call:
             torch.get_num_threads(),  # a new Python thread does not inherit OpenMP's setting
             self.device.index if on_gpu else 0,
             torch.cuda.current_stream(self.device).cuda_stream if on_gpu else 0,
-            *(_DTYPE_CODES[self.dtype], self.rows, self.n, self.k),
-            *(f.data_ptr() if isinstance(f, Tensor) else 0 if f is None else f for f in fields),
+            *(DTYPE_CODES[self.dtype], self.rows, self.n, self.k),
+            *(address(f) if f is None or isinstance(f, Tensor) else f for f in fields),
         )
         # torch's guard, unlike the runtime's, makes no context on the device that it returns to.
         with torch.cuda.device(self.device) if on_gpu else contextlib.nullcontext():
             workspace = self.new(kernel(0, *arguments), dtype=torch.uint8)
-            kernel(workspace.data_ptr(), *arguments)
+            kernel(address(workspace), *arguments)
 
 
 def _with_dense_rows(tensor: Tensor) -> Tensor:
@@ -151,7 +127,7 @@ class NativeKernels:
             call.weight,
             call.dense("offset", offset, (n,)),
         )
-        if not self._backend.can_sweep(_DTYPE_CODES[x.dtype], n, k):
+        if not self._backend.can_sweep(DTYPE_CODES[x.dtype], n, k):
             with torch.autocast(x.device.type, enabled=False):
                 return reference.sweep(
                     x, z, weight, offset, with_rw=with_rw, subtract=subtract, scale=scale
@@ -200,6 +176,20 @@ class NativeKernels:
         return self._gradient(
             None, weight, zr, zz, ww, None, grad_errors, grad_loss, orth_weight, False
         )[1]
+
+    def forward(
+        self,
+        x: Tensor,
+        layers: Sequence[Layer],
+        inputs: Inputs,
+        out: Tensor | None,
+        with_squares: bool,
+    ) -> Evaluated:
+        return native_networks.forward(self._backend.forward, x, layers, inputs, out, with_squares)
+
+    def train(self, program: Program, adam: Adam, steps: Steps) -> Tensor:
+        """Takes the steps in place, and returns their losses. Its twin is the eager stepper."""
+        return native_networks.train(self._backend.train, program, adam, steps)
 
     def _gradient(
         self,

@@ -4,10 +4,15 @@ They run where no native kernel does. Being differentiable, they also give every
 derivative. docs/theory.md derives the formulas; `csrc/kernels.h` has the shapes.
 """
 
+import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
+
+from odin_fast.ops.networks import Evaluated, Inputs, Layer
 
 
 class Moments(NamedTuple):
@@ -95,7 +100,7 @@ def sweep(
         latents = residual @ weight if z is None else z[rows].to(weight.dtype)
         if subtract:
             residual = torch.addmm(residual, latents, weight.T, alpha=-1)
-        latents = torch.nn.functional.pad(latents, (0, 1), value=1)
+        latents = F.pad(latents, (0, 1), value=1)
         rr = rr + residual.square().sum()
         zr = zr + latents.T @ residual
         zz = zz + latents.double().T @ latents.double()
@@ -204,3 +209,24 @@ def _tied_upstream(
     on_loss = gram.new_zeros(()) if grad_loss is None else grad_loss.double()
     on_errors = on_loss.expand(len(gram)) if grad_errors is None else grad_errors.double() + on_loss
     return suffix_sums(on_errors), 2 * orth_weight * on_loss * _off_diagonal(gram)
+
+
+def forward(
+    x: Tensor, layers: Sequence[Layer], inputs: Inputs, out: Tensor | None, with_squares: bool
+) -> Evaluated:
+    values = scaled(x.to(layers[0].weight.dtype), inputs)
+    squares = values.square().sum(1).double() if with_squares else None
+    for weight, bias, activation in layers:
+        values = F.linear(values, weight, bias)
+        values = values if activation == "none" else getattr(F, activation)(values)
+    return Evaluated(values if out is None else out.copy_(values), squares)
+
+
+def scaled(x: Tensor, inputs: Inputs) -> Tensor:
+    if inputs.remove_mean:
+        x = x - x.mean(1, keepdim=True)
+    if inputs.offset is not None:
+        x = x - inputs.offset
+    if inputs.gain is not None:
+        x = x * inputs.gain
+    return x if inputs.reach == math.inf else x.clamp(-inputs.reach, inputs.reach)
