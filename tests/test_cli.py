@@ -154,23 +154,28 @@ def test_the_demo_finds_intensity_and_temperature_and_overwrites_nothing(run, tm
     assert "Latent 2 follows temperature" in output
 
 
+def test_fit_says_what_took_the_steps(run):
+    fit = "fit data.npz -k 2 -o model --device cpu"
+    assert "Stepper: native, on the " in run(f"{fit} --epochs 2")
+    assert "Stepper: eager, as " in run(f"{fit} --epochs 1 --model vae")
+    assert "Solver: krylov, on the " in run(f"{fit} --linear")
+
+
 @pytest.mark.slow
 def test_resuming_after_a_real_kill_and_a_real_ctrl_c(run, curved, tmp_path):
-    fit = f"fit {tmp_path}/data.npz -k 2 --epochs 50 -o {tmp_path}/"
+    fit = f"fit {tmp_path}/data.npz -k 2 --epochs 600 --device cpu -o {tmp_path}/"
     run(fit + "unbroken")
-    checkpoint = tmp_path / "broken.checkpoint"
-    command = *processes.PYTHON, "-m", "odin_fast", *(fit + "broken --resume").split()
+    wanted = load("unbroken").transform(curved)
     handler = signal.signal(signal.SIGINT, signal.default_int_handler)  # children inherit "ignore"
-    for sent, status in ((signal.SIGINT, 130), (signal.SIGKILL, -signal.SIGKILL)):
-        checkpoint.unlink(missing_ok=True)
-        process = processes.start(*command)
-        processes.wait_for(checkpoint, process)
-        process.send_signal(sent)
+    for name, status in (("SIGINT", 130), ("SIGKILL", -signal.SIGKILL)):
+        process = processes.start(*processes.PYTHON, "-m", "odin_fast", *(fit + name).split())
+        processes.wait_for(tmp_path / f"{name}.checkpoint", process)
+        process.send_signal(getattr(signal, name))
         processes.finish(process, status)
-        assert load("broken").stop_reason_ == "interrupted"
-        if sent == signal.SIGKILL:
-            assert "Resuming" in run(fit + "broken --resume")
+        if name == "SIGINT":
+            assert load(name).stop_reason_ == "interrupted"
+        else:
+            assert not (tmp_path / name).exists()
+        assert "Resuming" in run(f"{fit}{name} --resume")
+        np.testing.assert_array_equal(load(name).transform(curved), wanted)
     signal.signal(signal.SIGINT, handler)
-    np.testing.assert_array_equal(
-        *(load(name).transform(curved) for name in ("broken", "unbroken"))
-    )

@@ -19,7 +19,9 @@ ORDER = [
     "data",
     "nn",
     "linear",
+    "model",
     "training",
+    "fitting",
     "estimators",
     "analysis",
     "commands",
@@ -44,6 +46,12 @@ def test_each_part_imports_only_from_those_above_it():
             assert top != "geoopt" or part == "linear", path
             if top == "odin_fast" and inner in ORDER:
                 assert ORDER.index(inner) <= ORDER.index(part), f"{path} imports {name}"
+
+
+def test_the_analysis_and_the_commands_touch_no_private_member():
+    for path in (*PACKAGE.glob("analysis/*.py"), *PACKAGE.glob("commands/*.py")):
+        text = re.sub(r"\bself\.", "", path.read_text())
+        assert re.findall(r"""[.'"](?!_replace|_asdict|_fields)_[a-z]\w*""", text) == [], path
 
 
 def run(*command, cwd, **environment):

@@ -8,8 +8,8 @@ import pandas as pd
 from odin_fast.analysis.judging import DEPENDENT, FOLLOWS, NOISE, UNEXPLAINED
 from odin_fast.analysis.known import Known
 from odin_fast.estimators.base import Estimator
-from odin_fast.estimators.limits import FALSE_ALARMS
 from odin_fast.estimators.linear_odin import LinearODIN
+from odin_fast.model.limits import FALSE_ALARMS
 
 _REAL_GAIN = 0.1
 _FAR = 4

@@ -46,7 +46,7 @@ def verdicts(
         known: as for `association`; by default the labels that `read` found.
         stability: what `stability` gave. Refits must then agree too, for a pattern to recur.
     """
-    seen = survey(model, model._new_rows(X))
+    seen = survey(model, X)
     columns = usable(known, X, len(seen.latents))
     return verdicts_of(seen, columns, association_of(seen.latents, columns), stability)
 
@@ -54,7 +54,7 @@ def verdicts(
 def verdicts_of(
     seen: Survey, known: dict[str, Array], links: pd.DataFrame, stability: pd.DataFrame | None
 ) -> pd.DataFrame:
-    (count, k), model = seen.latents.shape, seen.model
+    (count, k), model = seen.latents.shape, seen.estimator
     if count < _FEWEST_ROWS:
         raise ValueError(f"a verdict needs at least {_FEWEST_ROWS} spectra, got {count}")
     over_noise, recurrence = noise.over_noise_floor(seen), noise.recurrence(seen)

@@ -12,6 +12,7 @@ from odin_fast.analysis.reconstructing import modes_of
 from odin_fast.analysis.survey import (
     Array,
     latent_index,
+    pieces,
     row_index,
     scan,
     spectra_table,
@@ -19,8 +20,8 @@ from odin_fast.analysis.survey import (
     survey,
 )
 from odin_fast.data.rows import Rows
-from odin_fast.estimators import limits
-from odin_fast.estimators.base import Estimator
+from odin_fast.estimators.base import Estimator, model_and_rows, model_of
+from odin_fast.model.model import Model
 
 _PATH_STEPS = 16
 
@@ -40,23 +41,23 @@ def outliers(model: Estimator, X: Any) -> pd.DataFrame:
     A high Q is something that the model has not seen. A high T² is an extreme amount of something
     that it has. Of spectra like the training rows, about 1% pass each limit.
     """
-    tables = [table for _, table in checked_blocks(model, model._new_rows(X))]
+    tables = [table for _, table in checked_blocks(*model_and_rows(model, X))]
     table = pd.concat(tables, ignore_index=True)
     return table.set_axis(row_index(X, len(table)))
 
 
-def checked_blocks(model: Estimator, rows: Rows) -> Iterator[tuple[Array, pd.DataFrame]]:
-    stored(model, "q_limit_")
-    for block, z in model._with_latents(rows):
-        pieces = zip(block.split(256), z.split(256), strict=True)
-        q = torch.cat([model._residuals(x.double(), own).square_().sum(1) for x, own in pieces])
+def checked_blocks(model: Model, rows: Rows) -> Iterator[tuple[Array, pd.DataFrame]]:
+    stored(model.limits)
+    for block, z in model.with_latents(rows):
+        q = torch.cat([model.residuals(x, own).square_().sum(1) for x, own in pieces(block, z)])
         yield z.numpy(), outliers_of(model, z.numpy(), q.numpy())
 
 
-def outliers_of(model: Estimator, latents: Array, q: Array) -> pd.DataFrame:
-    q_limit, t2 = stored(model, "q_limit_"), _t_squared(model, torch.tensor(latents)).numpy()
-    table = pd.DataFrame({"q": q, "t2": t2, "q_high": q > q_limit, "t2_high": t2 > model.t2_limit_})
-    table.attrs.update(q_limit=q_limit, t2_limit=model.t2_limit_)
+def outliers_of(model: Model, latents: Array, q: Array) -> pd.DataFrame:
+    limits = stored(model.limits)
+    t2 = limits.cloud.t_squared(torch.tensor(latents)).numpy()
+    table = pd.DataFrame({"q": q, "t2": t2, "q_high": q > limits.q, "t2_high": t2 > limits.t2})
+    table.attrs.update(q_limit=limits.q, t2_limit=limits.t2)
     return table
 
 
@@ -68,9 +69,10 @@ def contributions(model: Estimator, X: Any, statistic: Literal["q", "t2"] = "q")
     """
     if statistic not in ("q", "t2"):
         raise ValueError(f"statistic must be 'q' or 't2', got {statistic!r}")
+    fitted, rows = model_and_rows(model, X)
     parts = [
-        model._residuals(x, z).square_() if statistic == "q" else _t2_parts(model, x)
-        for x, z in scan(model, model._new_rows(X))
+        fitted.residuals(x, z).square_() if statistic == "q" else _t2_parts(fitted, x)
+        for x, z in scan(fitted, rows)
     ]
     values = torch.cat(parts).numpy()
     return spectra_table(model, values, row_index(X, len(values)))
@@ -82,28 +84,25 @@ def cross_encode(model: Estimator, X: Any) -> CrossEncoding:
     A latent whose `spread` is near 0 finds nothing of its own in `X`. Where most of `X` is
     `q_high`, it holds something for which the model has no latent.
     """
-    spread = np.sqrt(stored(model, "_latent_covariance").diagonal())
-    seen, unit = survey(model, model._new_rows(X), with_q=True), np.where(spread, spread, np.nan)
+    cloud = stored(model_of(model).limits).cloud
+    spread = np.sqrt(cloud.covariance.diagonal())
+    seen, unit = survey(model, X, with_q=True), np.where(spread, spread, np.nan)
     columns = {
-        "shift": (seen.latents.mean(0) - model._latent_mean) / unit,
+        "shift": (seen.latents.mean(0) - cloud.mean) / unit,
         "spread": seen.latents.std(0) / unit,
         "share": seen.shares(),
     }
     latents = pd.DataFrame(columns, latent_index(len(spread)))
-    table = outliers_of(model, seen.latents, seen.q).set_axis(row_index(X, len(seen.q)))
+    table = outliers_of(seen.model, seen.latents, seen.q).set_axis(row_index(X, len(seen.q)))
     return CrossEncoding(latents, modes_of(seen), table)
 
 
-def _t_squared(model: Estimator, z: Tensor) -> Tensor:
-    return limits.t_squared(z, stored(model, "_latent_mean"), model._latent_covariance)
-
-
 @torch.enable_grad()
-def _t2_parts(model: Estimator, x: Tensor) -> Tensor:
-    centre = torch.tensor(stored(model, "_centre"))
-    change, slope = model._as_decoded(x) - centre, torch.zeros_like(x)
+def _t2_parts(model: Model, x: Tensor) -> Tensor:
+    centre, cloud = stored(model.reference).centre, stored(model.limits).cloud
+    change, slope = model.as_decoded(x) - centre, torch.zeros_like(x)
     for step in range(_PATH_STEPS):
         point = (centre + change * ((step + 0.5) / _PATH_STEPS)).requires_grad_()
-        total = _t_squared(model, model._differentiable_latents(point)).sum()
+        total = cloud.t_squared(model.encode(point)).sum()
         slope += torch.autograd.grad(total, point)[0]
     return change * slope / _PATH_STEPS

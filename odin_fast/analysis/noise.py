@@ -8,7 +8,7 @@ from scipy.optimize import minimize_scalar
 from odin_fast.analysis.blocked import cosine
 from odin_fast.analysis.survey import Array, Survey
 from odin_fast.linear import krylov
-from odin_fast.linear.scatter import Scatter, preprocessed, warm_start
+from odin_fast.linear.scatter import Scatter, preprocessed, random_basis, warm_start
 
 _PASSES = 4
 _SHARPEST = 9  # a channel that varies this many times more than its neighbours holds a line
@@ -40,13 +40,13 @@ def recurrence(seen: Survey) -> Array:
 
     Channels that wander independently have strong components, but other ones in each half.
     """
-    patterns, rows, model = seen.innovations, seen.rows, seen.model
+    patterns, rows, preprocessing = seen.innovations, seen.rows, seen.model.preprocessing
     n, middle, rank = rows.width, len(rows) // 2, _rank_of_halves(seen)
-    units, halves = (model._channel_scale(), model._removes_mean()), []
+    units, halves = (preprocessing.scale, preprocessing.remove_mean), []
     for seed, span in enumerate([(0, middle), (middle, len(rows))]):
         scatter = Scatter(rows.select([span]), torch.device("cpu"))
-        generator = torch.Generator().manual_seed(seed)
-        start = warm_start(preprocessed(scatter.of_sample, *units), n, min(n, rank + 2), generator)
+        noise = random_basis(n, min(n, rank + 2), seed, scatter.device)
+        start = warm_start(preprocessed(scatter.of_sample, *units), noise)
         solution = krylov.solve(
             preprocessed(scatter, *units),
             start,

@@ -7,7 +7,8 @@ import pandas as pd
 import torch
 
 from odin_fast.analysis.survey import Survey, latent_index, scan, spectra_table, stored, survey
-from odin_fast.estimators.base import Estimator, is_count
+from odin_fast.estimators.base import Estimator, model_and_rows
+from odin_fast.estimators.parameters import is_count
 
 
 def modes(model: Estimator, X: Any) -> pd.DataFrame:
@@ -15,12 +16,12 @@ def modes(model: Estimator, X: Any) -> pd.DataFrame:
 
     This is the ODIN paper's equation 7, `Z'X`, centred so that the mean spectrum cannot leak in.
     """
-    return modes_of(survey(model, model._new_rows(X)))
+    return modes_of(survey(model, X))
 
 
 def modes_of(seen: Survey) -> pd.DataFrame:
-    values = seen.modes() * seen.model._channel_scale().numpy()
-    return spectra_table(seen.model, values, latent_index(len(values)))
+    values = seen.modes() * seen.model.preprocessing.scale.numpy()
+    return spectra_table(seen.estimator, values, latent_index(len(values)))
 
 
 def sweep(model: Estimator, X: Any, latent: int | str, steps: int = 7) -> pd.DataFrame:
@@ -46,11 +47,11 @@ def sweep_of(model: Estimator, latents: Any, latent: int | str, steps: int = 7) 
 def ablation(model: Estimator, X: Any) -> pd.DataFrame:
     """The mean squared `error` with each latent in turn held at its mean over `X`, and its
     `increase` over that with all of them."""
-    rows, k = model._new_rows(X), model.n_components_
-    mean = torch.stack([z.sum(0) for _, z in model._with_latents(rows)]).sum(0) / len(rows)
+    (fitted, rows), k = model_and_rows(model, X), model.n_components_
+    mean = torch.stack([z.sum(0) for _, z in fitted.with_latents(rows)]).sum(0) / len(rows)
     held, sums = torch.eye(k + 1, k, dtype=torch.bool), np.zeros(k + 1)
-    for x, z in scan(model, rows):
-        sums += [model._residuals(x, mean.where(one, z)).square_().sum().item() for one in held]
+    for x, z in scan(fitted, rows):
+        sums += [fitted.residuals(x, mean.where(one, z)).square_().sum().item() for one in held]
     errors = sums / (len(rows) * rows.width)
     return pd.DataFrame({"error": errors[:k], "increase": errors[:k] - errors[k]}, latent_index(k))
 
@@ -62,15 +63,15 @@ def prefix_errors(model: Estimator, X: Any = None) -> pd.DataFrame:
     They are measured on `X`, or without it on the rows that the fit held out.
     """
     if X is None:
-        ours = stored(model, "prefix_errors_")
+        ours = stored(getattr(model, "prefix_errors_", None))
         pca = getattr(model, "pca_prefix_errors_", ours)
     else:
-        rows, k = model._new_rows(X), model.n_components_
-        centre, axes = (torch.tensor(stored(model, name)) for name in ("_centre", "_pca_axes"))
+        (fitted, rows), k = model_and_rows(model, X), model.n_components_
+        centre, axes = stored(fitted.reference)
         ours, pca = np.zeros((2, k))
-        for x, z in scan(model, rows):
-            ours += [model._residuals(x, z[:, : j + 1]).square_().sum().item() for j in range(k)]
-            centred = (model._as_decoded(x) - centre) / model._channel_scale()
+        for x, z in scan(fitted, rows):
+            ours += [fitted.residuals(x, z[:, : j + 1]).square_().sum().item() for j in range(k)]
+            centred = (fitted.as_decoded(x) - centre) / fitted.preprocessing.scale
             scores = centred @ axes
             later = np.append(scores.square().sum(0).flip(0).cumsum(0).flip(0)[1:], 0)
             pca += later + (centred - scores @ axes.T).square_().sum().item()

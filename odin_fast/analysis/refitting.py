@@ -9,9 +9,9 @@ from scipy.linalg import orth, svdvals
 from sklearn.base import clone
 
 from odin_fast.analysis.survey import Array, Survey, latent_index, survey
-from odin_fast.data.rows import Rows
 from odin_fast.data.spectra import LazyArray, joined
-from odin_fast.estimators.base import Estimator, is_count
+from odin_fast.estimators.base import Estimator
+from odin_fast.estimators.parameters import is_count
 
 _BLOCKS = 20
 _NEAR_TIE = 1.2
@@ -29,13 +29,11 @@ def stability(
     Args:
         y: as for `fit`, if the model needs it.
     """
-    return stability_of(survey(model, model._new_rows(X)), y, seeds, resamples)
+    return stability_of(survey(model, X), y, seeds, resamples)
 
 
 def stability_of(seen: Survey, y: Any, seeds: int, resamples: int) -> pd.DataFrame:
-    for name, count in (("seeds", seeds), ("resamples", resamples)):
-        if not (count == 0 or is_count(count)):
-            raise ValueError(f"{name} must be a count from 0 up, got {count!r}")
+    require_counts(seeds=seeds, resamples=resamples)
     rows, modes, random = seen.rows, seen.modes(), np.random.default_rng(0)
     groups = _near_ties(np.square(modes).sum(1))
     edges = np.linspace(0, len(rows), min(_BLOCKS, len(rows)) + 1).astype(int).tolist()
@@ -53,17 +51,23 @@ def stability_of(seen: Survey, y: Any, seeds: int, resamples: int) -> pd.DataFra
     return table
 
 
+def require_counts(**counts: int) -> None:
+    for name, count in counts.items():
+        if not (count == 0 or is_count(count)):
+            raise ValueError(f"{name} must be a count from 0 up, got {count!r}")
+
+
 def _refitted(seen: Survey, y: Any, spans: Sequence[tuple[int, int]], seed: int) -> Array:
-    rows, model = seen.rows, seen.model
+    rows, model = seen.rows, seen.estimator
     dtype = rows.read((0, 0)).cpu().numpy().dtype
     whole = LazyArray(lambda *span: rows.read(span).cpu().numpy(), rows.source.shape, dtype)
     values = joined([(whole, *span) for span in spans])
     if y is not None:
         y = pd.DataFrame(y).iloc[np.concatenate([np.arange(*span) for span in spans])]
     options = {"n_components": model.n_components_, "random_state": seed, "distributed": False}
-    other = clone(model).set_params(**options).fit(values, y)
-    units = other._channel_scale() / model._channel_scale()
-    return np.asarray(survey(other, Rows.of(values)).modes() * units.numpy())
+    other = survey(clone(model).set_params(**options).fit(values, y), values)
+    units = other.model.preprocessing.scale / seen.model.preprocessing.scale
+    return np.asarray(other.modes() * units.numpy())
 
 
 def _near_ties(variances: Array) -> Any:

@@ -21,10 +21,10 @@ from odin_fast.analysis.judging import FOLLOWS, UNEXPLAINED, verdicts_of
 from odin_fast.analysis.known import as_numbers
 from odin_fast.analysis.monitoring import contributions, outliers_of
 from odin_fast.analysis.reconstructing import ablation, modes_of, prefix_errors, sweep_of
-from odin_fast.analysis.refitting import stability_of
+from odin_fast.analysis.refitting import require_counts, stability_of
 from odin_fast.analysis.survey import Survey, row_index, survey
 from odin_fast.data.files import PathLike, check_writable, replacing
-from odin_fast.estimators.base import Estimator, is_count
+from odin_fast.estimators.base import Estimator, model_and_rows
 
 _MOST_DRAWN = 12  # latents, and variables
 _WORST = 3
@@ -53,17 +53,16 @@ def report(
         refits: fit this many more times from other seeds, and as many on resampled blocks, to
             measure `stability`. `y` is for those fits, if the model needs it.
     """
-    if not (refits == 0 or is_count(refits)):
-        raise ValueError(f"refits must be a count from 0 up, got {refits!r}")
+    require_counts(refits=refits)
     check_writable(path)
-    rows = model._new_rows(X)
-    variables, has_limits = as_numbers(known, X, len(rows)), hasattr(model, "q_limit_")
+    fitted, rows = model_and_rows(model, X)
+    variables, has_limits = as_numbers(known, X, len(rows)), fitted.limits is not None
     names = row_index(X, len(rows))
-    seen = survey(model, rows, with_q=has_limits)
+    seen = survey(model, X, with_q=has_limits)
     links = association_of(seen.latents, variables.columns)
     stability = stability_of(seen, y, refits, refits) if refits else None
     verdicts = verdicts_of(seen, variables.columns, links, stability)
-    outliers = outliers_of(model, seen.latents, seen.q) if has_limits else None
+    outliers = outliers_of(fitted, seen.latents, seen.q) if has_limits else None
     is_held_out = hasattr(model, "prefix_errors_")
     errors = prefix_errors(model, None if is_held_out else X)
     errors.attrs["rows"] = "the rows that the fit held out" if is_held_out else "this data"
@@ -119,7 +118,7 @@ def _latent_pictures(seen: Survey, verdicts: pd.DataFrame) -> Iterator[Picture]:
         "The latents through the run. A band is the spread among neighbouring rows.",
     )
     for j in np.flatnonzero(verdicts["verdict"].isin([FOLLOWS, UNEXPLAINED]))[:4].tolist():
-        decodings, what = sweep_of(seen.model, seen.latents, j), "Decodings"
+        decodings, what = sweep_of(seen.estimator, seen.latents, j), "Decodings"
         if "image_shape" not in modes.attrs and verdicts["share"].iloc[j] < _TOO_FAINT:
             decodings, what = decodings - decodings.mean(), "The change in the decoding"
         yield _picture(
@@ -151,9 +150,11 @@ def _trust_pictures(
         plots.prefix_errors(errors, ax=_axes()),
         f"The error of decoding the first latents, beside PCA's, on {errors.attrs['rows']}.",
     )
-    if seen.model.n_components_ <= _MOST_DRAWN:
+    if seen.estimator.n_components_ <= _MOST_DRAWN:
         yield _picture(
-            plots.ablation(ablation(seen.model, _named(seen, seen.rows.sample(512))), ax=_axes()),
+            plots.ablation(
+                ablation(seen.estimator, _named(seen, seen.rows.sample(512))), ax=_axes()
+            ),
             "What the decoding loses without each latent, on a sample of the rows.",
         )
     if stability is not None:
@@ -173,14 +174,16 @@ def _outlier_pictures(seen: Survey, outliers: pd.DataFrame, names: pd.Index) -> 
     values = np.concatenate([seen.rows.read((row, row + 1)).cpu() for row in worst])
     frame = _named(seen, values).set_axis(names[worst])
     yield _picture(
-        plots.contributions(contributions(seen.model, frame), ax=_axes()),
+        plots.contributions(contributions(seen.estimator, frame), ax=_axes()),
         "Where the worst-fitting spectra miss: their squared residuals. Rows count from 0.",
     )
 
 
 def _named(seen: Survey, rows: Any) -> pd.DataFrame:
     """Rows as the model expects them: under its channels' names, if it was fitted with names."""
-    return pd.DataFrame(np.asarray(rows), columns=getattr(seen.model, "feature_names_in_", None))
+    return pd.DataFrame(
+        np.asarray(rows), columns=getattr(seen.estimator, "feature_names_in_", None)
+    )
 
 
 def _axes(height: float = 2.8) -> Axes:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -12,17 +12,20 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from odin_fast.data.rows import Rows
-from odin_fast.estimators.base import Estimator
+from odin_fast.estimators.base import Estimator, model_and_rows
+from odin_fast.model.model import Model
 from odin_fast.nn import Conv
 
 Array = NDArray[np.float64]
+_Part = TypeVar("_Part")
 
 
 @dataclass(frozen=True)
 class Survey:
     """Channels are in the units in which the model counts its errors: after any `scaling`."""
 
-    model: Estimator
+    estimator: Estimator
+    model: Model
     rows: Rows
     latents: Array  # (N, k)
     covariances: Array  # (k, n), of the latents with the channels
@@ -54,10 +57,11 @@ class Survey:
         return np.asarray(np.square(self.innovations).sum(1) / (self.variances.sum() or 1))
 
 
-def survey(model: Estimator, rows: Rows, *, with_q: bool = False) -> Survey:
+def survey(estimator: Estimator, X: Any, *, with_q: bool = False) -> Survey:
+    model, rows = model_and_rows(estimator, X)
     if len(rows) < 2:
         raise ValueError(f"this needs at least 2 spectra, got {len(rows)}")
-    k, n = model.n_components_, rows.width
+    k, n = model.n_components, rows.width
     products, squares = torch.zeros(k + 1, n).double(), torch.zeros(n).double()
     latents, q = np.empty((len(rows), k)), np.empty(len(rows) * with_q)
     done, origin = 0, None
@@ -65,25 +69,29 @@ def survey(model: Estimator, rows: Rows, *, with_q: bool = False) -> Survey:
         here, done = slice(done, done + len(x)), done + len(x)
         latents[here] = z.numpy()
         if with_q:
-            q[here] = model._residuals(x, z).square_().sum(1).numpy()
-        x = model._as_decoded(x)
+            q[here] = model.residuals(x, z).square_().sum(1).numpy()
+        x = model.as_decoded(x)
         origin = origin or (x.mean(0), z.mean(0))  # sums about a nearby point do not cancel
         x = x.sub_(origin[0])
         products.addmm_(torch.nn.functional.pad(z - origin[1], (0, 1), value=1).T, x)
         squares += x.square_().sum(0)
     assert origin is not None
-    means, scale = products.numpy() / done, model._channel_scale().numpy()
+    means, scale = products.numpy() / done, model.preprocessing.scale.numpy()
     covariances = means[:-1] - (latents.mean(0) - origin[1].numpy())[:, None] * means[-1]
     variances = np.maximum(squares.numpy() / done - means[-1] ** 2, 0)
-    return Survey(model, rows, latents, covariances / scale, variances / scale**2, q)
+    return Survey(estimator, model, rows, latents, covariances / scale, variances / scale**2, q)
 
 
-def scan(model: Estimator, rows: Rows) -> Iterator[tuple[Tensor, Tensor]]:
+def scan(model: Model, rows: Rows) -> Iterator[tuple[Tensor, Tensor]]:
+    for block, latents in model.with_latents(rows):
+        yield from pieces(block, latents)
+
+
+def pieces(block: Tensor, latents: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
     """Rows and their latents in float64, in pieces that stay in the cache and may be written to."""
-    size = max(1, 2**18 // rows.width)
-    for block, latents in model._with_latents(rows):
-        for x, z in zip(block.split(size), latents.split(size), strict=True):
-            yield x.to(torch.float64, copy=True), z
+    size = max(1, 2**18 // block.shape[1])
+    for x, z in zip(block.split(size), latents.split(size), strict=True):
+        yield x.to(torch.float64, copy=True), z
 
 
 def spreads(latents: Array) -> Array:
@@ -121,9 +129,9 @@ def spectra_table(model: Estimator, values: Array, index: pd.Index) -> pd.DataFr
     return table
 
 
-def stored(model: Estimator, name: str) -> Any:
-    if not hasattr(model, name):
+def stored(part: _Part | None) -> _Part:
+    if part is None:
         raise ValueError(
             "this model was saved before fits kept their held-out statistics; fit it again"
         )
-    return getattr(model, name)
+    return part

@@ -18,6 +18,7 @@ from odin_fast.commands.printing import print_errors, print_table
 from odin_fast.data.group import Group
 from odin_fast.data.reading.variables import Columns
 from odin_fast.data.spectra import Spectra
+from odin_fast.estimators.parameters import chosen_device
 from odin_fast.ops import backend
 
 _MODELS = {
@@ -38,6 +39,7 @@ _APPLIES_TO = {
 
 def run(options: Namespace) -> int:
     model = _estimator(options)
+    chosen_device(options.device)  # a mistake in it should not have to wait for the reading
     checkpoint = Path(f"{options.output}.checkpoint")
     with _process_group(options.device) as group, _quiet_unless(group.rank == 0):
         if group.rank == 0:
@@ -65,8 +67,12 @@ def run(options: Namespace) -> int:
                 print(f"Latent {j + 1} gives {name}, to ±{model.anchor_errors_[j]:.2g} held out.")
         if group.rank == 0:
             model.save(options.output)
-        elapsed, kernels = time.perf_counter() - started, backend.kernels(model._device()).name
-        print(f"Saved {options.output} after {elapsed:.1f} s on the {kernels} kernels.")
+        if options.linear:
+            kernels = backend.kernels(chosen_device(options.device)).name
+            print(f"Solver: {model.solver}, on the {kernels} kernels.")
+        else:
+            print(f"Stepper: {model.stepper_}.")
+        print(f"Saved {options.output} after {time.perf_counter() - started:.1f} s.")
         if getattr(model, "stop_reason_", None) == "interrupted":
             print("Run the same command with --resume to carry on.")
             return 130

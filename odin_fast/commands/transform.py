@@ -8,6 +8,7 @@ import numpy as np
 
 from odin_fast.commands.inputs import check_output, is_spare_rank, model_and_data
 from odin_fast.data import scores
+from odin_fast.estimators import base
 
 
 def run(options: Namespace) -> int:
@@ -22,12 +23,12 @@ def run(options: Namespace) -> int:
     def with_outliers() -> Iterator[Any]:
         from odin_fast.analysis.monitoring import checked_blocks
 
-        rows = model._new_rows(spectra)
-        for latents, table in checked_blocks(model, rows):
+        fitted, rows = base.model_and_rows(model, spectra)
+        for latents, table in checked_blocks(fitted, rows):
             high[:] += table[["q_high", "t2_high"]].sum().to_numpy()
-            yield np.hstack([latents, table.to_numpy(float)]).astype(model._score_dtype(rows))
+            yield np.hstack([latents, table.to_numpy(float)]).astype(base.score_dtype(fitted, rows))
 
-    blocks = with_outliers() if options.outliers else model._score_blocks(spectra)
+    blocks = with_outliers() if options.outliers else base.score_blocks(model, spectra)
     extra = ["q", "t2", "q_high", "t2_high"] * options.outliers
     scores.write_scores(options.output, blocks, len(spectra), names + extra, spectra.labels)
     print(f"Wrote {len(spectra):,} x {model.n_components_} scores to {options.output}.")

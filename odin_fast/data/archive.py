@@ -15,7 +15,7 @@ from torch import Tensor
 
 from odin_fast.data.files import PathLike, replacing
 
-VERSION = 1
+VERSIONS = {"model": 1, "checkpoint": 2}
 
 
 def write(path: PathLike, kind: str, header: dict[str, Any], tensors: dict[str, Tensor]) -> None:
@@ -26,7 +26,7 @@ def write(path: PathLike, kind: str, header: dict[str, Any], tensors: dict[str, 
     text = json.dumps(header)
     metadata = {
         "format": f"odin_fast {kind}",
-        "version": str(VERSION),
+        "version": str(VERSIONS[kind]),
         "header": text,
         "sha256": _digest(text, tensors),
     }
@@ -43,10 +43,10 @@ def read(path: PathLike, kind: str) -> tuple[dict[str, Any], dict[str, Tensor]]:
             if metadata.get("format") != f"odin_fast {kind}":
                 raise ValueError(f"{path} is a safetensors file, but not an odin_fast {kind}")
             version = metadata.get("version", "")
-            if version.isdecimal() and int(version) > VERSION:
+            if version.isdecimal() and int(version) > VERSIONS[kind]:
                 raise ValueError(
-                    f"{path} has format version {version}, which is newer than the {VERSION} "
-                    "that this release reads; upgrade odin_fast"
+                    f"{path} has format version {version}, which is newer than the "
+                    f"{VERSIONS[kind]} that this release reads; upgrade odin_fast"
                 )
             # Copies, so that nothing keeps the file mapped after it has been replaced.
             tensors = {name: file.get_tensor(name).clone() for name in list(file.keys())}

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from odin_fast.data.randomness import Key, permutation
 from odin_fast.data.rows import Rows, Span, prefetched
 
 _BUFFER_BYTES = 96 * 2**20
@@ -29,10 +30,11 @@ def shuffled_batches(
     if batch_size == 0:
         yield from itertools.repeat(prepare(rows.read((0, 0))))
 
-    def load(job: tuple[list[Span], np.random.SeedSequence]) -> Tensor:
-        runs, entropy = job
+    def load(job: tuple[list[Span], Key]) -> Tensor:
+        runs, key = job
         size = sum(stop - start for start, stop in runs)
-        places = np.random.default_rng(entropy).permutation(size)
+        places = np.empty(size, np.int64)
+        places[permutation(size, key).numpy()] = np.arange(size)
         buffer = torch.empty(size, rows.width, dtype=rows.dtype)
         for start, stop in runs:  # in NumPy: torch would start a second team of threads here
             where, places = places[: stop - start], places[stop - start :]
@@ -58,14 +60,11 @@ def shuffled_batches(
                 carried = carried[:0]
 
 
-def _buffers(
-    rows: Rows, seed: int, first_epoch: int
-) -> Iterator[tuple[list[Span], np.random.SeedSequence]]:
+def _buffers(rows: Rows, seed: int, first_epoch: int) -> Iterator[tuple[list[Span], Key]]:
     capacity = max(1, _BUFFER_BYTES // (rows.width * rows.dtype.itemsize))
     runs = rows.pieces(max(1, capacity // _RUNS_PER_BUFFER))
     count = -(-len(rows) // capacity)
     for epoch in itertools.count(first_epoch):
-        entropy, *own = np.random.SeedSequence([seed, rows.group.rank, epoch]).spawn(count + 1)
-        order = np.random.default_rng(entropy).permutation(len(runs))
-        for chosen, mixing in zip(np.array_split(order, count), own, strict=True):
-            yield [runs[index] for index in np.sort(chosen)], mixing
+        order = permutation(len(runs), (seed, rows.group.rank, epoch, count)).numpy()
+        for number, chosen in enumerate(np.array_split(order, count)):
+            yield [runs[i] for i in np.sort(chosen)], (seed, rows.group.rank, epoch, number)

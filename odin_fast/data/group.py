@@ -23,13 +23,38 @@ class Group:
         """The sum over all ranks, the same on each."""
         if self.size == 1:
             return values
-        where = values.device if "cpu" in dist.get_backend_config() else "cuda"
-        total = values.detach().to(where, copy=True).contiguous()
+        total = values.detach().to(_exchanged_on(values), copy=True).contiguous()
         dist.all_reduce(total)
         return total.to(values.device)
 
+    def broadcast(self, values: Tensor, source: int = 0) -> None:
+        """Overwrites `values` with those of one rank."""
+        if self.size > 1 and values.numel():
+            sent = values.detach().to(_exchanged_on(values)).contiguous()
+            dist.broadcast(sent, source)
+            values.detach().copy_(sent)
+
+    def concatenate(self, rows: Tensor) -> Tensor:
+        """Every rank's rows, in rank order."""
+        if self.size == 1:
+            return rows
+        counts = [count for (count,) in self.gather(len(rows))]
+        whole = rows.new_empty(sum(counts), *rows.shape[1:])
+        for rank, part in enumerate(whole.split(counts)):
+            self.broadcast(part.copy_(rows) if rank == self.rank else part, rank)
+        return whole
+
+    def any(self, flag: bool) -> bool:
+        return any(own for (own,) in self.gather(flag))
+
     def gather(self, *numbers: int) -> list[list[int]]:
         """Every rank's numbers, in rank order."""
+        if self.size == 1:
+            return [[int(number) for number in numbers]]
         table = torch.zeros(self.size, len(numbers), dtype=torch.int64)
         table[self.rank] = torch.tensor(numbers)
         return self.sum(table).tolist()
+
+
+def _exchanged_on(values: Tensor) -> torch.device | str:
+    return values.device if "cpu" in dist.get_backend_config() else "cuda"

@@ -1,16 +1,28 @@
 """The fixed affine map between the user's units and those that the network works in."""
 
-from typing import Literal
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Literal, NamedTuple
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from odin_fast.data.rows import Rows
+from odin_fast.ops.backend import kernels
+from odin_fast.ops.forward import forward
+from odin_fast.ops.networks import Inputs, Layer
 
 Scaling = Literal["channel", "poisson"] | None
 
 
-class Preprocessing(nn.Module):
+class Reduced(NamedTuple):
+    values: Tensor  # (N, width)
+    discarded: Tensor  # (N,) the squared length of what lies outside the basis
+
+
+@dataclass(frozen=True, eq=False)
+class Preprocessing:
     """x -> ((x, less its own mean if asked) - mean) / (scale * unit), then onto `basis` if any.
 
     It works in float64, so no offset or overall scale costs accuracy.
@@ -18,37 +30,71 @@ class Preprocessing(nn.Module):
 
     mean: Tensor
     scale: Tensor  # for each channel; errors are reported after this division
-    unit: Tensor  # one number that brings the data to order 1
-    basis: Tensor | None
+    unit: float = 1.0  # one number that brings the data to order 1
+    basis: Tensor | None = None  # (n, width), orthonormal
+    remove_mean: bool = False
 
-    def __init__(self, n_features: int, subspace: int | None, remove_mean: bool) -> None:
-        super().__init__()
-        self.remove_mean = remove_mean
-        self.width = subspace or n_features
-        self.register_buffer("mean", torch.zeros(n_features, dtype=torch.float64))
-        self.register_buffer("scale", torch.ones_like(self.mean))
-        self.register_buffer("unit", self.mean.new_ones(()))
-        self.register_buffer(
-            "basis", self.mean.new_zeros(n_features, subspace) if subspace else None
-        )
+    @property
+    def width(self) -> int:
+        return len(self.mean) if self.basis is None else self.basis.shape[1]
 
-    def forward(self, x: Tensor) -> Tensor:
-        return self.project(self.standardise(x))
+    def to(self, device: torch.device) -> "Preprocessing":
+        basis = None if self.basis is None else self.basis.to(device)
+        return replace(self, mean=self.mean.to(device), scale=self.scale.to(device), basis=basis)
 
-    def standardise(self, x: Tensor) -> Tensor:
-        values = x.to(torch.float64, copy=True)
+    def __call__(self, x: Tensor) -> Tensor:
+        if self.basis is not None:
+            return forward(x, self._projection, self._inputs).outputs
+        values = x.to(torch.float64, copy=True, memory_format=torch.contiguous_format)
         if self.remove_mean:
             values -= values.mean(1, keepdim=True)
         return values.sub_(self.mean).div_(self.scale * self.unit)
 
-    def project(self, values: Tensor) -> Tensor:
-        return values if self.basis is None else values @ self.basis
+    def reduce(self, x: Tensor) -> Reduced:
+        if self.basis is None:
+            return Reduced(self(x), self.mean.new_zeros(len(x)))
+        values, squares = forward(x, self._projection, self._inputs, with_squares=True)
+        assert squares is not None
+        return Reduced(values, (squares - values.square().sum(1)).clamp(min=0))
 
-    def inverse(self, values: Tensor) -> Tensor:
+    def inverse(self, values: Tensor, out: Tensor | None = None) -> Tensor:
         """Back to the user's units. A spectrum's own mean, once removed, is gone."""
         if self.basis is None:
-            return torch.addcmul(self.mean, values, self.scale * self.unit)
-        return torch.addmm(self.mean, values, self.basis.T * (self.scale * self.unit))
+            return torch.addcmul(self.mean, values, self.scale * self.unit, out=out)
+        return forward(values, self._expansion, out=out).outputs
+
+    def blocks(self, rows: Rows) -> Iterator[Tensor]:
+        """The rows on our device, in blocks of a good size to reduce. The first is empty."""
+        makes_no_copy = self.basis is not None and self.mean.is_cpu
+        return rows.small_blocks(self.mean.device, 2**22 if makes_no_copy else None)
+
+    @cached_property
+    def _inputs(self) -> Inputs:
+        return Inputs(self.mean, 1 / (self.scale * self.unit), self.remove_mean)
+
+    @cached_property
+    def _projection(self) -> list[Layer]:
+        assert self.basis is not None
+        return [Layer(self.basis.T.contiguous())]
+
+    @cached_property
+    def _expansion(self) -> list[Layer]:
+        assert self.basis is not None
+        return [Layer((self.basis * (self.scale * self.unit)[:, None]).contiguous(), self.mean)]
+
+
+class Projection(Preprocessing):
+    """PCA's own map: a mean and a basis. On a GPU, where float64 would take a copy of the rows, it
+    reads them once in their own precision."""
+
+    def __call__(self, x: Tensor) -> Tensor:
+        if x.is_cpu:
+            return super().__call__(x)
+        assert self.basis is not None
+        centre, weight = self.mean.to(x.dtype), self.basis.to(x.dtype)
+        scores = kernels(x.device).sweep(x, None, weight, centre, with_rw=True, subtract=False).rw
+        assert scores is not None
+        return scores + (centre - self.mean) @ self.basis  # with what rounding left out
 
 
 def channel_scales(
@@ -56,7 +102,7 @@ def channel_scales(
 ) -> tuple[Tensor, float]:
     """Each channel's divisor, and the data's total sum of squares after dividing. One pass."""
     squares = torch.zeros_like(centre)
-    for block in rows.small_blocks():
+    for block in rows.small_blocks(centre.device):
         deviations = block - centre
         if remove_mean:
             deviations -= deviations.mean(1, keepdim=True)

@@ -13,6 +13,7 @@ from torch import Tensor
 from odin_fast.data.group import Group
 
 BLOCK_BYTES = 16 * 2**20
+CPU = torch.device("cpu")
 Span = tuple[int, int]
 _Job = TypeVar("_Job")
 _Result = TypeVar("_Result")
@@ -28,6 +29,11 @@ def prefetched(load: Callable[[_Job], _Result], jobs: Iterable[_Job]) -> Iterato
                 yield ready.result()
         if pending is not None:
             yield pending.result()
+
+
+def fits_on_gpu(nbytes: int, device: torch.device) -> bool:
+    """Leaving as much again for the work on it."""
+    return nbytes < torch.cuda.mem_get_info(device)[0] / 2
 
 
 def spread_runs(total: int, count: int, runs: int) -> list[Span]:
@@ -53,6 +59,7 @@ class Rows:
     first: int
     total: int
     origin: int = 0  # the number of the source's row 0, for messages
+    is_float32: bool = False  # as the user gave them
 
     @staticmethod
     def of(source: Any, group: Group | None = None) -> "Rows":
@@ -63,7 +70,8 @@ class Rows:
             raise ValueError(f"the ranks' data differ in their numbers of channels: {widths}")
         counts = [count for count, _ in shapes]
         first = sum(counts[: group.rank])
-        return Rows(source, ((0, len(source)),), group, first, sum(counts), origin=first)
+        is_float32 = str(source.dtype).endswith("float32")
+        return Rows(source, ((0, len(source)),), group, first, sum(counts), first, is_float32)
 
     def __len__(self) -> int:
         return sum(stop - start for start, stop in self.spans)
@@ -78,6 +86,23 @@ class Rows:
         if isinstance(self.source, Tensor):
             return torch.float64 if self.source.dtype == torch.float64 else torch.float32
         return torch.float32 if np.can_cast(self.source.dtype, np.float32) else torch.float64
+
+    @property
+    def device(self) -> torch.device:
+        return self.source.device if isinstance(self.source, Tensor) else CPU
+
+    def moved_to(self, device: torch.device) -> "Rows":
+        """With the source copied to a GPU once, if it fits there, so that no pass has to."""
+        shape = len(self.source), self.width
+        if device.type == "cpu" or device == self.device:
+            return self
+        if not fits_on_gpu(shape[0] * shape[1] * self.dtype.itemsize, device):
+            return self
+        copy, done = torch.empty(shape, dtype=self.dtype, device=device), 0
+        for block in Rows.of(self.source).blocks():
+            copy[done : done + len(block)].copy_(block)
+            done += len(block)
+        return replace(self, source=copy)
 
     def select(self, wanted: list[Span]) -> "Rows":
         """Those of our rows that fall in `wanted`, which counts rows of the whole data set."""
@@ -99,15 +124,18 @@ class Rows:
         edges = [0, *(edge for span in taken for edge in span), self.total]
         return self.select(list(zip(edges[::2], edges[1::2], strict=True))), self.select(taken)
 
-    def sample(self, most: int) -> Tensor:
-        """Up to `most` rows from all over the data set, in float64 and the same on every rank."""
+    def spread(self, most: int) -> "Rows":
+        """Up to `most` rows from all over the data set, and fewer if they are very wide."""
         size = min(self.total, most, 2**22 // self.width + 64)
-        chosen = self.select(spread_runs(self.total, size, 64))
-        sample, done = torch.zeros(size, self.width, dtype=torch.float64), chosen.first
-        for block in chosen.blocks():
-            sample[done : done + len(block)] = block
-            done += len(block)
-        return self.group.sum(sample)
+        return self.select(spread_runs(self.total, size, 64))
+
+    def gathered(self, device: torch.device = CPU) -> Tensor:
+        """A copy of our rows as one tensor."""
+        return torch.cat([self.read((0, 0)).to(device), *self.blocks(device)])
+
+    def sample(self, most: int, device: torch.device = CPU) -> Tensor:
+        """The rows of `spread`, in float64 and the same on every rank."""
+        return self.group.concatenate(self.spread(most).gathered(device).double())
 
     def take(self, table: Tensor) -> Tensor:
         """Our rows of a table that has a row for each of the source's."""
@@ -135,23 +163,31 @@ class Rows:
             np.asarray(SimpleNamespace(__array_interface__=interface, of=block))
         )
 
-    def blocks(self, device: torch.device | str = "cpu") -> Iterator[Tensor]:
-        """All our rows in order. Files are read ahead by a thread; memory maps, by the system."""
-        pieces = self.pieces(max(1, BLOCK_BYTES // (self.width * self.dtype.itemsize)))
-        in_memory = isinstance(self.source, np.ndarray | Tensor)
+    def blocks(self, device: torch.device = CPU) -> Iterator[Tensor]:
+        """All our rows in order. Files are read ahead by a thread; memory maps, by the system.
+
+        Rows that lie on this GPU come a whole span at a time, unless they have to be converted.
+        """
+        size = max(1, BLOCK_BYTES // (self.width * self.dtype.itemsize))
+        if device.type != "cpu" and device == self.device:
+            size = max(len(self), 1) if self.source.dtype == self.dtype else 16 * size
+        pieces, in_memory = self.pieces(size), isinstance(self.source, np.ndarray | Tensor)
         for block in map(self.read, pieces) if in_memory else prefetched(self.read, pieces):
             yield block.to(device)
 
-    def small_blocks(self) -> Iterator[Tensor]:
-        """Blocks on the CPU that stay in its cache through several steps. The first is empty, so
-        that a rank with no rows still gets results of the right shape."""
-        yield self.read((0, 0)).cpu()
-        for block in self.blocks():
-            yield from block.split(max(1, 2**19 // self.width))
+    def small_blocks(
+        self, device: torch.device = CPU, values: int | None = None
+    ) -> Iterator[Tensor]:
+        """Blocks to make copies of: by default they stay in a CPU's cache, or keep a GPU busy. The
+        first is empty, so that a rank with no rows still gets results of the right shape."""
+        values = values or (2**19 if device.type == "cpu" else 2**25)
+        yield self.read((0, 0)).to(device)
+        for block in self.blocks(device):
+            yield from block.split(max(1, values // self.width))
 
     def require_unit_interval(self) -> None:
-        outside = sum(int(((block < 0) | (block > 1)).sum()) for block in self.blocks())
-        if self.group.sum(torch.tensor(outside)):
+        outside = [((x < 0) | (x > 1)).any() for x in self.small_blocks(self.device)]
+        if self.group.any(bool(torch.stack(outside).any())):
             raise ValueError("a decoder that ends in a sigmoid needs data from 0 to 1; rescale it")
 
     def refuse_non_finite(self) -> ValueError:

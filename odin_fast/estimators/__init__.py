@@ -1,1 +1,1 @@
-"""The scikit-learn estimators and their model file. Import them from `odin_fast`."""
+"""The scikit-learn estimators. Import them from `odin_fast`."""

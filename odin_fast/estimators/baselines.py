@@ -1,22 +1,44 @@
 """The unordered autoencoders that both papers compare with."""
 
 from dataclasses import dataclass
+from typing import Any, Self
 
-from odin_fast.data.preprocessing import Preprocessing
-from odin_fast.estimators import base
-from odin_fast.estimators.codec import Codec, built
-from odin_fast.estimators.neural import NeuralEstimator, Setup
+from odin_fast.data.files import PathLike
+from odin_fast.estimators import parameters
+from odin_fast.estimators.neural import NeuralEstimator
+from odin_fast.fitting import gradient
+from odin_fast.model.codec import Codec, built, seeded
 from odin_fast.nn import DendriticDecoder
-from odin_fast.nn.layers import Gaussian
+from odin_fast.nn.gaussian import Gaussian
 from odin_fast.nn.objectives import Objective, VariationalObjective
+from odin_fast.training.loop import Callback
 
 
 class Autoencoder(NeuralEstimator):
     """A plain autoencoder, from a random start. `ODIN` describes its options and attributes."""
 
-    def _objective(self, setup: Setup, batch_rows: float) -> Objective:
-        decoder = self._whole_decoder(setup, 1 / setup.start.preprocessing.width)
-        return Objective(setup.codec.encoder, decoder, batch_rows)
+    def fit(
+        self,
+        X: Any,
+        y: Any = None,
+        *,
+        checkpoint: PathLike | None = None,
+        resume: bool = False,
+        callback: Callback | None = None,
+    ) -> Self:
+        """As `ODIN.fit`. `y` is ignored."""
+        parameters.check_shared(self, self._network())
+        with self._running(X, checkpoint, resume, callback) as run:
+            problem = gradient.prepare(run)
+            codec = self._codec(problem.start.width, run.k, run.seed)
+            decoder = gradient.whole_decoder(codec, 1 / problem.start.width)
+            objective = Objective(codec.encoder, decoder)
+            self._adopt(problem, *gradient.unordered(problem, codec, objective))
+        return self
+
+    def _codec(self, width: int, k: int, seed: int) -> Codec:
+        with seeded(self._network(), seed):
+            return Codec.untrained(*built(self._network(), width, k), k)
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -36,21 +58,36 @@ class BetaVAE(NeuralEstimator):
     beta: float = 1.0
     dendritic: bool = False
 
-    def _check_parameters(self) -> None:
-        super()._check_parameters()
-        self._require("beta", base.is_number(self.beta, 0), "at least 0")
-        self._require_choice("dendritic", False, True)
+    def fit(
+        self,
+        X: Any,
+        y: Any = None,
+        *,
+        checkpoint: PathLike | None = None,
+        resume: bool = False,
+        callback: Callback | None = None,
+    ) -> Self:
+        """As `ODIN.fit`. `y` is ignored."""
+        parameters.check_shared(self, self._network())
+        parameters.require_weights(self, "beta")
+        parameters.require_choice(self, "dendritic", False, True)
+        with self._running(X, checkpoint, resume, callback) as run:
+            problem = gradient.prepare(run)
+            codec = self._codec(problem.start.width, run.k, run.seed)
+            objective = self._objective(codec, run.k)
+            self._adopt(problem, *gradient.unordered(problem, codec, objective))
+        return self
 
-    def _build(self, preprocessing: Preprocessing, k: int) -> Codec:
-        encoder, decoder = built(self._network(), preprocessing.width, k, outputs=2 * k)
-        return Codec(preprocessing, Gaussian(encoder), decoder, k)
+    def _codec(self, width: int, k: int, seed: int) -> Codec:
+        with seeded(self._network(), seed):
+            encoder, decoder = built(self._network(), width, k, outputs=2 * k)
+        return Codec.untrained(Gaussian(encoder), decoder, k)
 
-    def _objective(self, setup: Setup, batch_rows: float) -> Objective:
-        k, encoder, decoder = int(self.n_components), setup.codec.encoder, setup.codec.decoder
-        assert isinstance(encoder, Gaussian)
-        chosen = (
-            DendriticDecoder(decoder, k, weights=[1 / k] * k, sampled=True)
+    def _objective(self, codec: Codec, k: int) -> VariationalObjective:
+        assert isinstance(codec.encoder, Gaussian)
+        decoder = (
+            DendriticDecoder(codec.decoder, k, weights=[1 / k] * k, sampled=True)
             if self.dendritic
-            else self._whole_decoder(setup, 1)
+            else gradient.whole_decoder(codec, 1)
         )
-        return VariationalObjective(encoder, chosen, batch_rows, float(self.beta))
+        return VariationalObjective(codec.encoder, decoder, float(self.beta))

@@ -1,7 +1,6 @@
 """The linear model, whose optimum is PCA."""
 
 import warnings
-from collections.abc import Callable
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -10,22 +9,21 @@ from numpy.typing import NDArray
 from sklearn.exceptions import ConvergenceWarning
 from torch import Tensor
 
-from odin_fast.data.rows import Rows
-from odin_fast.estimators import base, limits
-from odin_fast.linear import descent, krylov
-from odin_fast.linear.scatter import (
-    Scatter,
-    Solution,
-    null_components,
-    random_basis,
-    warm_start,
-    with_fixed_signs,
-)
-from odin_fast.ops.backend import kernels
+from odin_fast.data.preprocessing import Projection
+from odin_fast.estimators import base
+from odin_fast.estimators.parameters import is_count, is_number, require_choice, require_of
+from odin_fast.fitting import pca
+from odin_fast.linear.scatter import Scatter, null_components, with_fixed_signs
+from odin_fast.model import file
+from odin_fast.model.codec import Codec, Rescale
+from odin_fast.model.limits import Limits
+from odin_fast.model.model import Model, Reference
 
-_MOST_PASSES = {"krylov": 100, "stiefel": 1000, "adam": 3000}
-_SUMMARY_RANK = 128
-_CHECKED_ROWS = 1024
+_ATTRIBUTES = (
+    *("components_", "explained_variance_", "explained_variance_ratio_", "singular_values_"),
+    *("noise_variance_", "mean_", "n_samples_", "n_iter_"),
+)
+_SUMMARY_KEYS = "_summary_vectors", "_summary_values", "_centre", "_trace", "n_samples_"
 
 
 class LinearODIN(base.Estimator):
@@ -51,12 +49,10 @@ class LinearODIN(base.Estimator):
     `mean_`, `n_components_` and `n_samples_` are as in scikit-learn's `PCA`.
     """
 
-    _saved_attributes = (
-        *("components_", "explained_variance_", "explained_variance_ratio_", "singular_values_"),
-        *("noise_variance_", "mean_", "n_samples_", "n_iter_"),
-        *("_centre", "_spread", "_summary_vectors", "_summary_values", "_trace"),
-        *("prefix_errors_", "_checked"),
-    )
+    _summary: pca.Summary
+    _spread: NDArray[np.float64]  # of each latent before whitening; 0 where it is only rounding
+    _checked: NDArray[np.float64] | None
+    _limits: Limits | None
 
     def __init__(
         self,
@@ -81,17 +77,16 @@ class LinearODIN(base.Estimator):
 
     def fit(self, X: Any, y: object = None) -> Self:
         """Fits to an array, memory map, DataFrame, HDF5 data set or `read(...)`, without a copy."""
-        with base.unchanged_on_failure(self):
-            scatter, generator = self._prepare(X, reset=True)
-            rows = scatter.rows
-            most = min(rows.total, rows.width)
-            k = min(8, most) if self._wants_fraction() else int(self.n_components or most)
-            base.check_enough_rows(rows, k)
-            solution = self._solve(scatter, k, generator)
-            while self._count(solution, scatter.trace, most) > k:
-                k = min(2 * k, most)
-                solution = self._solve(scatter, k, generator)
-            self._adopt(solution, scatter, rows.total, scatter.mean, scatter.trace)
+        self._check_parameters()
+        with self._fitting(X) as (rows, device, seed):
+            how, wanted = self._solving(seed), self.n_components or min(rows.total, rows.width)
+            base.check_enough_rows(rows, int(wanted))
+            scatter = Scatter(rows, device)
+            if self._wants_fraction():
+                components = pca.solve_for_share(scatter, wanted, how)
+            else:
+                components = pca.solve(scatter, int(wanted), how)
+            self._adopt(components, scatter, earlier=None)
         return self
 
     def partial_fit(self, X: Any, y: object = None) -> Self:
@@ -101,101 +96,67 @@ class LinearODIN(base.Estimator):
         128 channels, and very nearly so for spectra. Of an earlier `fit`, only the components that
         its solver saw are remembered. Prefer `fit` alone, which also streams.
         """
+        self._check_parameters()
+        require_of(self, "n_components", not self._wants_fraction(), "a count for partial_fit")
         is_first = not self.__sklearn_is_fitted__()
-        with base.unchanged_on_failure(self):
-            scatter, generator = self._prepare(X, reset=is_first)
-            self._require("n_components", not self._wants_fraction(), "a count for partial_fit")
-            n, added = scatter.rows.width, scatter.rows.total
-            k = int(self.n_components or (min(added, n) if is_first else self.n_components_))
+        with self._fitting(X, reset=is_first) as (rows, device, seed):
             if is_first:
-                base.check_enough_rows(scatter.rows, k)
-                self._summary_vectors, self._summary_values = np.zeros((n, 0)), np.zeros(0)
-                self.n_samples_, self._centre, self._trace = 0, np.zeros(n), 0.0
+                k = int(self.n_components or min(rows.total, rows.width))
+                base.check_enough_rows(rows, k)
+                before, checked = pca.Summary.of_nothing(rows.width), None
             else:
-                self._require("n_components", k == self.n_components_, "what it was when fitted")
-            vectors, values, old_mean = map(
-                torch.tensor, (self._summary_vectors, self._summary_values, self._centre)
-            )
-            count = self.n_samples_ + added
-            between = self.n_samples_ * added / count
-
-            def merged(block: Tensor) -> Tensor:
-                product = scatter(block) + vectors @ (values[:, None] * (vectors.T @ block))
-                shift = scatter.mean - old_mean
-                return product + between * shift[:, None] * (shift @ block)
-
-            size = min(n, max(_SUMMARY_RANK, 2 * k))
-            start = torch.cat([vectors, random_basis(n, size, generator)], 1)[:, :size]
-            stopping = self._stopping(scatter, "krylov")
-            solution = krylov.solve(
-                merged, torch.linalg.qr(start).Q, k, whole_block=True, **stopping
-            )
-            shift = scatter.mean - old_mean
-            trace = self._trace + scatter.trace + between * float(shift @ shift)
-            self._adopt(solution, scatter, count, old_mean + shift * (added / count), trace)
+                k, before, checked = self.n_components_, self._summary, self._checked
+                is_same = self.n_components in (k, None)
+                require_of(self, "n_components", is_same, "what it was when fitted")
+            scatter = Scatter(rows, device)
+            self._adopt(pca.update(before, scatter, k, self._solving(seed)), scatter, checked)
         return self
 
-    def _prepare(self, X: Any, *, reset: bool) -> tuple[Scatter, torch.Generator]:
+    def _check_parameters(self) -> None:
         k = self.n_components
-        is_valid = k is None or base.is_count(k) or self._wants_fraction()
-        self._require("n_components", is_valid, "a positive count, a fraction below 1, or None")
-        self._require_choice("solver", *_MOST_PASSES)
-        self._require_choice("whiten", False, True)
-        self._require("tol", base.is_number(self.tol, 1e-300), "positive")
-        is_valid = self.max_iter is None or base.is_count(self.max_iter)
-        self._require("max_iter", is_valid, "a positive count or None")
-        group, device = self._group(), self._device()
-        rows: Rows = self._rows(X, group, reset=reset)
-        return Scatter(rows, device), torch.Generator().manual_seed(self._seed(group))
+        is_valid = k is None or is_count(k) or self._wants_fraction()
+        require_of(self, "n_components", is_valid, "a positive count, a fraction below 1, or None")
+        require_choice(self, "solver", *pca.MOST_PASSES)
+        require_choice(self, "whiten", False, True)
+        require_of(self, "tol", is_number(self.tol, 1e-300), "positive")
+        is_valid = self.max_iter is None or is_count(self.max_iter)
+        require_of(self, "max_iter", is_valid, "a positive count or None")
 
     def _wants_fraction(self) -> bool:
-        return base.is_number(self.n_components, 1e-300, 1)
+        return is_number(self.n_components, 1e-300, 1)
 
-    def _stopping(self, scatter: Scatter, solver: str) -> dict[str, Any]:
-        most = self.max_iter or _MOST_PASSES[solver]
-        return {"epsilon": scatter.epsilon, "tol": self.tol, "max_passes": most}
-
-    def _solve(self, scatter: Scatter, k: int, generator: torch.Generator) -> Solution:
-        n, stopping = scatter.rows.width, self._stopping(scatter, self.solver)
-        if self.solver == "adam":
-            return descent.unconstrained(scatter, random_basis(n, k, generator), **stopping)
-        start = warm_start(scatter.of_sample, n, krylov.block_size(k, n), generator)
-        if self.solver == "stiefel":
-            return descent.on_manifold(scatter, start[:, :k], **stopping)
-        return krylov.solve(scatter, start, k, **stopping)
-
-    def _count(self, solution: Solution, trace: float, most: int) -> int:
-        """How many components are wanted; one more than were solved for, if those are too few."""
-        solved = len(solution.residuals)
-        if not self._wants_fraction() or trace == 0:
-            return solved
-        short = solution.values[:solved].cumsum(0) <= (self.n_components or 0) * trace
-        return min(int(short.sum()) + 1, most)
+    def _solving(self, seed: int) -> pca.Solving:
+        return pca.Solving(self.solver, self.tol, self.max_iter, seed)
 
     def _adopt(
-        self, solution: Solution, scatter: Scatter, count: int, mean: Tensor, trace: float
+        self, components: pca.Components, scatter: Scatter, earlier: NDArray[np.float64] | None
     ) -> None:
-        most = min(count, len(mean))
-        k, dtype = self._count(solution, trace, most), base.result_dtype(scatter.rows)
-        values, kept = solution.values[:k], max(_SUMMARY_RANK, 2 * k)
-        variance = values / (count - 1)
-        self.components_ = with_fixed_signs(solution.vectors[:, :k]).T.numpy().astype(dtype, "C")
-        self.explained_variance_ = variance.numpy()
-        self.explained_variance_ratio_ = (values / (trace or 1)).numpy()
-        self.singular_values_ = values.sqrt().numpy()
-        left_over = max(trace - float(values.sum()), 0.0) / (count - 1)
+        (summary, residuals), rows = components, scatter.rows
+        k, count, dtype = len(residuals), summary.rows, np.float32 if rows.is_float32 else float
+        values, most = summary.values[:k], min(count, rows.width)
+        axes = with_fixed_signs(torch.from_numpy(summary.vectors[:, :k]))
+        self.components_, self.mean_ = axes.T.numpy().astype(dtype, "C"), summary.mean.astype(dtype)
+        self.explained_variance_ = variance = values / (count - 1)
+        self.explained_variance_ratio_ = values / (summary.trace or 1)
+        self.singular_values_ = np.sqrt(values)
+        left_over = max(summary.trace - float(values.sum()), 0.0) / (count - 1)
         self.noise_variance_ = left_over / (most - k) if k < most else 0.0
-        self.mean_, self._centre, self._trace = mean.numpy().astype(dtype), mean.numpy(), trace
-        is_null = null_components(variance, mean, scatter.epsilon)
-        self._spread = variance.sqrt().masked_fill(is_null, 0).numpy()
-        self._summary_vectors = solution.vectors[:, :kept].numpy().copy()
-        self._summary_values = solution.values[:kept].numpy().copy()
         self.n_components_, self.n_samples_, self.n_iter_ = k, count, scatter.passes
-        self._cross_validate(scatter.rows, solution.vectors[:, :k], values)
 
-        residuals = solution.residuals[:k]
+        is_null = null_components(
+            torch.tensor(variance), torch.tensor(summary.mean), scatter.epsilon
+        )
+        self._summary, self._spread = summary, np.where(is_null.numpy(), 0, np.sqrt(variance))
+        self._checked = pca.cross_validate(scatter, summary, k, earlier)
+        self._limits = limits = pca.limits_of(self._checked, summary, self._spread, rows.dtype)
+        if self.whiten:
+            whitened = limits.cloud._replace(covariance=np.sign(limits.cloud.covariance))
+            self._limits = limits._replace(cloud=whitened)
+        self.q_limit_, self.t2_limit_ = limits.q, limits.t2
+        self.prefix_errors_ = pca.summed_errors(self._checked) / rows.width
+
         if residuals.max() > self.tol:
-            unsettled = (residuals > self.tol).nonzero().flatten().add(1).tolist()
+            unsettled = (np.flatnonzero(residuals > self.tol) + 1).tolist()
             warnings.warn(
                 f"components {unsettled} had not converged after {scatter.passes} passes: the "
                 f"largest residual is {residuals.max():.1e}, and tol is {self.tol:g}. They may lie "
@@ -204,48 +165,25 @@ class LinearODIN(base.Estimator):
                 stacklevel=3,
             )
 
-    def _cross_validate(self, rows: Rows, axes: Tensor, values: Tensor) -> None:
-        self._latent_mean, variances = np.zeros(len(values)), np.diag(self._spread**2)
-        self._latent_covariance = np.sign(variances) if self.whiten else variances
-        centred = rows.sample(_CHECKED_ROWS).sub_(torch.tensor(self._centre))
-        floor = limits.rounding_floor(self._centre, self._trace / self.n_samples_, rows.dtype)
-        z, q = limits.held_out_of_pca(centred, axes, values, self.n_samples_)
-        checked = np.column_stack([z, q])
-        if rows.total < self.n_samples_:  # earlier batches of `partial_fit` make up the number
-            checked = np.vstack([getattr(self, "_checked", checked[:0]), checked])[-_CHECKED_ROWS:]
-        self._checked, z, q = checked, torch.tensor(checked[:, :-1]), torch.tensor(checked[:, -1])
-        self.q_limit_ = max(limits.limit(q), floor)
-        self.t2_limit_ = limits.limit(limits.t_squared(z, self._latent_mean, variances))
-        later = torch.nn.functional.pad(z.square().mean(0).flip(0).cumsum(0).flip(0)[1:], (0, 1))
-        self.prefix_errors_ = ((q.mean() + later) / rows.width).numpy()
+    def _model(self) -> Model:
+        """Made on demand: as with scikit-learn's PCA, a user may turn a component over."""
+        axes = torch.from_numpy(np.array(self.components_, np.float64, order="C")).T
+        mean, spread = torch.tensor(self._summary.mean), torch.tensor(self._spread)
+        ones = torch.ones_like(spread)
+        gains = (torch.where(spread > 0, 1 / spread, 0), spread) if self.whiten else (ones, ones)
+        codec = Codec(Rescale(gains[0]), Rescale(gains[1]), ones)
+        projection = Projection(mean, torch.ones_like(mean), basis=axes)
+        return Model(projection, codec, Reference(mean, axes), self._limits)
 
-    @property
-    def _pca_axes(self) -> NDArray[np.float64]:
-        return np.array(self.components_.T, np.float64)
+    def _contents(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
+        summary = dict(zip(_SUMMARY_KEYS, self._summary, strict=True))
+        checked = {} if self._checked is None else {"_checked": self._checked}
+        return {**base.own(self, *_ATTRIBUTES), **summary, "_spread": self._spread, **checked}, {}
 
-    def _gains(self) -> Tensor:
-        spread = torch.tensor(self._spread)
-        return torch.where(spread > 0, 1 / spread, 0) if self.whiten else torch.ones_like(spread)
-
-    def _encoder(self, device: torch.device) -> Callable[[Tensor], Tensor]:
-        weight, mean = (torch.tensor(a, device=device) for a in (self._pca_axes, self._centre))
-        gains = self._gains().to(device)
-
-        def encode(x: Tensor) -> Tensor:
-            centre = mean.to(x.dtype)
-            sweep = kernels(device).sweep(
-                x, None, weight.to(x.dtype), centre, with_rw=True, subtract=False
-            )
-            assert sweep.rw is not None
-            return (sweep.rw + (centre - mean) @ weight) * gains  # with what rounding left out
-
-        return encode
-
-    def _differentiable_latents(self, x: Tensor) -> Tensor:
-        return (x - torch.tensor(self._centre)) @ torch.tensor(self._pca_axes) * self._gains()
-
-    def _decode(self, latents: Tensor) -> Tensor:
-        k = latents.shape[1]
-        if self.whiten:
-            latents = latents * torch.tensor(self._spread[:k])
-        return latents @ torch.tensor(self.components_[:k]).double() + torch.tensor(self._centre)
+    def _restore(self, saved: file.Saved) -> None:
+        super()._restore(saved)
+        attributes = saved.attributes
+        self.__dict__.update(base.among(attributes, *_ATTRIBUTES))
+        self._summary = pca.Summary(*(attributes[key] for key in _SUMMARY_KEYS))
+        self._spread, self._checked = attributes["_spread"], attributes.get("_checked")
+        self._limits = file.limits_from(attributes)

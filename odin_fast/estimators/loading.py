@@ -5,13 +5,13 @@ from typing import Any
 from torch import nn
 
 from odin_fast.data.files import PathLike
-from odin_fast.estimators import model_file
 from odin_fast.estimators.baselines import Autoencoder, BetaVAE
 from odin_fast.estimators.linear_odin import LinearODIN
 from odin_fast.estimators.odin import ODIN
 from odin_fast.estimators.polca import POLCA
+from odin_fast.model import file
 
-_MODELS = ODIN, LinearODIN, POLCA, Autoencoder, BetaVAE
+_KINDS = {kind.__name__: kind for kind in (ODIN, LinearODIN, POLCA, Autoencoder, BetaVAE)}
 
 
 def load(path: PathLike, *, network: tuple[nn.Module, nn.Module] | None = None) -> Any:
@@ -20,4 +20,11 @@ def load(path: PathLike, *, network: tuple[nn.Module, nn.Module] | None = None) 
     Args:
         network: for a model fitted with your own modules, an (encoder, decoder) of the same shape.
     """
-    return model_file.restore({model.__name__: model for model in _MODELS}, path, network)
+    saved = file.read(path, network)
+    if saved.kind not in _KINDS:
+        raise ValueError(f"{path} holds a {saved.kind}, which needs a newer odin_fast")
+    estimator = _KINDS[saved.kind]()
+    if unknown := set(saved.parameters) - set(estimator.get_params(deep=False)):
+        raise ValueError(f"{path} uses {', '.join(sorted(unknown))}, which needs a newer odin_fast")
+    estimator.set_params(**saved.parameters)._restore(saved)
+    return estimator

@@ -3,31 +3,24 @@
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal
+from functools import partial
+from typing import Any, Literal, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from odin_fast.data.preprocessing import Preprocessing
-from odin_fast.data.rows import Rows
-from odin_fast.estimators import parameters, targets
-from odin_fast.estimators.anchoring import fit_anchoring
-from odin_fast.estimators.codec import Codec, built, ensemble_of, with_linear_path
-from odin_fast.estimators.neural import NeuralEstimator, Setup
-from odin_fast.estimators.validation import Validation
-from odin_fast.nn import DendriticDecoder, OrthogonalityPenalty
-from odin_fast.nn.corrected import CorrectedEncoder
+from odin_fast.data.files import PathLike
+from odin_fast.estimators import parameters
+from odin_fast.estimators.neural import NeuralEstimator
+from odin_fast.fitting import gradient, judges, odin, targets
+from odin_fast.fitting.anchors import Anchoring, fit_anchoring, plain_units
+from odin_fast.fitting.safety import SafetyRule
+from odin_fast.fitting.start import Start, on_all_rows, start_of
+from odin_fast.model.codec import Codec, built, correcting, ensemble_of, seeded
 from odin_fast.nn.moments import Kind
-from odin_fast.nn.objectives import Anchors, Objective, OdinObjective
-from odin_fast.training.checkpoint import Progress
-from odin_fast.training.loop import Verdict
-
-# With a linear start the penalty weighs against errors relative to PCA's. On real spectra this and
-# the default tether cost up to a tenth in error, and take the agreement of modes between seeds
-# from 0.8 to over 0.99.
-_PENALTY_STRENGTH = 6.0
-_TOLERATED_MISS = 0.1  # from a random start, the share of its variance that an anchor counts as 1
+from odin_fast.nn.objectives import OdinObjective
+from odin_fast.training.loop import Callback
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -73,10 +66,11 @@ class ODIN(NeuralEstimator):
         q_limit_, t2_limit_: what 99% of held-out rows stay under; see `analysis.outliers`.
         history_: a dict for each validation: step, learning_rate, loss, score and errors.
         best_step_: the step whose state was kept; 0 is the start.
-        stop_reason_: `"finished"`, `"plateau"`, `"diverged"` or `"interrupted"`.
+        stop_reason_: `"finished"`, `"plateau"`, `"diverged"`, `"interrupted"`, or `"stopped"` by
+            the callback.
+        stepper_: what took the steps, such as `"native, on the avx2 kernels"`. Its first word is
+            `native`, `graphed`, `eager` or `none`.
     """
-
-    _saved_attributes: ClassVar = (*NeuralEstimator._saved_attributes, "anchor_errors_")
 
     init: Literal["linear", "random"] = "linear"
     ensemble: bool = False
@@ -88,12 +82,60 @@ class ODIN(NeuralEstimator):
     tether: float = 0.3
     anchors: Sequence[int] | None = None
 
-    def _check_parameters(self) -> None:
-        super()._check_parameters()
-        parameters.check_odin(self, self._network())
+    def fit(
+        self,
+        X: Any,
+        y: Any = None,
+        *,
+        checkpoint: PathLike | None = None,
+        resume: bool = False,
+        callback: Callback | None = None,
+    ) -> Self:
+        """Fits to raw values: an array, memory map, DataFrame, HDF5 data set or `read(...)`.
 
-    def _starts_linear(self) -> bool:
-        return self.init == "linear"
+        Ctrl-C stops the training and keeps the best state so far.
+
+        Args:
+            y: the anchors' variables, with NaN where unknown. Without anchors it is ignored.
+            checkpoint: a file to keep the run's state in.
+            resume: carry on from that file if it exists, to the same model as an unbroken run.
+            callback: called after each validation with its entry of `history_`. If it returns
+                True, the training stops there and keeps the best state so far.
+        """
+        parameters.check_shared(self, self._network())
+        parameters.check_odin(self, self._network())
+        is_corrected, anchored, weights = self.init == "linear", self._anchored(), self._weights()
+        with self._running(X, checkpoint, resume, callback) as run:
+            known = targets.variables(y, run.rows, len(anchored)) if anchored else None
+            start, anchoring = (
+                start_of(run, is_corrected=is_corrected, with_targets=bool(anchored)),
+                None,
+            )
+            if known is not None:
+                anchoring = fit_anchoring(run.training, known, anchored, start, run.device)
+                known = anchoring.standardised(known)
+            problem = gradient.prepare(run, start, known)
+
+            codec = self._codec(start.width, run.k, run.seed, start, anchoring)
+            objective = self._objective(codec, start, anchoring)
+            if is_corrected:
+                rule = SafetyRule(problem.held_out, start, codec, objective, weights)
+                outcome = gradient.descend(problem, objective, rule.judge, rule.could_accept())
+            else:
+                judge = partial(judges.by_prefixes, problem.held_out, codec, objective, weights)
+                outcome = gradient.descend(problem, objective, judge)
+                codec = gradient.with_upward_modes(problem, codec, leave=anchored)
+            misses = anchoring and anchoring.held_out_misses(problem.held_out, codec)
+
+            model, progress = gradient.finish(problem, codec), outcome.progress
+            is_pca = is_corrected and not anchored and progress.best_step == 0
+            if is_pca and progress.stop_reason != "interrupted":  # then no row need be held back
+                start = on_all_rows(run, start)
+                codec = self._codec(start.width, run.k, run.seed, start)
+                model = gradient.refitted(problem, model, start, codec)
+            self._adopt(problem, model, outcome)
+            self._adopt_anchors(anchoring, misses)
+        return self
 
     def _anchored(self) -> list[int]:
         return [] if self.anchors is None else [int(latent) for latent in self.anchors]
@@ -102,90 +144,49 @@ class ODIN(NeuralEstimator):
         given = np.ones(self.n_components) if self.prefix_weights is None else self.prefix_weights
         return torch.tensor(np.array(given, float))
 
-    def _targets(self, y: Any, rows: Rows) -> Tensor:
-        if not self._anchored():
-            return super()._targets(y, rows)
-        return targets.variables(y, rows, len(self._anchored()))
+    def _codec(
+        self,
+        width: int,
+        k: int,
+        seed: int,
+        start: Start | None = None,
+        anchoring: Anchoring | None = None,
+    ) -> Codec:
+        network, stiefel, is_anchored = self._network(), bool(self.stiefel), bool(self._anchored())
+        with seeded(network, seed):
+            pair = (ensemble_of if self.ensemble else built)(network, width, k)
+            if start and self.init == "linear":
+                pair = correcting(odin.path_from(start, anchoring, stiefel=stiefel), *pair)
+            elif stiefel or self.init == "linear":
+                path = odin.bare_path(width, k, stiefel=stiefel, is_anchored=is_anchored)
+                pair = correcting(path, *pair)
+        units = anchoring.units() if anchoring else plain_units(k) if is_anchored else None
+        return Codec.untrained(*pair, k, units)
 
-    def _build(self, preprocessing: Preprocessing, k: int) -> Codec:
-        width, anchored = preprocessing.width, bool(self._anchored())
-        make = ensemble_of if self.ensemble else built
-        encoder, decoder = make(self._network(), width, k)
-        if self._starts_linear() or self.stiefel:
-            options = {"stiefel": bool(self.stiefel), "untied": anchored}
-            encoder, decoder = with_linear_path(encoder, decoder, width, k, **options)
-        return Codec(preprocessing, encoder, decoder, k, in_units=anchored)
-
-    def _set_up(self, rows: Rows, targets: Tensor, seed: int) -> Setup:
-        setup = super()._set_up(rows, targets, seed)
-        encoder = setup.codec.encoder
-        path = encoder.path if isinstance(encoder, CorrectedEncoder) else None
-        if self._starts_linear() and path is not None:
-            setup.start.configure(path)
-        if not self._anchored():
-            return setup
-        anchoring = fit_anchoring(rows, targets, self._anchored(), setup.start)
-        anchoring.configure(setup.codec, path, setup.start)
-        return setup._replace(targets=anchoring.standardised(targets), anchoring=anchoring)
-
-    def _objective(self, setup: Setup, batch_rows: float) -> Objective:
-        k, guarded, anchoring = int(self.n_components), self._starts_linear(), setup.anchoring
-        # From a linear start each error counts relative to that start's, so every term is near 1
-        # whatever the data's range, and so is the penalty. Otherwise they are the paper's means.
-        errors = (anchoring or setup.start).errors
-        sizes = errors[1:].clamp(min=1e-9 * errors[0] + 1e-30)
-        weights = self._weights() / (sizes if guarded else setup.start.preprocessing.width)
-        sampled = self.prefixes != "exact" and not self.ensemble
-        penalty = OrthogonalityPenalty(k, self.penalty, distributed=setup.rows.group.size > 1)
-        anchors = None
-        if anchoring:
-            strength = self._weights().sum() / (anchoring.misses if guarded else _TOLERATED_MISS)
-            anchors = Anchors(anchoring.mixing, strength / anchoring.labelled)
-        return OdinObjective(
-            setup.codec.encoder,
-            DendriticDecoder(setup.codec.decoder, k, weights=weights, sampled=sampled),
-            penalty,
-            float(self.orth_weight) * (_PENALTY_STRENGTH if guarded else 1),
-            batch_rows,
-            float(self.tether) if guarded else 0,
-            anchors,
+    def _objective(self, codec: Codec, start: Start, anchoring: Anchoring | None) -> OdinObjective:
+        return odin.objective(
+            codec,
+            start,
+            anchoring,
+            self._weights(),
+            is_corrected=self.init == "linear",
+            sampled=self.prefixes != "exact" and not self.ensemble,
+            penalty=self.penalty,
+            orth_weight=float(self.orth_weight),
+            tether=float(self.tether),
         )
 
-    def _is_worth_training(self, validation: Validation) -> bool:
-        return not self._starts_linear() or validation.could_accept(self._weights())
-
-    def _judge(self, objective: Objective, validation: Validation) -> Verdict:
-        assert isinstance(objective, OdinObjective)
-        judge = validation.judge_correction if self._starts_linear() else validation.judge_prefixes
-        return judge(objective, self._weights())
-
-    def _settle(self, setup: Setup, validation: Validation) -> None:
-        if not self._starts_linear():
-            super()._settle(setup, validation)
-            setup.codec.signs[self._anchored()] = 1
+    def _adopt_anchors(self, anchoring: Anchoring | None, misses: Tensor | None) -> None:
         self.anchor_errors_ = np.empty(0)
-        if anchoring := setup.anchoring:
-            misses = validation.anchor_errors(setup.codec.encoder, anchoring.mixing)
-            misses = misses.where(misses.isfinite(), anchoring.misses)
-            self.anchor_errors_ = (misses.sqrt() * anchoring.scale).numpy()
-            for column in (misses > 0.5).nonzero().flatten().tolist():
-                message = f"the spectra hardly predict column {column} of y, so its anchor is weak"
-                warnings.warn(message, stacklevel=3)
-
-    def _record(self, progress: Progress, validation: Validation) -> None:
-        super()._record(progress, validation)
-        is_worse = self.prefix_errors_[-1] > 1.5 * self.pca_prefix_errors_[-1]
-        if self._anchored() and progress.best_step == 0 and is_worse:
+        if anchoring is None or misses is None:
+            return
+        self.anchor_errors_ = (misses.sqrt() * anchoring.scale).numpy()
+        for column in (misses > 0.5).nonzero().flatten().tolist():
+            message = f"the spectra hardly predict column {column} of y, so its anchor is weak"
+            warnings.warn(message, stacklevel=3)
+        if self.best_step_ == 0 and self.prefix_errors_[-1] > 1.5 * self.pca_prefix_errors_[-1]:
             warnings.warn(
                 "no correction was better than the anchored linear start, which decodes "
                 "worse than PCA; it may need more rows or epochs",
                 stacklevel=3,
             )
-
-    def _score_dtype(self, rows: Rows) -> type[np.floating[Any]]:
-        """A time or a frequency may have more digits than float32."""
-        return np.float64 if self._anchored() else super()._score_dtype(rows)
-
-    def _gained_nothing(self, progress: Progress) -> bool:
-        is_pca = self._starts_linear() and not self._anchored() and progress.best_step == 0
-        return is_pca and progress.stop_reason != "interrupted"

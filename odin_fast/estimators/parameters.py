@@ -1,22 +1,67 @@
 """What a model's parameters may be, alone and together."""
 
+import numbers
+from functools import partial
 from typing import Any
 
 import numpy as np
+import torch
 from torch import nn
 
-from odin_fast.estimators.base import is_count, is_number
-from odin_fast.estimators.codec import Network, ends_in_sigmoid
+from odin_fast.model.codec import Network, ends_in_sigmoid
 from odin_fast.nn import MLP, Conv, penalty
 
 _FOR_SIGMOID = "for a decoder that ends in a sigmoid"
 
 
+def is_count(value: object) -> bool:
+    return isinstance(value, numbers.Integral) and not isinstance(value, bool) and int(value) >= 1
+
+
+def is_number(value: object, low: float, high: float = np.inf) -> bool:
+    """From `low` up to, but not including, `high`."""
+    return isinstance(value, numbers.Real) and low <= float(value) < high
+
+
+def require_of(model: Any, name: str, holds: bool, rule: str) -> None:
+    if not holds:
+        raise ValueError(f"{name} must be {rule}, got {getattr(model, name)!r}")
+
+
+def require_choice(model: Any, name: str, *choices: object) -> None:
+    value = getattr(model, name)
+    is_choice = np.ndim(value) == 0 and value in choices
+    require_of(model, name, is_choice, f"one of {', '.join(map(repr, choices))}")
+
+
+def require_weights(model: Any, *names: str) -> None:
+    for name in names:
+        require_of(model, name, is_number(getattr(model, name), 0), "at least 0")
+
+
+def chosen_device(wanted: Any, data: Any = None, *, or_cpu: bool = False) -> torch.device:
+    """`"auto"` follows data that is on a GPU. `or_cpu` lets the CPU stand in for a missing GPU."""
+    if wanted == "auto":
+        is_on_gpu = isinstance(data, torch.Tensor) and data.is_cuda
+        wanted = data.device if is_on_gpu else "cuda" if torch.cuda.is_available() else "cpu"
+    try:
+        device = torch.device(wanted) if isinstance(wanted, str | torch.device) else None
+    except RuntimeError:
+        device = None
+    if device is None or device.type not in ("cpu", "cuda"):
+        raise ValueError(f"device must be 'auto', 'cpu' or a CUDA device, got {wanted!r}")
+    if device.type == "cuda" and (device.index or 0) < torch.cuda.device_count():
+        return torch.empty(0, device=device).device  # with its index
+    if device.type == "cpu" or or_cpu:
+        return torch.device("cpu")
+    raise ValueError(f"device is {wanted!r}, but torch has no such GPU here")
+
+
 def check_shared(model: Any, network: Network) -> None:
-    require, k = model._require, model.n_components
-    model._require_choice("scaling", None, "channel", "poisson")
-    model._require_choice("schedule", "cosine", "step")
-    model._require_choice("precision", "auto", "float32", "bfloat16")
+    require, k = partial(require_of, model), model.n_components
+    require_choice(model, "scaling", None, "channel", "poisson")
+    require_choice(model, "schedule", "cosine", "step")
+    require_choice(model, "precision", "auto", "float32", "bfloat16")
     require("n_components", is_count(k), "a positive integer")
     require("batch_size", is_count(model.batch_size), "a positive integer")
     require("epochs", model.epochs is None or is_count(model.epochs), "a positive integer or None")
@@ -40,12 +85,11 @@ def check_shared(model: Any, network: Network) -> None:
 
 
 def check_odin(odin: Any, network: Network) -> None:
-    require, k = odin._require, odin.n_components
-    odin._require_choice("init", "linear", "random")
-    odin._require_choice("prefixes", "auto", "exact", "sampled")
-    odin._require_choice("penalty", *penalty.KINDS)
-    for name in ("orth_weight", "tether"):
-        require(name, is_number(getattr(odin, name), 0), "at least 0")
+    require, k = partial(require_of, odin), odin.n_components
+    require_choice(odin, "init", "linear", "random")
+    require_choice(odin, "prefixes", "auto", "exact", "sampled")
+    require_choice(odin, "penalty", *penalty.KINDS)
+    require_weights(odin, "orth_weight", "tether")
     if (weights := odin.prefix_weights) is not None:
         are_numbers = np.shape(weights) == (k,) and all(is_number(w, 0) for w in weights)
         require("prefix_weights", are_numbers and any(weights), f"{k} numbers from 0 up, not all 0")

@@ -1,20 +1,21 @@
 """POLCA Net: principal orthogonal latent components analysis."""
 
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from typing import Any, Self
 
 import numpy as np
-from torch import Tensor, nn
+from torch import nn
 
-from odin_fast.data.preprocessing import Preprocessing
-from odin_fast.data.rows import Rows
-from odin_fast.estimators import base, targets
-from odin_fast.estimators.codec import Codec, built, ends_in_sigmoid
-from odin_fast.estimators.neural import NeuralEstimator, Setup
-from odin_fast.estimators.validation import Validation
-from odin_fast.nn.objectives import Objective, PolcaObjective
+from odin_fast.data.files import PathLike
+from odin_fast.data.randomness import InitialWeights
+from odin_fast.estimators import parameters
+from odin_fast.estimators.neural import NeuralEstimator
+from odin_fast.fitting import gradient, judges, targets
+from odin_fast.model.codec import Codec, built, ends_in_sigmoid, seeded
+from odin_fast.nn.objectives import PolcaObjective
 from odin_fast.nn.penalty import PolcaLosses
-from odin_fast.training.loop import Verdict
+from odin_fast.training.loop import Callback
 
 _CONFLICT = -0.01
 
@@ -53,42 +54,53 @@ class POLCA(NeuralEstimator):
         cosines = [entry["similarities"] for entry in self.history_]
         return {pair: float(np.mean([c[pair] < _CONFLICT for c in cosines])) for pair in cosines[0]}
 
+    def fit(
+        self,
+        X: Any,
+        y: Any = None,
+        *,
+        checkpoint: PathLike | None = None,
+        resume: bool = False,
+        callback: Callback | None = None,
+    ) -> Self:
+        """As `ODIN.fit`. `y` holds the classes for the class loss, with NaN where unknown."""
+        self._check_parameters()
+        with self._running(X, checkpoint, resume, callback) as run:
+            classes = targets.classes(y, run.rows) if self.classification_weight else None
+            problem = gradient.prepare(run, targets=classes)
+            codec = self._codec(problem.start.width, run.k, run.seed)
+            objective = self._objective(problem, codec)
+            judge = partial(judges.with_similarities, rows=run.batch_size)
+            self._adopt(problem, *gradient.unordered(problem, codec, objective, judge))
+        return self
+
     def _check_parameters(self) -> None:
-        super()._check_parameters()
-        for name in ("orth_weight", "mass_weight", "variance_weight", "classification_weight"):
-            self._require(name, base.is_number(getattr(self, name), 0), "at least 0")
-        self._require_choice("linear_decoder", False, True)
+        parameters.check_shared(self, self._network())
+        names = "orth_weight", "mass_weight", "variance_weight", "classification_weight"
+        parameters.require_weights(self, *names)
+        parameters.require_choice(self, "linear_decoder", False, True)
         if ends_in_sigmoid(self._network(), self.n_components):
-            self._require("linear_decoder", not self.linear_decoder, "off with a sigmoid output")
+            rule = "off with a sigmoid output"
+            parameters.require_of(self, "linear_decoder", not self.linear_decoder, rule)
 
-    def _targets(self, y: Any, rows: Rows) -> Tensor:
-        return targets.classes(y, rows) if self.classification_weight else super()._targets(y, rows)
+    def _codec(self, width: int, k: int, seed: int) -> Codec:
+        with seeded(self._network(), seed):
+            encoder, decoder = built(self._network(), width, k)
+            decoder = nn.Linear(k, width, bias=False) if self.linear_decoder else decoder
+        return Codec.untrained(encoder, decoder, k)
 
-    def _build(self, preprocessing: Preprocessing, k: int) -> Codec:
-        encoder, decoder = built(self._network(), preprocessing.width, k)
-        if self.linear_decoder:
-            decoder = nn.Linear(k, preprocessing.width, bias=False)
-        return Codec(preprocessing, encoder, decoder, k)
-
-    def _objective(self, setup: Setup, batch_rows: float) -> Objective:
-        k, group = int(self.n_components), setup.rows.group
-        classifier, class_weight = None, float(self.classification_weight)
+    def _objective(self, problem: gradient.Problem, codec: Codec) -> PolcaObjective:
+        run, classifier, class_weight = problem.run, None, float(self.classification_weight)
         if class_weight:
-            classifier = nn.Linear(k, targets.count_classes(setup.targets, group))
-            class_weight /= float(targets.labelled_shares(setup.targets, setup.rows))
+            count = targets.count_classes(problem.targets, run.rows.group)
+            class_weight /= float(targets.labelled_shares(problem.targets, run.training))
+            with InitialWeights(run.seed + 1):
+                classifier = nn.Linear(run.k, count).float()
         return PolcaObjective(
-            setup.codec.encoder,
-            self._whole_decoder(setup, 1 / setup.start.preprocessing.width),
-            batch_rows,
-            PolcaLosses(k, distributed=group.size > 1),
+            codec.encoder,
+            gradient.whole_decoder(codec, 1 / problem.start.width),
+            PolcaLosses(run.k),
             [float(self.orth_weight), float(self.mass_weight), float(self.variance_weight)],
             classifier,
             class_weight,
         )
-
-    def _judge(self, objective: Objective, validation: Validation) -> Verdict:
-        assert isinstance(objective, PolcaObjective)
-        verdict = validation.judge_objective(objective)
-        batch = validation.batch(int(self.batch_size))
-        verdict.details["similarities"] = objective.gradient_similarities(batch, validation.group)
-        return verdict

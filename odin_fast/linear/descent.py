@@ -42,7 +42,7 @@ def unconstrained(
     scatter: Scatter, start: Tensor, *, epsilon: float, tol: float, max_passes: int
 ) -> Solution:
     """Full-batch Adam on Theorem 4's loss, with the data scaled to unit norm and lambda = 1."""
-    weight, one = start.clone(memory_format=torch.contiguous_format), torch.ones(())
+    weight, one = start.clone(memory_format=torch.contiguous_format), start.new_ones(())
     optimiser = torch.optim.Adam([weight], lr=0.5 / len(weight) ** 0.5)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, max_passes)
     for _ in range(max_passes):

@@ -20,11 +20,11 @@ def solve(
     epsilon: float,
     tol: float,
     max_passes: int,
-    whole_block: bool = False,
+    wide_passes: int = 1,
 ) -> Solution:
     """Stops when |C v - value v| <= tol * value for each of the k leading pairs.
 
-    `whole_block` keeps improving all of the start's vectors, for a caller that uses more than k.
+    The first `wide_passes` improve all of the start's vectors, for a caller that uses more than k.
     """
     n, size = start.shape
     largest_space = max(4 * size, min(256, 2**20 // n))
@@ -37,13 +37,11 @@ def solve(
         # What lies inside the space is rounding from the strong components, and not an error.
         residuals = _outside(basis, images[:, :size])
         sizes = residuals[:, :k].norm(dim=0) / resolvable(values[:k], epsilon, tol)
-        is_done = sizes.max() <= tol or basis.shape[1] == n
-        if (
-            is_done
-            and not is_refreshed
-            and passes < max_passes
-            and values[k - 1] < 100 * epsilon * values[0]
-        ):
+        # Every decision of a pass is taken from this one read, which is a wait on a GPU.
+        misses, leading = torch.cat([sizes, values[:size]]).cpu().split([k, size])
+        is_done = misses.max() <= tol or basis.shape[1] == n
+        is_buried = leading[k - 1] < 100 * epsilon * leading[0]
+        if is_done and is_buried and not is_refreshed and passes < max_passes:
             # Rounding from the strongest component, which the start still mixed in, buries values
             # this small. The Ritz vectors are free of it, so their products are not.
             basis, is_refreshed = basis[:, :size], True
@@ -53,13 +51,14 @@ def solve(
             break
         if basis.shape[1] + size > largest_space:  # restart from the best half
             basis, images = basis[:, : largest_space // 2], images[:, : largest_space // 2]
-        if not whole_block:
+        if passes >= wide_passes:
             # A pass costs in proportion to its width, so it takes only the pairs that have not
             # converged, and the guards that are close enough to matter.
-            residuals = residuals[:, torch.cat([sizes > tol, values[k:size] > 0.2 * values[k - 1]])]
+            guards = leading[k : block_size(k, n)] > 0.2 * leading[k - 1]
+            residuals = residuals[:, torch.cat([misses > tol, guards]).nonzero()[:, 0]]
         block = _extension(basis, residuals)
         basis, images = torch.cat([basis, block], 1), torch.cat([images, scatter(block)], 1)
-    return Solution(basis, values.clamp(min=0), sizes)
+    return Solution(basis, values.clamp(min=0), misses)
 
 
 def _outside(basis: Tensor, block: Tensor) -> Tensor:

@@ -7,10 +7,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from odin_fast.data.rows import Rows, spread_runs
+from odin_fast.data.rows import Rows
 from odin_fast.ops.backend import kernels
 
-Operator = Callable[[Tensor], Tensor]  # float64 (n, b) to (n, b), on the CPU
+Operator = Callable[[Tensor], Tensor]  # float64 (n, b) to (n, b), on the device of the solve
 
 
 class Solution(NamedTuple):
@@ -35,26 +35,32 @@ class Scatter:
     def __init__(self, rows: Rows, device: torch.device) -> None:
         self.rows, self.device, self.passes = rows, device, 0
         self.epsilon = torch.finfo(rows.dtype).eps
-        most = min(4096, 2**22 // rows.width + 64)
-        size = min(rows.total, max(64, min(rows.total // 16, most)))
-        sample = rows.select(spread_runs(rows.total, size, 64))
-        self._sample = torch.cat([rows.read((0, 0)).to(device), *sample.blocks(device)])
-        self._sample_size = size
+        sample = rows.spread(max(64, min(rows.total // 16, 4096)))
+        self._sample, self._sample_size = sample.gathered(device), sample.total
 
-        parts = self._sample.split(256)  # so that no float64 copy is large
-        centre = rows.group.sum(torch.stack([part.double().sum(0) for part in parts]).sum(0)) / size
+        # On a CPU in parts, so that no float64 copy is large.
+        parts = self._sample.split(256 if device.type == "cpu" else sample.total)
+        sums = torch.stack([part.double().sum(0) for part in parts]).sum(0)
+        centre = rows.group.sum(sums) / sample.total
         self._centre = centre.to(rows.dtype)
         distance = torch.stack([(part - centre).abs().sum() for part in parts]).sum()
-        spread = float(rows.group.sum(distance)) / (size * rows.width)
+        spread = float(rows.group.sum(distance)) / (sample.total * rows.width)
         exponent = math.frexp(spread or float(centre.abs().max()))[1]
         self._scale = 2.0 ** -max(-120, min(120, exponent))
-        self._on_device = list(rows.blocks(device)) if _fits_on_gpu(rows, device) else None
 
     def __call__(self, block: Tensor) -> Tensor:
         self.passes += 1
-        blocks = self._on_device or self.rows.blocks(self.device)
-        product, self.mean, self.trace = self._sweep(blocks, self.rows.total, block)
+        product, miss, squares = self._sweep(self.rows.blocks(self.device), self.rows.total, block)
+        # The product with 0 brings any overflow into the one number that is read back.
+        trace = float(squares - self.rows.total * miss @ miss + (0 * product).sum())
+        if not math.isfinite(trace):
+            raise self.rows.refuse_non_finite()
+        self.mean, self.trace = self._centre + miss / self._scale, max(trace, 0) / self._scale**2
         return product
+
+    def measure(self) -> None:
+        """A pass for the sake of `mean` and `trace` alone."""
+        self(torch.ones(self.rows.width, 1, dtype=torch.float64, device=self.device))
 
     def of_sample(self, block: Tensor) -> Tensor:
         """The same product over a small sample of the rows, to start a solver cheaply."""
@@ -62,11 +68,12 @@ class Scatter:
 
     def _sweep(
         self, blocks: Iterable[Tensor], count: int, block: Tensor
-    ) -> tuple[Tensor, Tensor, float]:
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """The product; and, scaled, the mean and the sum of squares about the centre."""
         (n, b), backend = block.shape, kernels(self.device)
-        weight = block.to(self.device, self.rows.dtype).contiguous()
-        sums = torch.zeros((b + 1) * n + b + 1, dtype=torch.float64, device=self.device)
-        products, latent_sums, squares = sums.split([(b + 1) * n, b, 1])
+        weight = block.to(self.rows.dtype).contiguous()
+        sums, sizes = block.new_zeros((b + 1) * n + b + 1), [(b + 1) * n, b, 1]
+        products, latent_sums, squares = sums.split(sizes)
         for x in blocks:
             moments = backend.sweep(
                 x, None, weight, self._centre, subtract=False, scale=self._scale
@@ -75,20 +82,11 @@ class Scatter:
             latent_sums += moments.zz[-1, :-1]
             squares += moments.rr
 
-        sums = self.rows.group.sum(sums).cpu()  # all that the ranks exchange in a pass
-        if not sums.isfinite().all():
-            raise self.rows.refuse_non_finite()
-        products, latent_sums, squares = sums.split([(b + 1) * n, b, 1])
+        # This is all that the ranks exchange in a pass.
+        products, latent_sums, squares = self.rows.group.sum(sums).split(sizes)
         products = products.view(b + 1, n)
         miss = products[-1] / count
-        product = (products[:-1].T - miss[:, None] * latent_sums) / self._scale**2
-        trace = max(float(squares - count * miss @ miss), 0.0) / self._scale**2
-        return product, self._centre.cpu().double() + miss / self._scale, trace
-
-
-def _fits_on_gpu(rows: Rows, device: torch.device) -> bool:
-    size = len(rows) * rows.width * rows.dtype.itemsize
-    return device.type == "cuda" and size < torch.cuda.mem_get_info(device)[0] / 2
+        return (products[:-1].T - miss[:, None] * latent_sums) / self._scale**2, miss, squares
 
 
 def preprocessed(scatter: Operator, scale: Tensor, remove_mean: bool) -> Operator:
@@ -103,16 +101,16 @@ def preprocessed(scatter: Operator, scale: Tensor, remove_mean: bool) -> Operato
     )
 
 
-def random_basis(n: int, size: int, generator: torch.Generator) -> Tensor:
-    basis: Tensor = torch.linalg.qr(
-        torch.randn(n, size, generator=generator, dtype=torch.float64)
-    ).Q
+def random_basis(n: int, size: int, seed: int, device: torch.device) -> Tensor:
+    """Drawn on the CPU, so that a seed means the same on every device."""
+    noise = torch.randn(n, size, generator=torch.Generator().manual_seed(seed), dtype=torch.float64)
+    basis: Tensor = torch.linalg.qr(noise.to(device)).Q
     return basis
 
 
-def warm_start(of_sample: Operator, n: int, size: int, generator: torch.Generator) -> Tensor:
+def warm_start(of_sample: Operator, noise: Tensor) -> Tensor:
     """An orthonormal block near the leading eigenvectors, from power iterations on a sample."""
-    noise = basis = random_basis(n, size, generator)
+    basis = noise
     for _ in range(3):
         basis = torch.linalg.qr(of_sample(basis)).Q
     # The noise keeps a foothold in directions that the sample missed, such as one row's spike.

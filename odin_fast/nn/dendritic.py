@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from odin_fast.functional import prefix_errors
 from odin_fast.nn import prefixes
 from odin_fast.nn.chunks import chunked_loss
+from odin_fast.ops.networks import Prefixes
 
 
 class DendriticDecoder(nn.Module):
@@ -73,9 +74,12 @@ class DendriticDecoder(nn.Module):
         weights = self.weights.to(torch.promote_types(z.dtype, torch.float32))
         if prefixes.is_linear(self.decoder):
             return (self.errors(x, z) * weights).sum()
+        if is_sampling(self):
+            count, device = len(self._lengths), z.device
+            # The random shift gives every row the same chance of each prefix, in any size of batch.
+            turns = torch.randperm(len(z), device=device) + torch.randint(count, (), device=device)
+            return sampled_loss(self, x, z, turns % count)
         weights = weights[self._active]
-        if self.sampled and self.training:
-            return self._sampled_loss(x, z, weights)
         errors, shared, chunk_rows = self._route(x, self._lengths)
         parameters = list(self.decoder.parameters())
         return chunked_loss(
@@ -85,15 +89,6 @@ class DendriticDecoder(nn.Module):
             parameters,
             chunk_rows,
         )
-
-    def _sampled_loss(self, x: Tensor, z: Tensor, weights: Tensor) -> Tensor:
-        count, device = len(weights), z.device
-        # The random shift gives every row the same chance of each prefix, whatever the batch size.
-        turns = torch.randperm(len(z), device=device) + torch.randint(count, (), device=device)
-        choice = turns % count
-        kept = torch.arange(self.n_components, device=device) <= self._active[choice, None]
-        misses = _misses(x, self.decoder(z * kept)[None])[0]
-        return count * (misses.square().sum(1) * weights[choice]).sum()
 
     def _route(
         self, x: Tensor, lengths: Sequence[int]
@@ -137,6 +132,25 @@ class DendriticDecoder(nn.Module):
             raise ValueError(
                 f"z must have shape ({len(x)}, {self.n_components}), got {tuple(z.shape)}"
             )
+
+
+def is_sampling(decoder: DendriticDecoder) -> bool:
+    """A lone linear layer gives all its errors for the price of one, so it never samples."""
+    return decoder.sampled and decoder.training and not prefixes.is_linear(decoder.decoder)
+
+
+def prefix_choices(decoder: DendriticDecoder, dtype: torch.dtype) -> Prefixes:
+    """The prefixes that a row may be given, weighted so that an even draw is unbiased."""
+    active = decoder._active
+    masks = torch.arange(decoder.n_components, device=active.device) <= active[:, None]
+    return Prefixes(masks.to(dtype), (len(active) * decoder.weights[active]).to(dtype))
+
+
+def sampled_loss(decoder: DendriticDecoder, x: Tensor, z: Tensor, choices: Tensor) -> Tensor:
+    """Each row's error at its own choice among the `prefix_choices`."""
+    masks, weights = prefix_choices(decoder, torch.promote_types(z.dtype, torch.float32))
+    misses = _misses(x, decoder.decoder(z * masks[choices].to(z.dtype))[None])[0]
+    return (misses.square().sum(1) * weights[choices]).sum()
 
 
 def _misses(x: Tensor, decodings: Tensor) -> Tensor:

@@ -9,8 +9,11 @@ from odin_fast.data.group import Group
 
 Kind = Literal["gram", "cosine", "correlation"]
 
+# A constant latent has only rounding for variance, which must not count as a signal.
+RELATIVE_FLOOR, ABSOLUTE_FLOOR = 1e-14, 1e-100
 
-class Moments(NamedTuple):
+
+class Statistics(NamedTuple):
     mean: Tensor  # (k,)
     products: Tensor  # (k, k), the mean of z z'
     rows: Tensor  # in the current batch, over all ranks
@@ -24,8 +27,7 @@ class Moments(NamedTuple):
         products = self.products
         if kind == "correlation":
             products = products - self.mean[:, None] * self.mean
-        # A constant latent has only rounding for variance, which must not count as a signal.
-        floor = 1e-14 * self.products.diagonal().detach() + 1e-100
+        floor = RELATIVE_FLOOR * self.products.diagonal().detach() + ABSOLUTE_FLOOR
         inverse_size = (products.diagonal().clamp(min=0) + floor).rsqrt()
         return products * inverse_size[:, None] * inverse_size
 
@@ -35,19 +37,18 @@ class LatentMoments(nn.Module):
 
     moments: Tensor
 
-    def __init__(self, n_components: int, *, momentum: float, distributed: bool) -> None:
+    def __init__(self, n_components: int, *, momentum: float) -> None:
         super().__init__()
         if not 0 <= momentum < 1:
             raise ValueError(f"momentum must be at least 0 and below 1, got {momentum}")
-        self.n_components, self.momentum, self.distributed = n_components, momentum, distributed
+        self.n_components, self.momentum = n_components, momentum
         # Sums of products of the latents and a constant 1: second moments, means and the row count.
         side = n_components + 1
         self.register_buffer("moments", torch.zeros(side, side, dtype=torch.float64))
 
-    def _measure(self, z: Tensor) -> Moments:
+    def _measure(self, z: Tensor, group: Group) -> Statistics:
         if z.ndim != 2 or z.shape[1] != self.n_components:
             raise ValueError(f"z must have shape (N, {self.n_components}), got {tuple(z.shape)}")
-        group = Group.current() if self.distributed else Group()
         extended = nn.functional.pad(z.double(), (0, 1), value=1)
         own = extended.T @ extended
         sums = batch = group.sum(own.detach())
@@ -58,4 +59,4 @@ class LatentMoments(nn.Module):
         rows = batch[-1, -1]
         means = sums / sums[-1, -1].clamp(min=1e-300)
         means = means + (own - own.detach()) * (group.size / rows.clamp(min=1))
-        return Moments(means[-1, :-1], means[:-1, :-1], rows)
+        return Statistics(means[-1, :-1], means[:-1, :-1], rows)

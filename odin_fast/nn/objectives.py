@@ -1,7 +1,8 @@
-"""What the training loop minimises for each model. A batch is spectra, then any target columns."""
+"""What the training loop minimises for each model. None of it draws a random number."""
 
 import itertools
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -9,40 +10,45 @@ from torch.nn import functional as F
 
 from odin_fast.data.group import Group
 from odin_fast.nn.corrected import CorrectedEncoder
-from odin_fast.nn.dendritic import DendriticDecoder
-from odin_fast.nn.layers import Gaussian
-from odin_fast.nn.penalty import OrthogonalityPenalty, PolcaLosses
+from odin_fast.nn.dendritic import DendriticDecoder, is_sampling, sampled_loss
+from odin_fast.nn.gaussian import Gaussian
+from odin_fast.nn.penalty import OrthogonalityPenalty, PolcaLosses, penalty_over
+
+
+class Batch(NamedTuple):
+    x: Tensor
+    targets: Tensor  # often no columns; NaN where a row is unlabelled
+    choices: Tensor  # each row's prefix, for a decoder that samples
+    noise: Tensor  # standard normal, in as many columns as the objective asks for
 
 
 class Objective(nn.Module):
-    """The decoder's loss alone, which is a plain autoencoder's. The other models add to it.
+    """The decoder's loss alone, which is a plain autoencoder's. The other models add to it."""
 
-    `rows` is the mean batch size over the ranks: dividing by it, and not by this rank's own, makes
-    their averaged gradient that of the global batch.
-    """
+    noise_columns = 0
 
-    def __init__(
-        self, encoder: nn.Module, decoder: DendriticDecoder, rows: float, n_targets: int = 0
-    ) -> None:
+    def __init__(self, encoder: nn.Module, decoder: DendriticDecoder) -> None:
         super().__init__()
-        self.encoder, self.decoder, self.rows, self.n_targets = encoder, decoder, rows, n_targets
+        self.encoder, self.decoder = encoder, decoder
 
-    def forward(self, batch: Tensor) -> Tensor:
-        summed, z = self.over_rows(*self._parts(batch))
-        return summed / self.rows + self.over_batch(z)
+    def forward(self, batch: Batch, rows: int, group: Group) -> Tensor:
+        """`batch` is this rank's part of `rows` rows. The ranks' mean gradient is the whole's."""
+        summed, z = self.over_rows(batch)
+        return summed * (group.size / rows) + self.over_batch(z, group)
 
-    def over_rows(self, x: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+    def over_rows(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """The terms that each row has on its own, summed, and the latents."""
-        z = self.encoder(x)
-        return self.decoder.loss(x, z), z
+        z = self.encoder(batch.x)
+        return self._error(batch, z), z
 
-    def over_batch(self, z: Tensor) -> Tensor | float:
+    def over_batch(self, z: Tensor, group: Group) -> Tensor | float:
         """The terms that depend on all the rows' latents together."""
         return 0.0
 
-    def _parts(self, batch: Tensor) -> tuple[Tensor, Tensor]:
-        x, targets = batch.split([batch.shape[1] - self.n_targets, self.n_targets], 1)
-        return x.contiguous(), targets
+    def _error(self, batch: Batch, z: Tensor) -> Tensor:
+        if is_sampling(self.decoder):
+            return sampled_loss(self.decoder, batch.x, z, batch.choices)
+        return self.decoder.loss(batch.x, z)
 
 
 class Anchors(nn.Module):
@@ -55,6 +61,10 @@ class Anchors(nn.Module):
         super().__init__()
         self.register_buffer("mixing", mixing.float(), persistent=False)
         self.register_buffer("weights", weights.float(), persistent=False)
+
+    def free(self) -> Tensor:
+        """Which latents the penalty moves: they make way for the anchored, and not the reverse."""
+        return ~self.mixing.any(1)
 
     def forward(self, z: Tensor, targets: Tensor) -> Tensor:
         predicted = (z[:, :, None] * self.mixing).sum(1)  # autocast would round a matrix product
@@ -75,30 +85,27 @@ class OdinObjective(Objective):
         decoder: DendriticDecoder,
         penalty: OrthogonalityPenalty,
         orth_weight: float,
-        rows: float,
         tether: float = 0.0,
         anchors: Anchors | None = None,
     ) -> None:
-        super().__init__(encoder, decoder, rows, len(anchors.weights) if anchors else 0)
+        super().__init__(encoder, decoder)
         self.penalty, self.anchors = penalty, anchors
         self.orth_weight, self.tether = orth_weight, tether
 
-    def over_rows(self, x: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+    def over_rows(self, batch: Batch) -> tuple[Tensor, Tensor]:
         if self.tether:
             assert isinstance(self.encoder, CorrectedEncoder)
-            linear, change = self.encoder.parts(x)
+            linear, change = self.encoder.parts(batch.x)
             z = linear + change
-            summed = self.decoder.loss(x, z) + self.tether * change.square().sum()
+            summed = self._error(batch, z) + self.tether * change.square().sum()
         else:
-            summed, z = super().over_rows(x, targets)
-        return summed + self.anchors(z, targets) if self.anchors else summed, z
+            summed, z = super().over_rows(batch)
+        return summed + self.anchors(z, batch.targets) if self.anchors else summed, z
 
-    def over_batch(self, z: Tensor) -> Tensor | float:
-        if (
-            self.anchors
-        ):  # the free latents must make way for the anchored ones, and not the reverse
-            z = z.detach().where(self.anchors.mixing.any(1), z)
-        return self.orth_weight * self.penalty(z) if self.orth_weight else 0.0
+    def over_batch(self, z: Tensor, group: Group) -> Tensor | float:
+        if self.anchors:
+            z = z.where(self.anchors.free(), z.detach())
+        return self.orth_weight * penalty_over(self.penalty, z, group) if self.orth_weight else 0.0
 
 
 class VariationalObjective(Objective):
@@ -106,17 +113,15 @@ class VariationalObjective(Objective):
 
     encoder: Gaussian
 
-    def __init__(
-        self, encoder: Gaussian, decoder: DendriticDecoder, rows: float, beta: float
-    ) -> None:
-        super().__init__(encoder, decoder, rows)
-        self.beta = beta
+    def __init__(self, encoder: Gaussian, decoder: DendriticDecoder, beta: float) -> None:
+        super().__init__(encoder, decoder)
+        self.beta, self.noise_columns = beta, decoder.n_components
 
-    def over_rows(self, x: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
-        mean, log_variance = self.encoder.distribution(x)
-        drawn = mean + (log_variance / 2).exp() * torch.randn_like(mean)
+    def over_rows(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        mean, log_variance = self.encoder.distribution(batch.x)
+        drawn = mean + (log_variance / 2).exp() * batch.noise
         divergence = (mean.square() + log_variance.expm1() - log_variance).sum() / 2
-        return self.decoder.loss(x, drawn) + self.beta * divergence, mean
+        return self._error(batch, drawn) + self.beta * divergence, mean
 
 
 class PolcaObjective(Objective):
@@ -128,35 +133,33 @@ class PolcaObjective(Objective):
         self,
         encoder: nn.Module,
         decoder: DendriticDecoder,
-        rows: float,
         losses: PolcaLosses,
         weights: Sequence[float],
         classifier: nn.Linear | None = None,
         class_weight: float = 0.0,
     ) -> None:
-        super().__init__(encoder, decoder, rows, int(classifier is not None))
+        super().__init__(encoder, decoder)
         self.losses, self.classifier, self.class_weight = losses, classifier, class_weight
         self.register_buffer("weights", torch.tensor(weights), persistent=False)
 
-    def over_rows(self, x: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
-        summed, z = super().over_rows(x, targets)
+    def over_rows(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        summed, z = super().over_rows(batch)
         if self.classifier is not None:
-            summed = summed + self.class_weight * self._class_loss(z, targets)
+            summed = summed + self.class_weight * self._class_loss(z, batch.targets)
         return summed, z
 
-    def over_batch(self, z: Tensor) -> Tensor:
-        weighted: Tensor = (self.weights * self.losses(z)).sum()
+    def over_batch(self, z: Tensor, group: Group) -> Tensor:
+        weighted: Tensor = (self.weights * self.losses(z, group)).sum()
         return weighted
 
     @torch.enable_grad()
-    def gradient_similarities(self, batch: Tensor, group: Group) -> dict[str, float]:
+    def gradient_similarities(self, batch: Batch, group: Group) -> dict[str, float]:
         """Its equation 1: the cosine between each two losses' gradients, over all the weights."""
-        x, targets = self._parts(batch)
-        summed, z = super().over_rows(x, targets)
+        summed, z = super().over_rows(batch)
         names = "orthogonality", "centre of mass", "variance"
-        losses = {"reconstruction": summed, **dict(zip(names, self.losses(z), strict=True))}
+        losses = {"reconstruction": summed, **dict(zip(names, self.losses(z, group), strict=True))}
         if self.classifier is not None:
-            losses["classification"] = self._class_loss(z, targets)
+            losses["classification"] = self._class_loss(z, batch.targets)
         trained = [parameter for parameter in self.parameters() if parameter.requires_grad]
         directions = {}
         for name, loss in losses.items():

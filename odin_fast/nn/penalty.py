@@ -5,6 +5,7 @@ from typing import get_args
 import torch
 from torch import Tensor
 
+from odin_fast.data.group import Group
 from odin_fast.nn.moments import Kind, LatentMoments
 
 KINDS = get_args(Kind)
@@ -37,25 +38,30 @@ class OrthogonalityPenalty(LatentMoments):
     ) -> None:
         if kind not in KINDS:
             raise ValueError(f"kind must be one of {KINDS}, got {kind!r}")
-        super().__init__(n_components, momentum=momentum, distributed=distributed)
-        self.kind = kind
+        super().__init__(n_components, momentum=momentum)
+        self.kind, self.distributed = kind, distributed
 
     def forward(self, z: Tensor) -> Tensor:
-        pairs = self._measure(z).similarity(self.kind).triu(1)
-        return pairs.square().sum().to(torch.promote_types(z.dtype, torch.float32))
+        return penalty_over(self, z, Group.current() if self.distributed else Group())
 
     def extra_repr(self) -> str:
         return f"{self.n_components}, kind={self.kind!r}, momentum={self.momentum}"
 
 
+def penalty_over(penalty: OrthogonalityPenalty, z: Tensor, group: Group) -> Tensor:
+    """The penalty on the latents of these ranks together."""
+    pairs = penalty._measure(z, group).similarity(penalty.kind).triu(1)
+    return pairs.square().sum().to(torch.promote_types(z.dtype, torch.float32))
+
+
 class PolcaLosses(LatentMoments):
     """The orthogonality, centre-of-mass and variance losses of POLCA Net's section 2.1."""
 
-    def __init__(self, n_components: int, *, distributed: bool = False) -> None:
-        super().__init__(n_components, momentum=0, distributed=distributed)
+    def __init__(self, n_components: int) -> None:
+        super().__init__(n_components, momentum=0)
 
-    def forward(self, z: Tensor) -> Tensor:
-        k, moments = self.n_components, self._measure(z)
+    def forward(self, z: Tensor, group: Group) -> Tensor:
+        k, moments = self.n_components, self._measure(z, group)
         pairs = max(k * (k - 1) // 2, 1)
         orthogonality = moments.similarity("cosine").triu(1).square().sum() / pairs
         variances = moments.variances()

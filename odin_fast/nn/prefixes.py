@@ -20,7 +20,10 @@ class Factored(NamedTuple):
 
 def is_plain(module: nn.Module, *types: type) -> bool:
     """Whether we know all that `module` does. A subclass or a hook could do anything."""
-    hooks = module._forward_hooks, module._forward_pre_hooks, module._backward_hooks
+    hooks = (
+        *(module._forward_hooks, module._forward_pre_hooks),
+        *(module._backward_hooks, module._backward_pre_hooks),
+    )
     return type(module) in types and not any(hooks)
 
 

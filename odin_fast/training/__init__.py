@@ -1,1 +1,1 @@
-"""The one training loop, with its optimisers and checkpoints. Private."""
+"""The one training loop, with its steppers, its feed and its checkpoints. Private."""

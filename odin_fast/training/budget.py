@@ -1,16 +1,36 @@
 """How the rows, the steps and the precision of a run are chosen."""
 
 import math
+from dataclasses import dataclass
 
 import torch
 from torch import nn
 
+from odin_fast.data.group import Group
 from odin_fast.data.rows import Rows
+from odin_fast.training.optimiser import Schedule
 
 _DEFAULT_EPOCHS = 500
 _DEFAULT_STEPS = 2000
 _VALIDATION_BLOCKS = 20
 _ROUNDS = 25
+
+
+@dataclass(frozen=True)
+class Plan:
+    steps: int
+    steps_per_round: int
+    own_rows: int  # of each batch
+    batch_rows: int
+    learning_rate: float
+    schedule: Schedule
+    bfloat16: bool
+    seed: int
+    device: torch.device
+    ranks: Group  # all that take part
+    sharing: Group  # those that share out each batch: all of them, or each on its own
+    is_foreign: bool  # whether the networks are a user's own
+    show_progress: bool
 
 
 def split(rows: Rows, fraction: float, keep_at_least: int) -> tuple[Rows, Rows]:
@@ -26,11 +46,16 @@ def split(rows: Rows, fraction: float, keep_at_least: int) -> tuple[Rows, Rows]:
     return rows.split(held_out, _VALIDATION_BLOCKS)
 
 
-def batch_rows(rows: Rows, batch_size: int) -> tuple[int, int]:
+def batch_rows(rows: Rows, batch_size: int, sharing: Group) -> tuple[int, int]:
     """This rank's share of each batch, in proportion to its rows, and the whole batch."""
     share = min(batch_size, rows.total) / rows.total
-    shares = [max(round(share * count), min(count, 1)) for (count,) in rows.group.gather(len(rows))]
-    return shares[rows.group.rank], sum(shares)
+    counts = sharing.gather(len(rows) if sharing.size > 1 else rows.total)
+    shares = [max(round(share * count), min(count, 1)) for (count,) in counts]
+    return shares[sharing.rank], sum(shares)
+
+
+def count_weights(network: nn.Module) -> int:
+    return sum(p.numel() for p in network.parameters())
 
 
 def steps(per_epoch: float, epochs: int | None) -> tuple[int, int]:
@@ -51,4 +76,4 @@ def use_bfloat16(precision: str, network: nn.Module, device: torch.device) -> bo
     """A small network is not bound by its matrix products, so casting would only slow it down."""
     if precision != "auto":
         return precision == "bfloat16"
-    return sum(p.numel() for p in network.parameters()) >= 500_000 and has_native_bfloat16(device)
+    return count_weights(network) >= 500_000 and has_native_bfloat16(device)

@@ -42,17 +42,33 @@ class Checkpoint:
         if len({flag for (flag,) in group.gather(found)}) > 1:
             raise FileNotFoundError(f"only some ranks can see {path}; put it on shared storage")
         self._run: dict[str, Any] = {}
+        self._start: dict[str, Tensor] = {}
 
     @property
     def seed(self) -> int | None:
         return None if self._saved is None else int(self._saved[0]["run"]["seed"])
 
+    @property
+    def is_resuming(self) -> bool:
+        return self._saved is not None
+
+    def saved(self, prefix: str) -> dict[str, Tensor]:
+        return archive.under_prefix(prefix, self._saved[1]) if self._saved else {}
+
     def claim(self, **run: Any) -> None:
-        """Names the run, in JSON values. A saved one must be the same."""
-        self._run = run
-        saved = run if self._saved is None else self._saved[0]["run"]
-        if changed := [name for name in saved if saved[name] != run.get(name)]:
-            raise ValueError(f"the checkpoint is from a run with different {', '.join(changed)}")
+        """Names the run, or more of it, in JSON values. A saved one must be the same."""
+        self._run |= run
+        saved = self._saved[0]["run"] if self._saved else {}
+        if changed := [name for name in run if saved.get(name, run[name]) != run[name]]:
+            raise self.refusal(", ".join(changed))
+
+    @staticmethod
+    def refusal(changed: str) -> ValueError:
+        return ValueError(f"the checkpoint is from a run with different {changed}")
+
+    def keep_start(self, start: dict[str, Tensor]) -> None:
+        """What the weights were trained against, which goes into every save."""
+        self._start = start
 
     def save(
         self,
@@ -65,7 +81,7 @@ class Checkpoint:
             return
         tensors = archive.with_prefix("current.", objective.state_dict())
         tensors |= archive.with_prefix("optimiser.", optimiser.state())
-        tensors |= archive.with_prefix("best.", best)
+        tensors |= archive.with_prefix("best.", best) | archive.with_prefix("start.", self._start)
         header = {"run": self._run, "progress": asdict(progress)}
         archive.write(self._path, "checkpoint", header, tensors)
 
@@ -74,8 +90,6 @@ class Checkpoint:
     ) -> tuple[Progress, dict[str, Tensor]] | None:
         if self._saved is None:
             return None
-        header, tensors = self._saved
-        progress = Progress(**header["progress"])
-        objective.load_state_dict(archive.under_prefix("current.", tensors))
-        optimiser.restore(archive.under_prefix("optimiser.", tensors))
-        return progress, archive.under_prefix("best.", tensors)
+        objective.load_state_dict(self.saved("current."))
+        optimiser.restore(self.saved("optimiser."))
+        return Progress(**self._saved[0]["progress"]), self.saved("best.")

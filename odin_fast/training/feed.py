@@ -1,61 +1,173 @@
-"""Takes rows from the user's data to the device, in the network's units."""
+"""Draws the rows, prefixes, noise and learning rate of every step, for whichever stepper runs."""
 
-import copy
-from collections.abc import Callable, Generator
+import functools
+import itertools
+from collections.abc import Generator, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from odin_fast.data import randomness
 from odin_fast.data.batches import shuffled_batches
 from odin_fast.data.preprocessing import Preprocessing
-from odin_fast.data.rows import Rows
+from odin_fast.data.rows import Rows, fits_on_gpu
 from odin_fast.data.spectra import LazyArray
-from odin_fast.training.loop import Plan
+from odin_fast.nn.dendritic import prefix_choices
+from odin_fast.nn.objectives import Batch, Objective
+from odin_fast.training.budget import Plan
+from odin_fast.training.optimiser import rate_factor
 
-_MOST_CACHED_VALUES = 2**26
+_MOST_RESIDENT_VALUES = 2**26  # on a CPU
+_MOST_DRAWN_VALUES = 2**22
 
 
-def batches(
-    rows: Rows, targets: Tensor, preprocessing: Preprocessing, batch_size: int, plan: Plan
-) -> Callable[[int], Generator[Tensor, None, None]]:
-    """The loop's source of batches, with each row's targets as its last columns.
+class Source(NamedTuple):
+    """The training rows as the user gave them, and how they reach the network's units."""
 
-    Rows that a subspace makes small are converted only once, when the first batch is asked for.
-    """
-    is_cached = len(rows) * preprocessing.width <= _MOST_CACHED_VALUES
-    on_device = copy.deepcopy(preprocessing).to(plan.device)
+    rows: Rows
+    targets: Tensor  # a row for each of the source's; often no columns
+    preprocessing: Preprocessing
 
-    def prepare(batch: Tensor) -> Tensor:
-        if plan.device.type == "cuda":
-            batch = batch.pin_memory().to(plan.device, non_blocking=True)
-        if is_cached:
-            return batch
-        inputs = on_device(batch[:, : rows.width]).float()
-        if not targets.shape[1]:
-            return inputs
-        return torch.cat([inputs, batch[:, rows.width :].float()], 1)
+    @property
+    def columns(self) -> int:
+        return self.preprocessing.width + self.targets.shape[1]
 
-    def from_step(step: int) -> Generator[Tensor, None, None]:
-        source = _cached(rows, targets, preprocessing) if is_cached else _beside(rows, targets)
-        yield from shuffled_batches(
-            source, prepare, batch_size=batch_size, seed=plan.seed, first_step=step
+    def can_reside(self, count: int, device: torch.device) -> bool:
+        """Whether so many rows can stay on the device once they are reduced."""
+        if device.type == "cpu":
+            return count * self.columns <= _MOST_RESIDENT_VALUES
+        return fits_on_gpu(4 * count * self.columns, device)
+
+
+class Draws(NamedTuple):
+    """All that some consecutive steps take in."""
+
+    first: int
+    table: Tensor  # float32 rows in the network's units, each followed by its targets
+    width: int
+    indices: Tensor  # (steps, batch) rows of the table
+    choices: Tensor  # (steps, batch)
+    noise: Sequence[Tensor]
+    rates: Sequence[float]
+
+    def batch(self, index: int) -> Batch:
+        """That of the step `first + index`."""
+        rows = self.table.index_select(0, self.indices[index])
+        x, targets = rows[:, : self.width].contiguous(), rows[:, self.width :]
+        return Batch(x, targets, self.choices[index], self.noise[index])
+
+
+class Feed:
+    """A step's draws follow from the seed and its number, however the steps are grouped."""
+
+    def __init__(self, source: Source, objective: Objective, plan: Plan, first_step: int) -> None:
+        source = source._replace(preprocessing=source.preprocessing.to(plan.device))
+        is_gathered = plan.sharing != plan.ranks
+        self._rows: _Resident | _Streamed
+        if is_gathered or source.can_reside(len(source.rows), plan.device):
+            self._rows, per_row = _Resident(source, plan, is_gathered), 4
+        else:
+            self._rows, per_row = _Streamed(source, plan, first_step), source.columns
+        self._plan, self._noise = plan, objective.noise_columns
+        self._width, self._targets = source.preprocessing.width, source.targets.shape[1]
+        self._prefixes = len(prefix_choices(objective.decoder, torch.float32).weights)
+        self.most_steps = max(1, _MOST_DRAWN_VALUES // (plan.batch_rows * (per_row + self._noise)))
+
+    def draw(self, first: int, count: int) -> Draws:
+        """Calls must follow on from one another, starting at `first_step`."""
+        plan, steps, rows = self._plan, range(first, first + count), self._plan.own_rows
+        table, indices = self._rows.take(first, count)
+        # The rows come in random order, so taking the prefixes in turn is a fair and even draw.
+        turns = torch.arange(first * rows, (first + count) * rows, device=plan.device)
+        key, shape = (plan.seed, plan.sharing.rank), (rows, self._noise)
+        return Draws(
+            first,
+            table,
+            self._width,
+            indices.view(count, rows),
+            (turns % self._prefixes).view(count, rows),
+            [randomness.normal(shape, (*key, step), plan.device) for step in steps],
+            [plan.learning_rate * rate_factor(plan.schedule, step, plan.steps) for step in steps],
         )
 
-    return from_step
+    def blank(self) -> Batch:
+        """Zeros, in the shapes of every batch."""
+        rows, device = self._plan.own_rows, self._plan.device
+        x, targets, noise = (
+            torch.zeros(rows, columns, dtype=torch.float32, device=device)
+            for columns in (self._width, self._targets, self._noise)
+        )
+        return Batch(x, targets, torch.zeros(rows, dtype=torch.int64, device=device), noise)
+
+    def close(self) -> None:
+        self._rows.close()
 
 
-def _cached(rows: Rows, targets: Tensor, preprocessing: Preprocessing) -> Rows:
-    width, done = preprocessing.width, 0
-    cache = torch.empty(len(rows), width + targets.shape[1], dtype=torch.float32)
-    cache[:, width:] = rows.take(targets)
-    for block in rows.small_blocks():
-        cache[done : done + len(block), :width] = preprocessing(block)
-        done += len(block)
-    return replace(rows, source=cache, spans=((0, len(cache)),))
+class _Resident:
+    """Reduces the rows once and keeps them on the device, where only their numbers are shuffled."""
+
+    def __init__(self, source: Source, plan: Plan, is_gathered: bool) -> None:
+        rows, preprocessing, done = source.rows, source.preprocessing, 0
+        table = torch.empty(len(rows), source.columns, dtype=torch.float32, device=plan.device)
+        table[:, preprocessing.width :].copy_(rows.take(source.targets))
+        with torch.no_grad():
+            for block in preprocessing.blocks(rows):
+                table[done : done + len(block), : preprocessing.width] = preprocessing(block)
+                done += len(block)
+        self._table = table = plan.ranks.concatenate(table) if is_gathered else table
+        self._batch_rows = plan.own_rows
+
+        @functools.lru_cache(1)
+        def order(epoch: int) -> Tensor:  # as that of a stream's first buffer
+            key = plan.seed, plan.sharing.rank, epoch, 0
+            return randomness.permutation(len(table), key, plan.device)
+
+        self._order = order
+
+    def take(self, first: int, count: int) -> tuple[Tensor, Tensor]:
+        size = max(len(self._table), 1)
+        start, stop = first * self._batch_rows, (first + count) * self._batch_rows
+        parts = [
+            self._order(epoch)[max(start - epoch * size, 0) : stop - epoch * size]
+            for epoch in range(start // size, max(stop - 1, 0) // size + 1)
+        ]
+        return self._table, torch.cat(parts)
+
+    def close(self) -> None:
+        pass
+
+
+class _Streamed:
+    """Shuffles through a buffer on the host, and reduces each batch as it comes."""
+
+    def __init__(self, source: Source, plan: Plan, first_step: int) -> None:
+        width = source.rows.width
+
+        @torch.no_grad()
+        def prepare(batch: Tensor) -> Tensor:
+            if plan.device.type == "cuda":
+                batch = batch.pin_memory().to(plan.device, non_blocking=True)
+            inputs = source.preprocessing(batch[:, :width]).float()
+            return torch.cat([inputs, batch[:, width:].float()], 1)
+
+        self._batches: Generator[Tensor, None, None] = shuffled_batches(
+            _beside(source.rows, source.targets),
+            prepare,
+            batch_size=plan.own_rows,
+            seed=plan.seed,
+            first_step=first_step,
+        )
+
+    def take(self, first: int, count: int) -> tuple[Tensor, Tensor]:
+        table = torch.cat(list(itertools.islice(self._batches, count)))
+        return table, torch.arange(len(table), device=table.device)
+
+    def close(self) -> None:
+        self._batches.close()
 
 
 def _beside(rows: Rows, targets: Tensor) -> Rows:

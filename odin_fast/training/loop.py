@@ -1,12 +1,10 @@
 """The one training loop: rounds of steps, each followed by validation and a checkpoint."""
 
 import contextlib
+import copy
 import math
-import signal
-import threading
-import warnings
-from collections.abc import Callable, Generator, Iterator
-from dataclasses import dataclass
+import sys
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,123 +12,108 @@ import torch
 from torch import Tensor, nn
 from tqdm.auto import tqdm
 
-from odin_fast.data.group import Group
+from odin_fast.data import randomness
+from odin_fast.nn.objectives import Objective
+from odin_fast.training import steppers
+from odin_fast.training.budget import Plan
 from odin_fast.training.checkpoint import Checkpoint, Progress
-from odin_fast.training.optimiser import Optimiser, Schedule, rate_factor
+from odin_fast.training.feed import Feed, Source
+from odin_fast.training.optimiser import Optimiser
+from odin_fast.training.rounds import rounds
+
+Callback = Callable[[dict[str, Any]], object]
 
 _PLATEAU_ROUNDS = 8
 
 
-@dataclass(frozen=True)
-class Plan:
-    steps: int
-    steps_per_round: int
-    learning_rate: float
-    schedule: Schedule
-    bfloat16: bool
-    seed: int
-    device: torch.device
-    group: Group
-    show_progress: bool
-    has_unused_parameters: bool = False
-
-
-class Verdict(NamedTuple):
+class Judgement(NamedTuple):
     """What validation makes of a state. It must be the same on every rank."""
 
     score: float  # lower is better
     acceptable: bool
     details: dict[str, Any]  # JSON values, for the history
+    state: dict[str, Tensor]  # a copy of the objective's, as it was judged
+
+
+class Outcome(NamedTuple):
+    progress: Progress
+    stepper: str
 
 
 def train(
-    objective: nn.Module,
-    batches: Callable[[int], Generator[Tensor, None, None]],
-    validate: Callable[[], Verdict],
+    objective: Objective,
+    source: Source,
+    judge: Callable[[], Judgement],
     plan: Plan,
     checkpoint: Checkpoint,
-) -> Progress:
-    """Minimises `objective(batch)`, and leaves it in its best state, which may be its first.
-
-    `batches(step)` must give the same batches from that step on, however often it is called.
-    """
+    callback: Callback | None,
+) -> Outcome:
+    """Minimises the objective, and leaves it in its best state, which may be its first."""
     optimiser = Optimiser(objective)
     progress, best = checkpoint.restore(objective, optimiser) or (Progress(), {})
 
-    def judge(loss: float | None, learning_rate: float) -> None:
-        _seed_generators(plan.seed, plan.device)  # so that all states meet the same noise
-        with torch.no_grad():
-            _share_batch_statistics(objective.eval(), plan.group)
-            verdict = validate()
-        if _record(progress, verdict, loss, learning_rate, plan):
-            best.update({name: value.clone() for name, value in objective.state_dict().items()})
+    def validate(loss: float | None, learning_rate: float) -> None:
+        # All states meet the same noise.
+        with (
+            torch.no_grad(),
+            randomness.for_foreign_code(plan.is_foreign, (plan.seed,), plan.device),
+        ):
+            _agree(objective.eval(), plan)
+            judgement = judge()
+        if _record(progress, judgement, loss, learning_rate, plan):
+            best.update(judgement.state)
+
+    def report() -> None:
+        reply = callback(copy.deepcopy(progress.history[-1])) if callback else None
+        # Not just any true value: a logger's `write` returns a count.
+        if plan.ranks.any(isinstance(reply, bool | np.bool_) and bool(reply)):
+            progress.stop_reason = progress.stop_reason or "stopped"
 
     if not progress.history:
-        judge(None, 0.0)
-    forward = _across_ranks(objective, plan)
-    hidden = not plan.show_progress or plan.group.rank > 0
-    with (
-        contextlib.closing(batches(progress.step)) as stream,
-        tqdm(total=plan.steps, initial=progress.step, unit="step", disable=hidden) as bar,
-        _interruptions() as interrupted,
-    ):
-        while progress.stop_reason is None:
-            _seed_generators(_round_seed(plan, progress.step), plan.device)
-            objective.train()
-            first, total = progress.step, torch.zeros((), device=plan.device)
-            for step in range(first, min(first + plan.steps_per_round, plan.steps)):
-                learning_rate = plan.learning_rate * rate_factor(plan.schedule, step, plan.steps)
-                total += take_step(
-                    forward, optimiser, next(stream), step, learning_rate, plan.bfloat16
-                )
-                progress.step += 1
-                bar.update()
-                if interrupted.is_set() and plan.group.size == 1:  # ranks must stop together
-                    break
-            sums = torch.stack([total, total.new_tensor(interrupted.is_set())])
-            loss, stop = (plan.group.sum(sums) / plan.group.size).tolist()
-            judge(loss / (progress.step - first), learning_rate)
-            bar.set_postfix(best=f"{progress.best_score:.4g}", refresh=False)
-            if stop:  # the last whole round's checkpoint stays, so resuming changes nothing
-                progress.stop_reason = progress.stop_reason or "interrupted"
-            else:
-                checkpoint.save(progress, objective, optimiser, best)
+        validate(None, 0.0)
+        report()
+    description = "none, as no step was taken"
+    if progress.stop_reason is None:
+        feed = Feed(source, objective, plan, progress.step)
+        stepper = steppers.choose(objective.train(), optimiser, plan, feed.blank())
+        description, hidden = stepper.description, not plan.show_progress or plan.ranks.rank > 0
+        if not hidden:
+            tqdm.write(f"Stepper: {description}.", sys.stderr)
+        with (
+            contextlib.closing(feed),
+            tqdm(total=plan.steps, initial=progress.step, unit="step", disable=hidden) as bar,
+            contextlib.closing(rounds(stepper, feed, plan, progress.step, bar)) as each_round,
+        ):
+            while progress.stop_reason is None:
+                objective.train()
+                progress.step, loss, learning_rate, is_interrupted = next(each_round)
+                validate(loss, learning_rate)
+                bar.set_postfix(best=f"{progress.best_score:.4g}", refresh=False)
+                if is_interrupted:  # the last whole round's checkpoint stays as it is
+                    progress.stop_reason = progress.stop_reason or "interrupted"
+                else:
+                    checkpoint.save(progress, objective, optimiser, best)
+                report()
     objective.load_state_dict(best)
     objective.eval()
-    return progress
-
-
-def take_step(
-    objective: nn.Module,
-    optimiser: Optimiser,
-    batch: Tensor,
-    step: int,
-    learning_rate: float,
-    bfloat16: bool,
-) -> Tensor:
-    """Nothing here reads a value back, so a GPU never waits for the host."""
-    with torch.autocast(batch.device.type, torch.bfloat16, enabled=bfloat16):
-        loss: Tensor = objective(batch)
-    loss.backward()
-    optimiser.step(step, learning_rate)
-    return loss.detach()
+    return Outcome(progress, description)
 
 
 def _record(
-    progress: Progress, verdict: Verdict, loss: float | None, learning_rate: float, plan: Plan
+    progress: Progress, judgement: Judgement, loss: float | None, learning_rate: float, plan: Plan
 ) -> bool:
     """Notes a validation, decides whether to stop, and says whether the state is the best yet."""
     entry = {"step": progress.step, "learning_rate": learning_rate, "loss": loss}
-    progress.history.append({**entry, "score": verdict.score, **verdict.details})
-    is_best = progress.step == 0 or (verdict.acceptable and verdict.score < progress.best_score)
+    progress.history.append({**entry, "score": judgement.score, **judgement.details})
+    is_best = progress.step == 0 or (judgement.acceptable and judgement.score < progress.best_score)
     if is_best:
-        progress.best_step, progress.best_score = progress.step, verdict.score
-    if verdict.score < 0.999 * progress.lowest_score:
-        progress.lowest_score, progress.rounds_on_plateau = verdict.score, 0
+        progress.best_step, progress.best_score = progress.step, judgement.score
+    if judgement.score < 0.999 * progress.lowest_score:
+        progress.lowest_score, progress.rounds_on_plateau = judgement.score, 0
     else:
         progress.rounds_on_plateau += 1
 
-    exploded = not verdict.score <= 1e4 * progress.history[0]["score"]
+    exploded = not judgement.score <= 1e4 * progress.history[0]["score"]
     if exploded or not math.isfinite(loss or 0):
         progress.stop_reason = "diverged"
     elif progress.step >= plan.steps:
@@ -140,48 +123,13 @@ def _record(
     return is_best
 
 
-def _round_seed(plan: Plan, step: int) -> int:
-    return int(np.random.SeedSequence([plan.seed, plan.group.rank, step]).generate_state(1)[0])
-
-
-def _seed_generators(seed: int, device: torch.device) -> None:
-    torch.default_generator.manual_seed(seed)
-    if device.type == "cuda":
-        torch.cuda.default_generators[device.index].manual_seed(seed)
-
-
-def _across_ranks(objective: nn.Module, plan: Plan) -> nn.Module:
-    if plan.group.size == 1:
-        return objective
-    # torch is renaming broadcast_buffers, but not in all the versions that we support.
-    with warnings.catch_warnings(action="ignore", category=FutureWarning):
-        return nn.parallel.DistributedDataParallel(
-            objective, broadcast_buffers=False, find_unused_parameters=plan.has_unused_parameters
-        )
-
-
-def _share_batch_statistics(objective: nn.Module, group: Group) -> None:
-    """Our own buffers agree between the ranks by construction, but a user's batch norms do not."""
-    for name, buffer in objective.named_buffers():
-        if name.endswith(("running_mean", "running_var")):
-            buffer.copy_(group.sum(buffer) / group.size)
-
-
-@contextlib.contextmanager
-def _interruptions() -> Iterator[threading.Event]:
-    """The first Ctrl-C only sets the event, so no step is left half done. A second one raises."""
-    event = threading.Event()
-    is_ours = signal.getsignal(signal.SIGINT) is signal.default_int_handler
-    if not is_ours or threading.current_thread() is not threading.main_thread():
-        yield event
-        return
-
-    def note(*_: object) -> None:
-        event.set()
-        signal.signal(signal.SIGINT, signal.default_int_handler)
-
-    signal.signal(signal.SIGINT, note)
-    try:
-        yield event
-    finally:
-        signal.signal(signal.SIGINT, signal.default_int_handler)
+def _agree(objective: nn.Module, plan: Plan) -> None:
+    """Gives all ranks the same state. Those that share out batches differ only in a user's batch
+    norms. Those that train alone differ only in rounding, and only on unlike processors."""
+    if plan.sharing != plan.ranks:
+        for tensor in (*objective.parameters(), *objective.buffers()):
+            plan.ranks.broadcast(tensor)
+    elif plan.ranks.size > 1:
+        for name, buffer in objective.named_buffers():
+            if name.endswith(("running_mean", "running_var")):
+                buffer.copy_(plan.ranks.sum(buffer) / plan.ranks.size)

@@ -6,7 +6,7 @@ from scipy.stats import chi2
 
 from odin_fast import ODIN, LinearODIN, analysis, load
 from odin_fast.data import simulate_nv
-from odin_fast.estimators import limits
+from odin_fast.fitting import limits
 from tests.estimators.released import FOLDER as RELEASED
 
 

@@ -7,6 +7,7 @@ from sklearn.decomposition import PCA
 from odin_fast import LinearODIN, analysis
 from odin_fast.data import rows
 from odin_fast.data.spectra import LazyArray, Spectra
+from odin_fast.estimators.base import model_of
 
 
 @pytest.fixture
@@ -18,8 +19,12 @@ def target(model, x):
     return x - x.mean(1, keepdims=True) * getattr(model, "remove_mean", False)
 
 
+def scale(model):
+    return model_of(model).preprocessing.scale.numpy()
+
+
 def error(model, x, z):
-    misses = (model.inverse_transform(z) - target(model, x)) / model._channel_scale().numpy()
+    misses = (model.inverse_transform(z) - target(model, x)) / scale(model)
     return np.mean(misses**2)
 
 
@@ -49,7 +54,7 @@ def test_ablation(model, x):
 def test_prefix_errors_beside_pca(model, curved, x):
     table, z = analysis.prefix_errors(model, x), model.transform(x)
     np.testing.assert_allclose(table["model"], [error(model, x, z[:, :j]) for j in (1, 2, 3)])
-    train, test = (target(model, v) / model._channel_scale().numpy() for v in (curved[:1000], x))
+    train, test = (target(model, v) / scale(model) for v in (curved[:1000], x))
     fits = [PCA(j).fit(train) for j in (1, 2, 3)]
     wanted = [np.mean((p.inverse_transform(p.transform(test)) - test) ** 2) for p in fits]
     np.testing.assert_allclose(table["pca"], wanted, rtol=0.05)

@@ -66,7 +66,7 @@ def test_a_random_start_learns_its_anchors(planted):
 def test_streamed_rows_keep_their_labels(planted, monkeypatch):
     x, y, _ = planted
     cached = quick(2, anchors=[0], epochs=2).fit_transform(x, sparse(y[:, 0], 0.5))
-    monkeypatch.setattr(feed, "_MOST_CACHED_VALUES", 0)
+    monkeypatch.setattr(feed, "_MOST_RESIDENT_VALUES", 0)
     streamed = quick(2, anchors=[0], epochs=2).fit_transform(x, sparse(y[:, 0], 0.5))
     np.testing.assert_allclose(streamed, cached, atol=1e-3)
 

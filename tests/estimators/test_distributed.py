@@ -7,11 +7,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from odin_fast import LinearODIN, load
+from odin_fast import ODIN, LinearODIN, load
 from tests import processes
 from tests.estimators import two_ranks
 
 pytestmark = pytest.mark.slow
+WAYS = "gathered", "shared"
 
 
 @pytest.fixture(scope="module")
@@ -38,14 +39,29 @@ def test_the_gradient_is_that_of_the_global_batch(ranks, curved):
     np.testing.assert_allclose(ranks[0]["gradient"], alone, atol=1e-7 * np.abs(alone).max())
 
 
+@pytest.mark.parametrize(("way", "stepper"), [("gathered", "native"), ("shared", "eager")])
 @pytest.mark.parametrize("name", ["odin", "odin, empty shard"])
-def test_training_on_uneven_shards_learns(name, ranks):
-    assert ranks[0][f"{name} gain"][0] < 0.7
+def test_training_on_uneven_shards_learns(way, stepper, name, ranks):
+    assert ranks[0][f"{way}: {name} gain"][0] < 0.7
+    assert str(ranks[0][f"{way}: {name} stepper"]).startswith(stepper)
 
 
+@pytest.mark.parametrize("name", ["odin", "odin, empty shard"])
+def test_ranks_that_gather_their_rows_take_the_steps_of_one_process(name, ranks, curved):
+    alone = ODIN(2, random_state=0, device="cpu", **two_ranks.TRAINING).fit_transform(curved)
+    np.testing.assert_allclose(ranks[0][f"gathered: {name}"], alone, atol=1e-2)
+
+
+@pytest.mark.parametrize("way", WAYS)
 @pytest.mark.parametrize("name", ["ODIN, uneven", "ODIN, empty"])
-def test_anchors_use_all_ranks_labels(name, ranks, curved):
-    np.testing.assert_allclose(ranks[0][name][:, 0], curved[:, 22] - curved[:, 13], atol=1)
+def test_anchors_use_all_ranks_labels(way, name, ranks, curved):
+    lean = curved[:, 22] - curved[:, 13]
+    np.testing.assert_allclose(ranks[0][f"{way}: {name}"][:, 0], lean, atol=1)
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_one_ranks_callback_stops_all(way, ranks):
+    assert ranks[0][f"{way}: stopped by one rank"] == "stopped"
 
 
 def test_one_ranks_nan_stops_all(ranks):
@@ -63,7 +79,7 @@ def test_a_dead_rank_ends_the_job_and_resuming_finishes_it(curved, tmp_path):
         "fit",
         tmp_path / "x.npy",
         "-k2",
-        "--epochs=60",
+        "--epochs=1000",
         "-o",
         tmp_path / "model",
     )

@@ -59,7 +59,7 @@ def test_damage_is_named(damage, saved):
 def test_newer_and_foreign_files_are_named(saved, monkeypatch):
     header, tensors = archive.read(saved, "model")
     with monkeypatch.context() as future:
-        future.setattr(archive, "VERSION", 2)
+        future.setitem(archive.VERSIONS, "model", 2)
         archive.write(saved, "model", header, tensors)
     with pytest.raises(ValueError, match=r"version 2, which is newer.*upgrade"):
         load(saved)

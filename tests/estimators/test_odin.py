@@ -14,6 +14,7 @@ from torch import nn
 from odin_fast import ODIN, load
 from odin_fast.data import simulate_nv
 from odin_fast.data.rows import Rows
+from odin_fast.estimators.base import model_of
 from odin_fast.nn import MLP, Conv
 from odin_fast.training import budget
 
@@ -136,7 +137,7 @@ OPTIONS = {
     "channel-scaling": {"scaling": "channel"},
     "poisson-scaling": {"scaling": "poisson"},
     "cosine": {"penalty": "cosine"},
-    "conv": {"network": Conv((6, 6), (8, 8))},
+    "conv": {"network": Conv((6, 6), (8, 8)), "epochs": 40},
     "random-start": {"init": "random", "epochs": 50},
     "random-ensemble": {"init": "random", "ensemble": True, "epochs": 50},
 }
@@ -230,7 +231,7 @@ def test_preprocessing_never_sees_the_validation_rows(curved):
     for start, stop in budget.split(Rows.of(curved), 0.1, 2)[1].spans:
         spoiled[start:stop] *= 3
     first, second = (
-        quick(init="random", scaling="channel", epochs=1).fit(x)._model.preprocessing
+        model_of(quick(init="random", scaling="channel", epochs=1).fit(x)).preprocessing
         for x in (curved, spoiled)
     )
     assert torch.equal(first.mean, second.mean)

@@ -13,10 +13,10 @@ from torch.nn import functional as F
 from odin_fast import POLCA, Autoencoder, BetaVAE, analysis, load
 from odin_fast.data.group import Group
 from odin_fast.nn import MLP, Conv, DendriticDecoder
-from odin_fast.nn.layers import Gaussian
-from odin_fast.nn.objectives import PolcaObjective, VariationalObjective
+from odin_fast.nn.gaussian import Gaussian
+from odin_fast.nn.objectives import Batch, PolcaObjective, VariationalObjective
 from odin_fast.nn.penalty import PolcaLosses
-from tests.estimators.test_training import at_step, crash
+from tests.training.test_loop import crash_after
 
 QUICK = {"network": MLP((24, 24)), "batch_size": 128, "learning_rate": 0.01, "random_state": 0}
 LINEAR = {"network": MLP(()), "batch_size": 250, "learning_rate": 0.05, "random_state": 0}
@@ -54,12 +54,11 @@ def test_each_learns_a_curve_and_comes_back_whole(model, curved, tmp_path, devic
 
 
 @pytest.mark.parametrize("model", [POLCA(classification_weight=1), BetaVAE()], ids=str)
-def test_resuming_gives_the_unbroken_model(model, curved, tmp_path, monkeypatch):
+def test_resuming_gives_the_unbroken_model(model, curved, tmp_path):
     data, path = (curved, curved[:, 13] > curved[:, 22]), tmp_path / "state"
     unbroken = model.set_params(epochs=2, **QUICK).fit(*data).transform(curved)
-    at_step(monkeypatch, 9, crash)
     with pytest.raises(SystemExit):
-        model.fit(*data, checkpoint=path)
+        model.fit(*data, checkpoint=path, callback=crash_after(9))
     resumed = model.fit(*data, checkpoint=path, resume=True)
     np.testing.assert_array_equal(resumed.transform(curved), unbroken)
 
@@ -76,18 +75,18 @@ def test_polcas_loss_and_gradient_cosines_are_the_papers():
     x, classes = torch.randn(40, 6).double(), torch.arange(40) % 3
     encoder, decoder, head = (nn.Linear(*sizes).double() for sizes in ((6, 4), (4, 6), (4, 3)))
     whole = DendriticDecoder(decoder, 4, weights=[0, 0, 0, 1 / 6])
-    objective = PolcaObjective(encoder, whole, 40, PolcaLosses(4), [0.5, 0.25, 2], head, 3)
-    batch, z = torch.cat([x, classes[:, None]], 1), encoder(x)
+    objective = PolcaObjective(encoder, whole, PolcaLosses(4), [0.5, 0.25, 2], head, 3)
+    batch, z = Batch(x, classes[:, None].double(), None, None), encoder(x)
     losses = F.mse_loss(decoder(z), x), *polca_as_printed(z), F.cross_entropy(head(z), classes)
     wanted = sum(w * loss for w, loss in zip((1, 0.5, 0.25, 2, 3), losses, strict=True))
-    torch.testing.assert_close(objective(batch), wanted)
+    torch.testing.assert_close(objective(batch, 40, Group()), wanted)
 
     def gradient(loss):
         weights = list(objective.parameters())
         parts = torch.autograd.grad(loss, weights, retain_graph=True, materialize_grads=True)
         return torch.cat([part.flatten() for part in parts])
 
-    torch.testing.assert_close(gradient(objective(batch)), gradient(wanted))
+    torch.testing.assert_close(gradient(objective(batch, 40, Group())), gradient(wanted))
     cosines = [
         F.cosine_similarity(*pair, 0) for pair in itertools.combinations(map(gradient, losses), 2)
     ]
@@ -116,7 +115,7 @@ def test_the_class_loss_keeps_what_reconstruction_would_drop(cloud):
         return LogisticRegression().fit(z, classes).score(z, classes)
 
     assert accuracy(0) < 0.7
-    assert accuracy(1) > 0.9
+    assert accuracy(10) > 0.95
 
 
 def test_the_linear_decoder_is_additive(curved):
@@ -128,14 +127,15 @@ def test_the_linear_decoder_is_additive(curved):
 
 def test_the_variational_loss_is_the_negative_elbo():
     x, encoder, decoder = torch.randn(9, 5), Gaussian(nn.Linear(5, 4)), nn.Linear(2, 5)
-    objective = VariationalObjective(encoder, DendriticDecoder(decoder, 2, weights=[0, 1]), 9, 0.7)
+    objective = VariationalObjective(encoder, DendriticDecoder(decoder, 2, weights=[0, 1]), 0.7)
     mean, log_variance = encoder.distribution(x)
     posterior = torch.distributions.Normal(mean, (log_variance / 2).exp())
     divergence = torch.distributions.kl_divergence(posterior, torch.distributions.Normal(0, 1))
-    torch.manual_seed(1)
-    error = (decoder(mean + posterior.stddev * torch.randn_like(mean)) - x).square()
-    torch.manual_seed(1)
-    torch.testing.assert_close(objective(x), (error.sum() + 0.7 * divergence.sum()) / 9)
+    batch = Batch(x, None, None, noise=torch.randn(9, 2))
+    error = (decoder(mean + posterior.stddev * batch.noise) - x).square()
+    torch.testing.assert_close(
+        objective(batch, 9, Group()), (error.sum() + 0.7 * divergence.sum()) / 9
+    )
 
 
 def test_dendrites_order_a_vae_and_beta_switches_weak_latents_off(cloud):

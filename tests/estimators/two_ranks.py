@@ -2,27 +2,58 @@
 
 import sys
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import torch
 import torch.distributed as dist
 
 from odin_fast import ODIN, POLCA, BetaVAE, LinearODIN
+from odin_fast.data.group import Group
 from odin_fast.nn import MLP, DendriticDecoder, OrthogonalityPenalty
-from odin_fast.nn.objectives import OdinObjective
+from odin_fast.nn.objectives import Batch, OdinObjective
+from odin_fast.training import feed
 
 NETWORK = MLP((24, 24))
 TRAINING = {"network": NETWORK, "epochs": 10, "batch_size": 128, "learning_rate": 0.01}
 
 
 def gradient(x, rows, wrap):
+    """On this rank's part of a batch of so many rows."""
     torch.manual_seed(0)
     decoder = DendriticDecoder(NETWORK.decoder(36, 3), 3, chunk_bytes=2000)
-    penalty = OrthogonalityPenalty(3, distributed=dist.is_initialized())
-    objective = OdinObjective(NETWORK.encoder(36, 3), decoder, penalty, 50.0, rows).double()
-    model = wrap(objective)
-    model(torch.tensor(x / 100, dtype=torch.float64)).backward()
+    objective = OdinObjective(NETWORK.encoder(36, 3), decoder, OrthogonalityPenalty(3), 50.0)
+    batch = Batch(torch.tensor(x / 100, dtype=torch.float64), None, None, None)
+    wrap(objective.double())(batch, rows, Group.current()).backward()
     return torch.cat([parameter.grad.flatten() for parameter in objective.parameters()]).numpy()
+
+
+def fit_networks(x, rank):
+    own, all_or_none, results = np.split(x, [1111])[rank], x[: len(x) * rank], {}
+    for name, shard in (("odin", own), ("odin, empty shard", all_or_none)):
+        model = ODIN(2, random_state=rank, **TRAINING).fit(shard)
+        results[name], results[f"{name} stepper"] = model.transform(x), model.stepper_
+        results[f"{name} gain"] = model.prefix_errors_ / model.pca_prefix_errors_
+    encoder = torch.nn.Sequential(
+        torch.nn.Linear(36, 8), torch.nn.BatchNorm1d(8), torch.nn.Linear(8, 2)
+    )
+    model = ODIN(2, network=(encoder, torch.nn.Linear(2, 36)), init="random", epochs=2).fit(own)
+    results["batch norm"] = model.transform(x)
+    model = ODIN(2, **TRAINING).fit(own, callback=lambda entry: rank == 1 and entry["step"] > 0)
+    results["stopped by one rank"] = model.stop_reason_
+    lean = x[:, 22] - x[:, 13]
+    for name, split in (("uneven", 1111), ("empty", 0)):
+        shard, y = np.split(x, [split])[rank], np.split(lean, [split])[rank]
+        short = TRAINING | {"epochs": 1, "random_state": 0}
+        sides = np.where(y > 0, "right", "left" if rank else "other")
+        for model in (
+            ODIN(2, anchors=[0], **short).fit(shard, y),
+            POLCA(2, classification_weight=1, **short).fit(shard, sides),
+            BetaVAE(2, **short).fit(shard),
+        ):
+            results[f"{type(model).__name__}, {name}"] = model.transform(x)
+            results[f"{type(model).__name__}, {name}, limit"] = model.q_limit_
+    return results
 
 
 if __name__ == "__main__":
@@ -36,31 +67,11 @@ if __name__ == "__main__":
     }
     results["empty shard"] = LinearODIN(3).fit(all_or_none).components_
     results["gradient"] = gradient(
-        np.split(x[:100], [70])[rank], 50, torch.nn.parallel.DistributedDataParallel
+        np.split(x[:100], [70])[rank], 100, torch.nn.parallel.DistributedDataParallel
     )
-    for name, shard in (("odin", own), ("odin, empty shard", all_or_none)):
-        model = ODIN(2, prefixes="sampled", random_state=rank, **TRAINING).fit(shard)
-        results[name], results[f"{name} gain"] = (
-            model.transform(x),
-            model.prefix_errors_ / model.pca_prefix_errors_,
-        )
-    encoder = torch.nn.Sequential(
-        torch.nn.Linear(36, 8), torch.nn.BatchNorm1d(8), torch.nn.Linear(8, 2)
-    )
-    model = ODIN(2, network=(encoder, torch.nn.Linear(2, 36)), init="random", epochs=2).fit(own)
-    results["batch norm"] = model.transform(x)
-    lean = x[:, 22] - x[:, 13]
-    for name, split in (("uneven", 1111), ("empty", 0)):
-        shard, y = np.split(x, [split])[rank], np.split(lean, [split])[rank]
-        short = TRAINING | {"epochs": 1, "random_state": 0}
-        sides = np.where(y > 0, "right", "left" if rank else "other")
-        for model in (
-            ODIN(2, anchors=[0], **short).fit(shard, y),
-            POLCA(2, classification_weight=1, **short).fit(shard, sides),
-            BetaVAE(2, **short).fit(shard),
-        ):
-            results[f"{type(model).__name__}, {name}"] = model.transform(x)
-            results[f"{type(model).__name__}, {name}, limit"] = model.q_limit_
+    results |= {f"gathered: {name}": value for name, value in fit_networks(x, rank).items()}
+    with mock.patch.object(feed, "_MOST_RESIDENT_VALUES", 0):  # too many rows to gather
+        results |= {f"shared: {name}": value for name, value in fit_networks(x, rank).items()}
     own[5, 6] = np.nan if rank else 0
     try:
         LinearODIN(3).fit(own)

@@ -5,14 +5,14 @@ import torch
 from torch import nn
 
 from odin_fast.nn import MLP, Conv, DendriticDecoder, PrefixLinear, layers
-from odin_fast.nn.corrected import CorrectedDecoder, Ensemble, FixedAxes, LinearPath
+from odin_fast.nn.corrected import CorrectedDecoder, Ensemble, FixedAxes, LinearPath, Scales
 from tests import paper
 
 K, N = 6, 36
 
 
 def corrected():
-    path = LinearPath(FixedAxes(N, K), N, K)
+    path = LinearPath(FixedAxes(torch.empty(N, K)), Scales.neutral(N, K))
     for scale in (path.weight, path.spread, path.output_gain):
         scale.normal_()
     return CorrectedDecoder(path, MLP((5,)).decoder(N, K))

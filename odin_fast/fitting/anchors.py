@@ -13,12 +13,13 @@ from torch import Tensor
 
 from odin_fast.data.group import Group
 from odin_fast.data.rows import Rows
-from odin_fast.estimators.codec import Codec
-from odin_fast.estimators.linear_start import LinearStart
-from odin_fast.estimators.targets import labelled_shares
+from odin_fast.fitting.sample import Sample
+from odin_fast.fitting.start import Start
+from odin_fast.fitting.targets import labelled_shares
 from odin_fast.linear.polynomial import monomials
 from odin_fast.linear.scatter import peak_signs
-from odin_fast.nn.corrected import LinearPath
+from odin_fast.model.codec import Codec
+from odin_fast.nn.corrected import FixedAxes, LinearPath, Scales
 
 _MOST_ROWS = 2**16
 
@@ -33,30 +34,41 @@ class Anchoring(NamedTuple):
     readers: Tensor  # (width, k): inputs to latents
     patterns: Tensor  # (width, k): and back
     errors: Tensor  # (k + 1,) what each prefix leaves
+    pca_errors: Tensor  # and what PCA's leaves
 
     def standardised(self, variables: Tensor) -> Tensor:
         return (variables - self.offset) / self.scale
 
-    def configure(self, codec: Codec, path: LinearPath | None, start: LinearStart) -> None:
-        assert codec.units is not None
-        codec.units[:, self.latents] = torch.cat([self.offset[None], self.mixing * self.scale])
-        if path is None:
-            return
-        assert path.readers is not None
+    def units(self) -> Tensor:
+        units = plain_units(len(self.mixing))
+        units[:, self.latents] = torch.cat([self.offset[None], self.mixing * self.scale])
+        return units
+
+    def path(self, of_pca: Scales) -> LinearPath:
         sizes = self.patterns.norm(dim=0)
-        path.readers.copy_(self.readers)
-        path.weight.copy_(self.patterns)
-        path.spread.fill_(1)
-        gain = torch.where(sizes > 0, start.errors[1:].sqrt() / sizes, 0)
+        gain = torch.where(sizes > 0, self.pca_errors[1:].sqrt() / sizes, 0)
         gain[self.latents] = self.misses.sqrt() / self.mixing[self.latents].diagonal()
-        path.latent_gain.copy_(gain.clamp(max=1))
+        scales = of_pca._replace(spread=torch.ones_like(sizes), latent_gain=gain.clamp(max=1))
+        return LinearPath(FixedAxes(self.patterns), scales, self.readers)
+
+    @torch.no_grad()
+    def held_out_misses(self, held_out: Sample, codec: Codec) -> Tensor:
+        """As `misses`, which stands in for a variable that has no held-out label."""
+        latents = held_out.network_latents(codec).double()
+        squares = (latents @ self.mixing.to(latents.device) - held_out.targets).square().T
+        misses = held_out.mean(squares.nan_to_num()) / held_out.mean(squares.isfinite().double())
+        return misses.where(misses.isfinite(), self.misses)
+
+
+def plain_units(k: int) -> Tensor:
+    return torch.nn.functional.pad(torch.eye(k, dtype=torch.float64), (0, 0, 1, 0))
 
 
 def fit_anchoring(
-    rows: Rows, variables: Tensor, latents: list[int], start: LinearStart
+    rows: Rows, variables: Tensor, latents: list[int], start: Start, device: torch.device
 ) -> Anchoring:
-    group, k, labelled = rows.group, start.axes.shape[1], labelled_shares(variables, rows)
-    scores, values, is_regular = _thinned(rows, rows.take(variables), labelled, start)
+    group, k, labelled = rows.group, len(start.is_null), labelled_shares(variables, rows)
+    scores, values, is_regular = _thinned(rows, rows.take(variables), labelled, start, device)
     fits = [_ridge(scores, column, group, c) for c, column in enumerate(values.T)]
     slopes, offset, misses = (torch.stack(part, -1) for part in zip(*fits, strict=True))
     scores = scores[is_regular]
@@ -100,21 +112,24 @@ def fit_anchoring(
     errors = (start.errors[0] - gains).maximum(start.errors)
     if start.preprocessing.basis is None:
         readers, patterns = start.leading @ readers, start.leading @ patterns
-    return Anchoring(latents, offset, scale, mixing, labelled, misses, readers, patterns, errors)
+    return Anchoring(
+        latents, offset, scale, mixing, labelled, misses, readers, patterns, errors, start.errors
+    )
 
 
+@torch.no_grad()
 def _thinned(
-    rows: Rows, values: Tensor, labelled: Tensor, start: LinearStart
+    rows: Rows, values: Tensor, labelled: Tensor, start: Start, device: torch.device
 ) -> tuple[Tensor, Tensor, Tensor]:
     """The scores and values of evenly spaced rows and of labelled ones, and which are the first."""
     is_known, strides = values.isfinite(), (labelled * rows.total / _MOST_ROWS).ceil()
     is_regular = torch.arange(len(rows)) % -(-rows.total // _MOST_ROWS) == 0
     kept = is_regular | (is_known & (is_known.cumsum(0) % strides == 0)).any(1)
-    scores, done = [], 0
-    for block in rows.small_blocks():
-        chosen, done = block[kept[done : done + len(block)]], done + len(block)
-        scores.append((start.preprocessing.standardise(chosen) - start.centre) @ start.leading)
-    return torch.cat(scores), values[kept], is_regular[kept]
+    preprocessing, score, scores, done = start.preprocessing.to(device), start.scorer(device), [], 0
+    for block in preprocessing.blocks(rows):
+        chosen, done = block[kept[done : done + len(block)].nonzero()[:, 0]], done + len(block)
+        scores.append(score(preprocessing(chosen))[0])
+    return torch.cat(scores).cpu(), values[kept], is_regular[kept]
 
 
 def _covariance(columns: Tensor, group: Group) -> Tensor:

@@ -1,0 +1,161 @@
+"""Principal components, of all the rows at once or of one more batch."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from odin_fast.fitting import limits
+from odin_fast.linear import descent, krylov
+from odin_fast.linear.scatter import Scatter, Solution, random_basis, warm_start
+from odin_fast.model.limits import Cloud, Limits
+
+MOST_PASSES = {"krylov": 100, "stiefel": 1000, "adam": 3000}
+_SUMMARY_RANK = 128
+_CHECKED_ROWS = 1024
+_FOLDS, _RUNS = 5, 20
+
+Array = NDArray[np.float64]
+
+
+class Solving(NamedTuple):
+    solver: str
+    tol: float
+    max_passes: int | None
+    seed: int
+
+
+class Summary(NamedTuple):
+    """What is remembered of the rows so far: their scatter's leading eigenpairs, and more."""
+
+    vectors: Array  # (n, >= k)
+    values: Array
+    mean: Array
+    trace: float
+    rows: int
+
+    @staticmethod
+    def of_nothing(n: int) -> "Summary":
+        return Summary(np.zeros((n, 0)), np.zeros(0), np.zeros(n), 0.0, 0)
+
+
+class Components(NamedTuple):
+    summary: Summary
+    residuals: Array  # one for each of the k components that are wanted
+
+
+def solve(scatter: Scatter, k: int, how: Solving) -> Components:
+    solution = _solution(scatter, k, how)
+    return _components(solution, k, scatter.mean, scatter.trace, scatter.rows.total)
+
+
+def solve_for_share(scatter: Scatter, share: float, how: Solving) -> Components:
+    """The fewest components that explain more than this share of the variance."""
+    most = min(scatter.rows.total, scatter.rows.width)
+    k = min(8, most)
+    while True:
+        solution = _solution(scatter, k, how)
+        short = int((solution.values[:k].cumsum(0) <= share * scatter.trace).sum())
+        if short < k or k == most or scatter.trace == 0:
+            wanted = min(short + 1, k)
+            return _components(solution, wanted, scatter.mean, scatter.trace, scatter.rows.total)
+        k = min(2 * k, most)
+
+
+def update(before: Summary, scatter: Scatter, k: int, how: Solving) -> Components:
+    """The components of the summarised rows and the new ones together, always by Krylov."""
+    n, added, device = scatter.rows.width, scatter.rows.total, scatter.device
+    vectors, values, old_mean = (torch.tensor(part, device=device) for part in before[:3])
+    count = before.rows + added
+    between = before.rows * added / count
+
+    def merged(block: Tensor) -> Tensor:
+        product = scatter(block) + vectors @ (values[:, None] * (vectors.T @ block))
+        shift = scatter.mean - old_mean
+        return product + between * shift[:, None] * (shift @ block)
+
+    size, most = min(n, _kept(k)), how.max_passes or MOST_PASSES["krylov"]
+    start = torch.cat([vectors, random_basis(n, size, how.seed, device)], 1)[:, :size]
+    solution = krylov.solve(
+        merged,
+        torch.linalg.qr(start).Q,
+        k,
+        epsilon=scatter.epsilon,
+        tol=how.tol,
+        max_passes=most,
+        wide_passes=most,
+    )
+    shift = scatter.mean - old_mean
+    trace = before.trace + scatter.trace + between * float(shift @ shift)
+    return _components(solution, k, old_mean + shift * (added / count), trace, count)
+
+
+def cross_validate(scatter: Scatter, summary: Summary, k: int, earlier: Array | None) -> Array:
+    """The latents and then the Q of a sample of the rows, each as if it had been held out.
+
+    Taking a fold's rows out of the scatter matrix is a cheap downdate of its product with the axes.
+    That product lies in the span of the other rows, and is their PCA to first order. `earlier`
+    is the result for the batches before this one, which makes up the number.
+    """
+    parts = summary.vectors[:, :k], summary.values[:k], summary.mean
+    axes, values, mean = (torch.tensor(part, device=scatter.device) for part in parts)
+    centred = scatter.rows.sample(_CHECKED_ROWS, scatter.device).sub_(mean)
+    folds = np.arange(len(centred)) * min(_RUNS, len(centred)) // len(centred) % _FOLDS
+    by_fold = torch.tensor(folds.argsort(kind="stable"), device=scatter.device)
+    checked = []
+    for chosen in by_fold.split(np.bincount(folds).tolist()):
+        held = centred[chosen]
+        rest = max(summary.rows - len(held), 1)
+        shift = held.sum(0) / rest  # from the other rows' mean to that of all
+        product = (
+            axes * values - ((held @ axes).T @ held).T - rest * shift[:, None] * (shift @ axes)
+        )
+        own = torch.linalg.qr(product).Q
+        latents = held.add_(shift) @ own
+        q = held.addmm_(latents, own.T, alpha=-1).norm(dim=1, keepdim=True).square()
+        checked.append(torch.cat([latents, q], 1))
+    table = torch.cat(checked).cpu().numpy()
+    return table if earlier is None else np.vstack([earlier, table])[-_CHECKED_ROWS:]
+
+
+def limits_of(checked: Array, summary: Summary, spread: Array, dtype: torch.dtype) -> Limits:
+    z, q = torch.tensor(checked[:, :-1]), torch.tensor(checked[:, -1])
+    floor = limits.rounding_floor(torch.tensor(summary.mean), summary.trace / summary.rows, dtype)
+    cloud = Cloud(np.zeros(len(spread)), np.diag(spread**2))
+    return Limits(max(limits.limit(q), floor), limits.limit(cloud.t_squared(z)), cloud)
+
+
+def summed_errors(checked: Array) -> Array:
+    """The mean of each prefix's squared error over a whole row."""
+    means = np.append(np.square(checked[:, 1:-1]).mean(0), checked[:, -1].mean())
+    return means[::-1].cumsum()[::-1].copy()
+
+
+def _solution(scatter: Scatter, k: int, how: Solving) -> Solution:
+    n, most = scatter.rows.width, how.max_passes or MOST_PASSES[how.solver]
+    stopping = {"epsilon": scatter.epsilon, "tol": how.tol, "max_passes": most}
+    size = k if how.solver == "adam" else krylov.block_size(k, n)
+    noise = random_basis(n, size, how.seed, scatter.device)
+    if how.solver == "adam":
+        return descent.unconstrained(scatter, noise, **stopping)  # type: ignore[arg-type]
+    start = warm_start(scatter.of_sample, noise)
+    if how.solver == "stiefel":
+        return descent.on_manifold(scatter, start[:, :k], **stopping)  # type: ignore[arg-type]
+    return krylov.solve(scatter, start, k, **stopping)  # type: ignore[arg-type]
+
+
+def _kept(k: int) -> int:
+    return max(_SUMMARY_RANK, 2 * k)
+
+
+def _components(solution: Solution, k: int, mean: Tensor, trace: float, count: int) -> Components:
+    parts = (
+        solution.vectors[:, : _kept(k)],
+        solution.values[: _kept(k)],
+        mean,
+        solution.residuals[:k],
+    )
+    vectors, values, centre, residuals = (part.cpu().numpy().copy() for part in parts)
+    return Components(Summary(vectors, values, centre, trace, count), residuals)

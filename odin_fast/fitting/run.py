@@ -1,0 +1,34 @@
+"""One fit of a network: what the user asked for, and the rows split for it."""
+
+from dataclasses import dataclass
+
+import torch
+
+from odin_fast.data.preprocessing import Scaling
+from odin_fast.data.rows import Rows
+from odin_fast.model.codec import Network
+from odin_fast.training.checkpoint import Checkpoint
+from odin_fast.training.loop import Callback
+from odin_fast.training.optimiser import Schedule
+
+
+@dataclass(frozen=True)
+class Run:
+    rows: Rows
+    training: Rows
+    held_out: Rows
+    k: int
+    network: Network
+    subspace: int | str | None
+    scaling: Scaling
+    remove_mean: bool
+    epochs: int | None
+    batch_size: int
+    learning_rate: float
+    schedule: Schedule
+    precision: str
+    device: torch.device
+    seed: int
+    show_progress: bool
+    checkpoint: Checkpoint
+    callback: Callback | None

@@ -1,0 +1,80 @@
+"""Rows in the network's units, on which a network is measured beside PCA."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from odin_fast.data.group import Group
+from odin_fast.data.rows import Rows
+from odin_fast.fitting.start import Start
+from odin_fast.model.codec import Codec
+from odin_fast.nn.dense import evaluate
+
+
+@dataclass(frozen=True)
+class Sample:
+    """This rank's part of the rows. Nothing here changes a network that it measures."""
+
+    inputs: Tensor  # (N, width) float32
+    discarded: Tensor  # (N,) what the preprocessing left out of each row, squared
+    targets: Tensor
+    pca_errors: Tensor  # (k, N)
+    group: Group
+    count: int  # on all ranks
+    to_data_units: float  # from a row's summed squared error to the data's mean one
+
+    @staticmethod
+    @torch.no_grad()
+    def of(rows: Rows, targets: Tensor, start: Start, device: torch.device) -> "Sample":
+        preprocessing, k = start.preprocessing.to(device), len(start.is_null)
+        score, parts = start.scorer(device), []
+        for block in preprocessing.blocks(rows):
+            values, discarded = preprocessing.reduce(block)
+            scores, lengths = score(values)
+            left = (discarded + lengths)[:, None] - scores[:, :k].square().cumsum(1)
+            parts.append((values.float(), discarded, left.clamp(min=0)))
+        inputs, discarded, errors = (torch.cat(part) for part in zip(*parts, strict=True))
+        if not rows.group.sum(errors.sum()).isfinite():
+            raise rows.refuse_non_finite()
+        own_targets, to_data_units = (
+            rows.take(targets).float().to(device),
+            preprocessing.unit**2 / rows.width,
+        )
+        return Sample(
+            inputs, discarded, own_targets, errors.T, rows.group, rows.total, to_data_units
+        )
+
+    def mean(self, by_row: Tensor) -> Tensor:
+        """Along the last dimension and over all ranks, on the CPU."""
+        return self.group.sum(by_row.sum(-1)).cpu() / self.count
+
+    def in_data_units(self, by_row: Tensor) -> list[float]:
+        return (self.mean(by_row) * self.to_data_units).tolist()
+
+    def errors(self, codec: Codec) -> Tensor:
+        """(k, N): each row's summed squared error at each prefix."""
+        parts = self._chunks(codec, len(codec.signs))
+        misses = [codec.round_trips(x).sub_(x).square_().sum(2) for x in parts]
+        return self.discarded + torch.cat(misses, 1)
+
+    def network_latents(self, codec: Codec) -> Tensor:
+        """As the encoder gives them: before any signs or units."""
+        return torch.cat([evaluate(codec.encoder, x) for x in self._chunks(codec, 1)])
+
+    def latents_and_q(self, codec: Codec) -> tuple[Tensor, Tensor]:
+        """All ranks' rows, on the CPU, by a finished codec. Q is in the network's units."""
+        parts = []
+        for x in (chunk.double() for chunk in self._chunks(codec, 2)):
+            z = codec.encode(x)
+            parts.append(torch.cat([z, (codec.decode(z) - x).square_().sum(1, keepdim=True)], 1))
+        table = torch.cat(parts)
+        table[:, -1] += self.discarded
+        table = self.group.concatenate(table).cpu()
+        return table[:, :-1], table[:, -1]
+
+    def _chunks(self, codec: Codec, copies: int) -> tuple[Tensor, ...]:
+        """They stay in a CPU's cache, or keep a GPU busy. Other networks keep more activations."""
+        values = (2**19 if self.inputs.is_cpu else 2**24) // (1 if codec.is_dense else 2)
+        width = max(self.inputs.shape[1], 32 if codec.is_dense else 128)
+        return self.inputs.split(max(16, values // (copies * width)))

@@ -1,0 +1,202 @@
+"""The linear optimum in the network's units: where ODIN starts, and what it is measured against."""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from odin_fast.data import archive
+from odin_fast.data.preprocessing import Preprocessing, channel_scales
+from odin_fast.data.rows import Rows
+from odin_fast.fitting.run import Run
+from odin_fast.linear import krylov
+from odin_fast.linear.scatter import (
+    Scatter,
+    null_components,
+    preprocessed,
+    random_basis,
+    warm_start,
+    with_fixed_signs,
+)
+from odin_fast.model import file
+from odin_fast.model.codec import ends_in_sigmoid
+from odin_fast.model.model import Reference
+from odin_fast.nn import MLP
+from odin_fast.nn.corrected import Scales
+
+_LARGEST_SUBSPACE = 256
+_MOST_PASSES = 20
+# Past the first k, axes need only hold the structure that is left, and not be principal ones.
+_WIDE_PASSES = 2
+
+
+class Start(NamedTuple):
+    preprocessing: Preprocessing
+    mean: Tensor  # of the rows; the preprocessing leaves it in for a decoder with a sigmoid
+    leading: Tensor  # (n, r >= k) axes in the standardised data: the subspace's, if there is one
+    variances: Tensor  # along them
+    errors: Tensor  # (k + 1,) a row's mean squared distance from its first 0, 1, ... k components
+    is_null: Tensor  # (k,)
+    trace: float  # of the rows as they were given, to know them by
+
+    @property
+    def width(self) -> int:
+        return self.preprocessing.width
+
+    @property
+    def reference(self) -> Reference:
+        return Reference(self.mean, self.leading[:, : len(self.is_null)].clone())
+
+    def scorer(self, device: torch.device) -> Callable[[Tensor], tuple[Tensor, Tensor]]:
+        """From rows in the network's units to their leading scores and their squared lengths."""
+        if self.preprocessing.basis is not None:
+            return lambda values: (values, values.square().sum(1))
+        centre, leading = (
+            t.to(device) for t in (self.mean - self.preprocessing.mean, self.leading)
+        )
+        return lambda values: ((centred := values - centre) @ leading, centred.square().sum(1))
+
+    def path(self) -> tuple[Tensor, Scales]:
+        """PCA with unit-variance latents, and the scales that size a correction to it."""
+        k, width = len(self.is_null), self.width
+        spread = self.variances[:k].sqrt().masked_fill(self.is_null, 0)
+        inverse = torch.where(self.is_null, 0, 1 / spread)
+        # A change to latent j may only be as large as the error that is left to gain after it.
+        of_latents = spread, inverse, (self.errors[1:].sqrt() * inverse).clamp(max=1)
+        if self.preprocessing.basis is None:
+            gain = (self.errors[1] / width).sqrt().repeat(width)
+            return self.leading[:, :k], Scales(*of_latents, torch.ones(width), gain)
+        # Leading inputs get unit variance. Later ones stay smaller: they are mostly noise.
+        sizes = self.variances.clamp(min=self.variances[k - 1].clamp(min=1e-12)).sqrt()
+        gain = self.variances.clamp(max=self.errors[1]).sqrt()
+        return torch.eye(width, k), Scales(*of_latents, 1 / sizes, gain)
+
+
+def start_of(run: Run, *, is_corrected: bool, with_targets: bool) -> Start:
+    """The start of the training rows; or, on resuming, the one that the weights were trained on.
+
+    Targets are regressed on as many axes as a subspace would have, even where there is none.
+    """
+    subspace, checkpoint = run.subspace, run.checkpoint
+    if subspace == "auto" and not (is_corrected and isinstance(run.network, MLP)):
+        subspace = None
+    rank = max(32, 2 * run.k) if subspace or with_targets else run.k
+    rank = subspace if isinstance(subspace, int) else rank
+    if saved := checkpoint.saved("start."):
+        start, scatter = _from_tensors(saved, run.remove_mean), Scatter(run.training, run.device)
+        scatter.measure()
+        if not math.isclose(scatter.trace, start.trace, rel_tol=1e-5):
+            raise checkpoint.refusal("data")
+    elif checkpoint.is_resuming:
+        # Version 1 did not keep its start, so that is found again just as it was found then.
+        rank = (
+            len(checkpoint.saved("current.")["encoder.path.input_scale"])
+            if subspace == "auto"
+            else rank
+        )
+        start = _solved(run, run.training, rank, bool(subspace), wide_passes=_MOST_PASSES)
+    else:
+        start = _solved(run, run.training, rank, bool(subspace), may_grow=subspace == "auto")
+    checkpoint.keep_start(_as_tensors(start))
+    return start
+
+
+def on_all_rows(run: Run, start: Start) -> Start:
+    """The same start, with the held-out rows in it."""
+    in_subspace, rank = start.preprocessing.basis is not None, start.leading.shape[1]
+    return _solved(run, run.rows, rank, in_subspace, near=start.leading, wide_passes=1)
+
+
+def _solved(
+    run: Run,
+    rows: Rows,
+    rank: int,
+    in_subspace: bool,
+    *,
+    may_grow: bool = False,
+    near: Tensor | None = None,
+    wide_passes: int = _WIDE_PASSES,
+) -> Start:
+    n, k, remove_mean = rows.width, run.k, run.remove_mean
+    if is_raw := ends_in_sigmoid(run.network, k):
+        rows.require_unit_interval()
+    scatter = Scatter(rows, run.device)
+    scale, trace = torch.ones(n, dtype=torch.float64, device=run.device), None
+    if run.scaling or remove_mean:
+        scatter.measure()
+        scale, trace = channel_scales(rows, scatter.mean, run.scaling, remove_mean)
+
+    def solve(rank: int) -> tuple[Tensor, Tensor]:
+        size = max(rank, krylov.block_size(k, n))
+        if near is not None and near.shape[1] == size:
+            block = near.to(run.device)
+        else:
+            noise = random_basis(n, size, run.seed, run.device)
+            block = warm_start(preprocessed(scatter.of_sample, scale, remove_mean), noise)
+        vectors, values, _ = krylov.solve(
+            preprocessed(scatter, scale, remove_mean),
+            block,
+            k,
+            epsilon=scatter.epsilon,
+            tol=1e-3,
+            max_passes=_MOST_PASSES,
+            wide_passes=wide_passes if size > krylov.block_size(k, n) else 1,
+        )
+        return with_fixed_signs(vectors[:, :rank]).cpu(), values[:rank].cpu()
+
+    vectors, values = solve(min(n, rank))
+    trace = scatter.trace if trace is None else trace
+    while may_grow and _leaves_out_structure(values, trace, k, min(n, rows.total - 1)):
+        vectors, values = solve(min(n, 2 * len(values)))
+
+    scale, whole_mean = scale.cpu(), scatter.mean.cpu()
+    mean = whole_mean - whole_mean.mean() * remove_mean
+    preprocessing = Preprocessing(torch.zeros_like(mean), scale)
+    if not is_raw:
+        unit = (trace / (rows.total * (len(values) if in_subspace else n))) ** 0.5 or 1.0
+        preprocessing = Preprocessing(
+            mean, scale, unit, vectors if in_subspace else None, remove_mean
+        )
+    per_row = rows.total * preprocessing.unit**2
+    errors = (trace - torch.nn.functional.pad(values[:k].cumsum(0), (1, 0))).clamp(min=0) / per_row
+    is_null = null_components(values[:k] / rows.total, whole_mean / scale, scatter.epsilon)
+    return Start(preprocessing, mean, vectors, values / per_row, errors, is_null, scatter.trace)
+
+
+def _leaves_out_structure(values: Tensor, trace: float, k: int, directions: int) -> bool:
+    """Whether much of PCA's error lies outside the subspace, and is not just a flat noise floor.
+
+    Noise spreads over only as many `directions` as the rows span.
+    """
+    rank, outside = len(values), trace - float(values.sum())
+    if rank >= min(directions, _LARGEST_SUBSPACE):
+        return False
+    is_much = outside > 0.25 * (trace - float(values[:k].sum())) and outside > 1e-6 * trace
+    return is_much and float(values[-1]) > 5 * outside / (directions - rank)
+
+
+def _as_tensors(start: Start) -> dict[str, Tensor]:
+    tensors = archive.with_prefix("preprocessing.", file.preprocessing_tensors(start.preprocessing))
+    if start.preprocessing.basis is None:
+        tensors["leading"] = start.leading
+    return tensors | {
+        "mean": start.mean,
+        "variances": start.variances,
+        "errors": start.errors,
+        "is_null": start.is_null,
+        "trace": torch.tensor(start.trace, dtype=torch.float64),
+    }
+
+
+def _from_tensors(saved: dict[str, Tensor], remove_mean: bool) -> Start:
+    return Start(
+        file.preprocessing_from(archive.under_prefix("preprocessing.", saved), remove_mean),
+        saved["mean"],
+        saved["leading" if "leading" in saved else "preprocessing.basis"],
+        saved["variances"],
+        saved["errors"],
+        saved["is_null"],
+        float(saved["trace"]),
+    )

@@ -1,0 +1,1 @@
+"""The fitted model that every estimator has, and its file. Private."""

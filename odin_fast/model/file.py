@@ -1,0 +1,182 @@
+"""The model file. Every key is spelled out here, so that moving code cannot change one.
+
+docs/model-file.md is the specification.
+"""
+
+import dataclasses
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from odin_fast.data import archive
+from odin_fast.data.files import PathLike
+from odin_fast.data.preprocessing import Preprocessing
+from odin_fast.model.codec import Codec, Pair
+from odin_fast.model.limits import Cloud, Limits
+from odin_fast.model.model import Model, Reference
+from odin_fast.nn import MLP, Conv
+from odin_fast.nn.corrected import CorrectedDecoder, CorrectedEncoder, Ensemble
+from odin_fast.nn.gaussian import Gaussian
+
+_NETWORKS = {"MLP": MLP, "Conv": Conv}
+_USER_NETWORK = {"type": "user"}
+
+
+class Saved(NamedTuple):
+    kind: str  # the estimator's class
+    parameters: dict[str, Any]
+    attributes: dict[str, Any]
+    network: dict[str, Tensor]
+
+
+def write(path: PathLike, saved: Saved) -> None:
+    arrays = {
+        name: torch.from_numpy(value.copy())
+        for name, value in saved.attributes.items()
+        if isinstance(value, np.ndarray) and value.dtype != object
+    }
+    others = {name: value for name, value in saved.attributes.items() if name not in arrays}
+    header = {"class": saved.kind, "parameters": saved.parameters, "attributes": others}
+    tensors = archive.with_prefix("attribute.", arrays) | archive.with_prefix(
+        "network.", saved.network
+    )
+    archive.write(path, "model", as_json(header), tensors)
+
+
+def read(path: PathLike, network: Pair | None) -> Saved:
+    header, tensors = archive.read(path, "model")
+    parameters = header["parameters"]
+    described = parameters.get("network")
+    if (described == _USER_NETWORK) != (network is not None):
+        raise ValueError(
+            f"{path} has its network built in, so leave out `network`"
+            if network is not None
+            else f"{path} was fitted with your own modules, and a model file holds no code; "
+            "use load(path, network=(encoder, decoder))"
+        )
+    if described is not None:
+        parameters["network"] = network or _NETWORKS[described.pop("type")](**described)
+    arrays = {name: t.numpy() for name, t in archive.under_prefix("attribute.", tensors).items()}
+    attributes = header["attributes"] | arrays
+    if "feature_names_in_" in attributes:
+        attributes["feature_names_in_"] = np.array(attributes["feature_names_in_"], object)
+    return Saved(header["class"], parameters, attributes, archive.under_prefix("network.", tensors))
+
+
+def limits_attributes(limits: Limits | None) -> dict[str, Any]:
+    if limits is None:
+        return {}
+    return {
+        "q_limit_": limits.q,
+        "t2_limit_": limits.t2,
+        "_latent_mean": limits.cloud.mean,
+        "_latent_covariance": limits.cloud.covariance,
+    }
+
+
+def limits_from(attributes: dict[str, Any]) -> Limits | None:
+    if "q_limit_" not in attributes:
+        return None
+    cloud = Cloud(attributes["_latent_mean"], attributes["_latent_covariance"])
+    return Limits(attributes["q_limit_"], attributes["t2_limit_"], cloud)
+
+
+def reference_attributes(reference: Reference | None) -> dict[str, Any]:
+    if reference is None:
+        return {}
+    return {"_centre": reference.centre.numpy(), "_pca_axes": reference.axes.numpy()}
+
+
+def preprocessing_tensors(preprocessing: Preprocessing) -> dict[str, Tensor]:
+    basis = {} if preprocessing.basis is None else {"basis": preprocessing.basis}
+    unit = torch.tensor(preprocessing.unit, dtype=torch.float64)
+    return {"mean": preprocessing.mean, "scale": preprocessing.scale, "unit": unit, **basis}
+
+
+def preprocessing_from(tensors: dict[str, Tensor], remove_mean: bool) -> Preprocessing:
+    mean, scale, unit = tensors["mean"], tensors["scale"], float(tensors["unit"])
+    return Preprocessing(mean, scale, unit, tensors.get("basis"), remove_mean)
+
+
+def network_tensors(model: Model) -> dict[str, Tensor]:
+    tensors = archive.with_prefix("preprocessing.", preprocessing_tensors(model.preprocessing))
+    for key, part in _parts(model.codec):
+        is_tensor = isinstance(part, Tensor)
+        tensors |= {key: part} if is_tensor else archive.with_prefix(key, part.state_dict())
+    return tensors
+
+
+def network_model(saved: Saved, remove_mean: bool, build: Callable[[int], Codec]) -> Model:
+    """`build(width)` must give a codec of the saved one's shape."""
+    attributes, left = saved.attributes, dict(saved.network)
+
+    def take(prefix: str) -> dict[str, Tensor]:
+        return {name: left.pop(prefix + name) for name in archive.under_prefix(prefix, left)}
+
+    try:
+        preprocessing = preprocessing_from(take("preprocessing."), remove_mean)
+        codec = build(preprocessing.width).double().eval().requires_grad_(False)
+        for key, part in _parts(codec):
+            if isinstance(part, Tensor):
+                part.copy_(left.pop(key).view_as(part))
+            else:
+                part.load_state_dict(take(key))
+        if left:
+            raise KeyError(*left)
+    except (RuntimeError, KeyError) as error:
+        raise ValueError(f"the saved weights do not fit the network: {error}") from error
+    reference = None
+    if "_pca_axes" in attributes:
+        reference = Reference(*(torch.tensor(attributes[key]) for key in ("_centre", "_pca_axes")))
+    return Model(preprocessing, codec, reference, limits_from(attributes))
+
+
+def _parts(codec: Codec) -> Iterator[tuple[str, Any]]:
+    """Our tensors by key; and by prefix the networks, whose layers torch or a user has named."""
+    yield "signs", codec.signs
+    if codec.units is not None:
+        yield "units", codec.units
+    yield from _parts_of("encoder.", codec.encoder)
+    yield from _parts_of("decoder.", codec.decoder)
+
+
+def _parts_of(prefix: str, module: nn.Module) -> Iterator[tuple[str, Any]]:
+    if isinstance(module, Ensemble):
+        for position, member in enumerate(module):
+            yield from _parts_of(f"{prefix}{position}.", member)
+    elif isinstance(module, Gaussian):
+        yield f"{prefix}network.", module.network
+    elif isinstance(module, CorrectedEncoder | CorrectedDecoder):
+        path = module.path
+        named = {
+            "axes.": path.axes,
+            "spread": path.spread,
+            "inverse_spread": path.inverse_spread,
+            "latent_gain": path.latent_gain,
+            "input_scale": path.input_scale,
+            "output_gain": path.output_gain,
+            "strength": path.strength,
+            "readers": path.readers,
+        }
+        yield from ((f"{prefix}path.{key}", t) for key, t in named.items() if t is not None)
+        yield f"{prefix}correction.", module.correction
+    else:
+        yield prefix, module
+
+
+def as_json(value: Any) -> Any:
+    if isinstance(value, MLP | Conv):
+        return {"type": type(value).__name__, **as_json(dataclasses.asdict(value))}
+    if isinstance(value, tuple | list | range):
+        is_network = any(isinstance(item, nn.Module) for item in value)
+        return _USER_NETWORK if is_network else [as_json(item) for item in value]
+    if isinstance(value, dict):
+        return {key: as_json(item) for key, item in value.items()}
+    if isinstance(value, np.ndarray | np.generic | Tensor):
+        return value.tolist()
+    if isinstance(value, np.random.RandomState):
+        return None
+    return str(value) if isinstance(value, torch.device) else value

@@ -1,0 +1,38 @@
+"""What a model expects of a row: limits on its Q and on Hotelling's T² of its latents."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+FALSE_ALARMS = 0.01
+
+
+class Cloud(NamedTuple):
+    """The training rows' latents."""
+
+    mean: NDArray[np.float64]
+    covariance: NDArray[np.float64]
+
+    @staticmethod
+    def of(z: Tensor) -> "Cloud":
+        return Cloud(z.mean(0).numpy(), torch.atleast_2d(z.T.cov(correction=0)).numpy())
+
+    def t_squared(self, z: Tensor) -> Tensor:
+        """The squared Mahalanobis distance. A latent that never varied does not count."""
+        spread = np.sqrt(self.covariance.diagonal())
+        varies = spread > 1e-12 * np.abs(self.mean)
+        inverse = np.divide(1, spread, out=np.zeros_like(spread), where=varies)
+        correlation = torch.tensor(self.covariance * inverse[:, None] * inverse)
+        standard = (z - torch.tensor(self.mean)) * torch.tensor(inverse)
+        precision = torch.linalg.pinv(correlation, rtol=1e-10, hermitian=True)
+        distances: Tensor = (standard @ precision * standard).sum(1)
+        return distances
+
+
+class Limits(NamedTuple):
+    q: float
+    t2: float
+    cloud: Cloud

@@ -1,0 +1,108 @@
+"""A fitted model: all that it takes to encode, decode and check spectra."""
+
+import copy
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from odin_fast.data.preprocessing import Preprocessing, Projection
+from odin_fast.data.rows import CPU, Rows
+from odin_fast.model.codec import Codec
+from odin_fast.model.limits import Limits
+
+
+class Reference(NamedTuple):
+    """PCA of the training rows, to compare with."""
+
+    centre: Tensor  # (n,), in the data's units
+    axes: Tensor  # (n, k), after the channels' scaling
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """It lives on the CPU, in float64. The first release saved no `reference` and no `limits`."""
+
+    preprocessing: Preprocessing
+    codec: Codec
+    reference: Reference | None
+    limits: Limits | None
+    device: torch.device = CPU  # where it encodes whole data sets
+
+    @property
+    def n_components(self) -> int:
+        return len(self.codec.signs)
+
+    @property
+    def n_features(self) -> int:
+        return len(self.preprocessing.mean)
+
+    def encode(self, x: Tensor) -> Tensor:
+        """The latents of rows on the CPU or on `device`. Only `x` can ask for a gradient."""
+        preprocessing, codec = (self.preprocessing, self.codec) if x.is_cpu else self._on_device
+        with torch.set_grad_enabled(x.requires_grad):
+            return _joined(
+                [codec.encode(preprocessing(part)) for part in x.split(self._rows_a_call(x))]
+            )
+
+    @torch.no_grad()
+    def decode(self, latents: Tensor, out: Tensor | None = None) -> Tensor:
+        """Any prefix of the latents, into the data's units. `out` may be float32."""
+        out = (
+            torch.empty(len(latents), self.n_features, dtype=torch.float64) if out is None else out
+        )
+        size = self._rows_a_call(latents)
+        for part, target in zip(latents.split(size), out.split(size), strict=True):
+            self.preprocessing.inverse(self.codec.decode(part.double()), target)
+        return out
+
+    def as_decoded(self, x: Tensor) -> Tensor:
+        """What a perfect decoding of `x` would be."""
+        return x - x.mean(1, keepdim=True) if self.preprocessing.remove_mean else x
+
+    def residuals(self, x: Tensor, latents: Tensor) -> Tensor:
+        """What these latents, or this prefix of them, leave of `x`, after the channels' scaling."""
+        return self.decode(latents).sub_(self.as_decoded(x)).div_(-self.preprocessing.scale)
+
+    def latents(self, rows: Rows, dtype: torch.dtype) -> Iterator[Tensor]:
+        """In blocks, on the CPU. Rows that are already on `device` are encoded where they lie."""
+        for block in rows.blocks(self.device):
+            yield self._checked_latents(rows, block).to(dtype).cpu()
+
+    def with_latents(self, rows: Rows) -> Iterator[tuple[Tensor, Tensor]]:
+        """Each block of rows on the CPU, and its latents in float64."""
+        for block in rows.blocks():
+            yield block, self._checked_latents(rows, block.to(self.device)).cpu()
+
+    def _checked_latents(self, rows: Rows, block: Tensor) -> Tensor:
+        latents = self.encode(block)
+        if not (0 * latents).sum().isfinite():
+            raise rows.refuse_non_finite()
+        return latents
+
+    def _rows_a_call(self, like: Tensor) -> int:
+        """As many as keep the float64 copies and the activations small."""
+        n, is_dense = self.n_features, self._is_dense
+        if like.is_cpu:
+            is_narrow = is_dense and self.preprocessing.basis is not None
+            return (
+                2**19 // self.preprocessing.width + 32 if is_narrow else min(512, 2**18 // n + 32)
+            )
+        if isinstance(self.preprocessing, Projection):
+            return max(len(like), 1)
+        return min(2**25 // n + 32, 2**17 if is_dense else 2**13)
+
+    @cached_property
+    def _is_dense(self) -> bool:
+        return self.codec.is_dense
+
+    @cached_property
+    def _on_device(self) -> tuple[Preprocessing, Codec]:
+        return self.preprocessing.to(self.device), copy.deepcopy(self.codec).to(self.device)
+
+
+def _joined(parts: list[Tensor]) -> Tensor:
+    return torch.cat(parts) if parts[1:] else parts[0]
