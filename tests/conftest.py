@@ -4,6 +4,7 @@ import torch
 from hypothesis import HealthCheck, settings
 
 from odin_fast.ops import backend
+from tests import pretend_gpu
 
 settings.register_profile(
     "seeded",
@@ -49,6 +50,22 @@ def instruction_set(request, monkeypatch):
     backend.kernels.cache_clear()
     yield
     backend.kernels.cache_clear()
+
+
+@pytest.fixture
+def card(monkeypatch):
+    """A pretended GPU, which counts what is asked of it."""
+    if torch.cuda.is_available():
+        pytest.skip("it would get in the way of the real one")
+    with pretend_gpu.installed(monkeypatch) as card:
+        yield card
+
+
+@pytest.fixture(params=["pretended", ON_GPU])
+def gpu(request):
+    """Makes "cuda" usable: by pretending, and where there is a GPU, really."""
+    if request.param == "pretended":
+        request.getfixturevalue("card")
 
 
 @pytest.fixture(scope="session")

@@ -38,19 +38,6 @@ ODIN_INLINE void for_tile(Index rows, Index columns, Body body) {
   }
 }
 
-// Memory that is wanted soon, asked for a little at a time so that waiting overlaps arithmetic.
-struct Lookahead {
-  std::uintptr_t address = 0;
-  Index bytes_a_turn = 0;
-
-  ODIN_INLINE void take_turn() {
-    for (Index at = 0; at < bytes_a_turn; at += kCacheLine) {
-      __builtin_prefetch(reinterpret_cast<const void*>(address + at), 0, 2);
-    }
-    address += bytes_a_turn;
-  }
-};
-
 constexpr int kWidestBlock = 3;
 constexpr Index kPanel = 128;  // the depth at which a strip of the right operand stays in L1
 
@@ -69,7 +56,9 @@ __attribute__((noinline)) void multiply_strip(Matrix<Real> c, Matrix<Real> start
 // c = start + a b. Each element is one chain of multiply-adds, in order of depth.
 template <class Real>
 void multiply(Matrix<Real> c, Matrix<Real> start, Scalars<Real> a, Matrix<Real> b, Index rows,
-              Index columns, Index depth, Lookahead ahead = {}) {
+              Index columns, Index depth, Region wanted = {}) {
+  const Index strips = ceil_div(columns, kWidestBlock * kLanes<Real>) * ceil_div(depth, kPanel);
+  Lookahead ahead(wanted, strips * ceil_div(rows, kRowBlock));
   for (Index p = 0; p < depth; p += kPanel, start = c) {
     for_blocks<kWidestBlock>(ceil_div(columns, kLanes<Real>), [&](auto width, Index vector) {
       const Index column = vector * kLanes<Real>;
@@ -79,44 +68,47 @@ void multiply(Matrix<Real> c, Matrix<Real> start, Scalars<Real> a, Matrix<Real> 
   }
 }
 
+enum Copies { kByInput = 1, kByOutput = 2, kBothWays = 3 };
+
 // A layer's weights, copied into the shapes that the products read.
 template <class Real>
 struct Dense {
   Layer layer;
-  Matrix<Real> forward;   // (inputs, outputs)
-  Matrix<Real> backward;  // (outputs, inputs), if gradients are to pass back through it
+  Matrix<Real> by_input;   // (inputs, outputs), for `apply`
+  Matrix<Real> by_output;  // (outputs, inputs), for `pass_back` or for dot products
   Matrix<Real> bias;
   Matrix<Real> zeros;
 
-  Dense(Arena& arena, const Layer& from, bool passes_back)
+  Dense(Arena& arena, const Layer& from, Copies copies)
       : layer(from),
-        forward(take_tile<Real>(arena, from.inputs, from.outputs)),
-        backward(passes_back ? take_tile<Real>(arena, from.outputs, from.inputs) : Matrix<Real>{}),
+        by_input(copies & kByInput ? take_tile<Real>(arena, from.inputs, from.outputs) : kAbsent),
+        by_output(copies & kByOutput ? take_tile<Real>(arena, from.outputs, from.inputs) : kAbsent),
         bias(take_row<Real>(arena, from.bias.values, from.outputs)),
         zeros(take_row<Real>(arena, nullptr, from.inputs)) {
-    for (Index first = 0; forward.data && first < from.outputs; first += kBand) pack(first);
+    for (Index first = 0; bias.data && first < from.outputs; first += kBand) pack(first);
   }
 
-  // The outputs of one band share no cache line of `forward` with another's.
+  static constexpr Matrix<Real> kAbsent = {};
+  // The outputs of one band share no cache line of `by_input` with another's.
   static constexpr Index kBand = kCacheLine / sizeof(Real);
 
   void pack(Index first) const {
     const Index n = layer.inputs, count = lesser(kBand, layer.outputs - first);
     const Real* from = static_cast<const Real*>(layer.weight.values) + first * n;
-    for (Index i = 0; i < n; ++i) {
-      for (Index o = 0; o < count; ++o) forward[i][first + o] = from[o * n + i];
+    for (Index i = 0; by_input.data && i < n; ++i) {
+      for (Index o = 0; o < count; ++o) by_input[i][first + o] = from[o * n + i];
     }
-    for (Index o = 0; backward.data && o < count; ++o) {
-      __builtin_memcpy(backward[first + o], from + o * n, n * sizeof(Real));
+    for (Index o = 0; by_output.data && o < count; ++o) {
+      __builtin_memcpy(by_output[first + o], from + o * n, n * sizeof(Real));
     }
   }
 
   void apply(Matrix<Real> to, Matrix<Real> from, Index rows) const {
-    multiply(to, bias, as_is(from), forward, rows, layer.outputs, layer.inputs);
+    multiply(to, bias, as_is(from), by_input, rows, layer.outputs, layer.inputs);
   }
 
   void pass_back(Matrix<Real> to, Matrix<Real> upstream, Index rows) const {
-    multiply(to, zeros, as_is(upstream), backward, rows, layer.inputs, layer.outputs);
+    multiply(to, zeros, as_is(upstream), by_output, rows, layer.inputs, layer.outputs);
   }
 
   // In place. `slopes` may be empty.
@@ -132,11 +124,10 @@ struct Dense {
   }
 };
 
-// Layers before `first_to_pass_back` keep no copy of their weights for a backward pass.
 template <class Real>
-const Dense<Real>* take_layers(Arena& arena, Network network, Index first_to_pass_back) {
+const Dense<Real>* take_layers(Arena& arena, Network network, Copies first, Copies later) {
   return take_each<Dense<Real>>(arena, network.depth, [&](Index l) {
-    return Dense<Real>(arena, network.layers[l], l >= first_to_pass_back);
+    return Dense<Real>(arena, network.layers[l], l ? later : first);
   });
 }
 

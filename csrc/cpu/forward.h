@@ -1,14 +1,20 @@
 // A network's forward pass over any number of rows, in one read of them.
 //
 // Each thread takes its rows a tile at a time. The first layer may be thousands of channels deep,
-// so it takes the tile a panel at a time: the panel is standardised into L1 and multiplied there,
-// while the next tile is prefetched.
+// so it takes the tile a panel at a time: the panel is standardised into the cache and multiplied
+// there, while the next tile is prefetched.
 #pragma once
 
 #include "dense.h"
 
 namespace odin {
 namespace {
+
+// A deep layer of few outputs is taken as dot products. They leave no lane idle, and each lane has
+// a short sum of its own, which rounds several times less than one long one.
+bool is_funnel(const Layer& layer) {
+  return layer.inputs >= 128 && layer.inputs >= 4 * layer.outputs;
+}
 
 template <class Real, class Data>
 class Evaluator {
@@ -18,9 +24,11 @@ class Evaluator {
       : args_(args),
         layers_(layers),
         channels_(args.network.layers[0].inputs),
+        is_funnel_(is_funnel(args.network.layers[0])),
+        depth_(is_funnel_ ? even_panel<Real>(channels_) : kPanel),
         offset_(offset),
         gain_(gain),
-        panel_(take_tile<Real>(arena, kTileRows, kPanel)),
+        panel_(take_tile<Real>(arena, kTileRows, depth_)),
         means_(take_row<Real>(arena, nullptr, kTileRows).data),
         outputs_(take_each<Matrix<Real>>(arena, args.network.depth, [&](Index l) {
           return take_tile<Real>(arena, kTileRows, args.network.layers[l].outputs);
@@ -59,19 +67,27 @@ class Evaluator {
   void first_layer(Index first, Index rows) const {
     const Dense<Real>& dense = layers_[0];
     const Index outputs = dense.layer.outputs;
+    const Matrix<Real> sums = outputs_[0];
     if (args_.remove_mean) find_means(first, rows);
     for (Index r = 0; args_.squares && r < rows; ++r) args_.squares[first + r] = 0;
+    for (Index r = 0; is_funnel_ && r < rows; ++r) {
+      __builtin_memcpy(sums[r], dense.bias.data, outputs * sizeof(Real));
+    }
     // Rows with gaps between them are left to the hardware.
     const bool is_dense = args_.channel_stride == 1 && args_.row_stride == channels_;
     const bool is_plain = args_.channel_stride == 1 && __builtin_isinf(args_.reach);
-    const Index turns = kTileRows / kRowBlock * ceil_div(outputs, kWidestBlock * kLanes<Real>);
     auto next = reinterpret_cast<std::uintptr_t>(row_of_x(first)) + rows * channels_ * sizeof(Data);
-    for (Index p = 0; p < channels_; p += kPanel) {
-      const Index depth = lesser(kPanel, channels_ - p), bytes = rows * depth * sizeof(Data);
+    for (Index p = 0; p < channels_; p += depth_) {
+      const Index depth = lesser(depth_, channels_ - p), bytes = rows * depth * sizeof(Data);
       is_plain ? standardise<true>(first, rows, p, depth)
                : standardise<false>(first, rows, p, depth);
-      multiply(outputs_[0], p ? outputs_[0] : dense.bias, as_is(panel_), dense.forward.at(p, 0),
-               rows, outputs, depth, {next, is_dense ? ceil_div(bytes, turns) : 0});
+      const Region wanted = {next, is_dense ? bytes : 0};
+      if (is_funnel_) {
+        add_dots(sums, panel_, dense.by_output.at(0, p), rows, outputs, depth, wanted);
+      } else {
+        multiply(sums, p ? sums : dense.bias, as_is(panel_), dense.by_input.at(p, 0), rows, outputs,
+                 depth, wanted);
+      }
       next += bytes;
     }
   }
@@ -122,6 +138,8 @@ class Evaluator {
   const Forward& args_;
   const Dense<Real>* layers_;
   Index channels_;
+  bool is_funnel_;
+  Index depth_;  // of a panel
   Matrix<Real> offset_, gain_, panel_;
   Real* means_;
   const Matrix<Real>* outputs_;
@@ -140,7 +158,8 @@ Index forward_as(const Forward& args, const Context& context) {
   const Index n = args.network.layers[0].inputs;
   const Partition rows(args.rows, multiply_adds(args.network), context);
   Arena arena(context.workspace);
-  const auto layers = take_layers<Real>(arena, args.network, args.network.depth);
+  const Copies first = is_funnel(args.network.layers[0]) ? kByOutput : kByInput;
+  const auto layers = take_layers<Real>(arena, args.network, first, kByInput);
   const auto offset = take_row<Real>(arena, args.offset, n);
   const auto gain = take_row<Real>(arena, args.gain, n, 1);
   const auto evaluators = take_each<Evaluator<Real, Data>>(arena, rows.parts(), [&](Index) {

@@ -21,10 +21,10 @@ struct Autoencoder {
   Autoencoder(Arena& arena, const Train& args)
       : m(args.encoder.layers[0].inputs),
         k(args.decoder.layers[0].inputs),
-        encoder(take_layers<Real>(arena, args.encoder, 1)),
-        decoder(take_layers<Real>(arena, args.decoder, 0)),
-        readers(arena, fixed(m, k, args.path.readers), false),
-        patterns(arena, fixed(k, m, args.path.patterns), true),
+        encoder(take_layers<Real>(arena, args.encoder, kByInput, kBothWays)),
+        decoder(take_layers<Real>(arena, args.decoder, kBothWays, kBothWays)),
+        readers(arena, fixed(m, k, args.path.readers), kByInput),
+        patterns(arena, fixed(k, m, args.path.patterns), kBothWays),
         input_scale(take_row<Real>(arena, args.path.input_scale, m)),
         latent_gain(take_row<Real>(arena, args.path.latent_gain, k)),
         output_gain(take_row<Real>(arena, args.path.output_gain, m)),
@@ -107,7 +107,7 @@ class Share {
   void prefetch(const Index* indices, Index count) const {
     const Index bytes = lesser(model_.m * sizeof(Real), 4 * kCacheLine);
     for (Index r = 0; r < count; ++r) {
-      Lookahead{reinterpret_cast<std::uintptr_t>(row_of_table(indices[r])), bytes}.take_turn();
+      Lookahead({reinterpret_cast<std::uintptr_t>(row_of_table(indices[r])), bytes}, 1).take_turn();
     }
   }
 

@@ -74,6 +74,30 @@ void pack_row(Matrix<Real> to, const void* from, Index width) {
   if (from) __builtin_memcpy(to.data, from, width * sizeof(Real));
 }
 
+// A prefetch cannot fault, so this may reach past the end of the data.
+struct Region {
+  std::uintptr_t address = 0;
+  Index bytes = 0;
+};
+
+// Asks for memory that is wanted soon a little at a time, so that waiting overlaps arithmetic.
+class Lookahead {
+ public:
+  Lookahead(Region wanted, Index turns)
+      : address_(wanted.address), bytes_a_turn_(wanted.bytes ? ceil_div(wanted.bytes, turns) : 0) {}
+
+  ODIN_INLINE void take_turn() {
+    for (Index at = 0; at < bytes_a_turn_; at += kCacheLine) {
+      __builtin_prefetch(reinterpret_cast<const void*>(address_ + at), 0, 2);
+    }
+    address_ += bytes_a_turn_;
+  }
+
+ private:
+  std::uintptr_t address_;
+  Index bytes_a_turn_;
+};
+
 template <int kMax, class Body>
 ODIN_INLINE void with_constant(Index value, Index first, Body& body) {
   if (value == kMax) {
@@ -163,16 +187,25 @@ ODIN_INLINE void dot_block(Matrix<Real> c, Matrix<Real> a, Matrix<Real> b, Index
   }
 }
 
+// The depth of the fewest equal panels of which a block's rows stay in L1.
+template <class Real>
+Index even_panel(Index depth) {
+  constexpr Index kLongest = 3072 / sizeof(Real);
+  return round_up(ceil_div(depth, ceil_div(depth, kLongest)), kLanes<Real>);
+}
+
 // c (rows x columns) += a (rows x depth) b' (depth x columns). Vectors run along the depth, so no
 // lane is wasted however few the columns. A panel of b stays in L1 while the rows of a stream by.
 template <class Real>
 __attribute__((noinline)) void add_dots(Matrix<Real> c, Matrix<Real> a, Matrix<Real> b, Index rows,
-                                        Index columns, Index depth) {
-  constexpr Index kLongestPanel = 3072 / sizeof(Real);
-  const Index panel = round_up(ceil_div(depth, ceil_div(depth, kLongestPanel)), kLanes<Real>);
+                                        Index columns, Index depth, Region wanted = {}) {
+  const Index panel = even_panel<Real>(depth);
+  const Index blocks = ceil_div(columns, kBlockLong) * ceil_div(rows, kBlockShort);
+  Lookahead ahead(wanted, blocks * ceil_div(depth, panel));
   for (Index p = 0; p < depth; p += panel) {
     for_blocks<kBlockLong>(columns, [&](auto width, Index column) {
       for_blocks<kBlockShort>(rows, [&](auto height, Index row) __attribute__((always_inline)) {
+        ahead.take_turn();
         dot_block<height, decltype(width)::value>(c.at(row, column), a.at(row, p), b.at(column, p),
                                                   lesser(panel, depth - p));
       });

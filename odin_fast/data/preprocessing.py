@@ -10,7 +10,7 @@ from torch import Tensor
 
 from odin_fast.data.rows import Rows
 from odin_fast.ops.backend import kernels
-from odin_fast.ops.forward import forward
+from odin_fast.ops.forward import forward, is_native
 from odin_fast.ops.networks import Inputs, Layer
 
 Scaling = Literal["channel", "poisson"] | None
@@ -25,7 +25,7 @@ class Reduced(NamedTuple):
 class Preprocessing:
     """x -> ((x, less its own mean if asked) - mean) / (scale * unit), then onto `basis` if any.
 
-    It works in float64, so no offset or overall scale costs accuracy.
+    The mean comes off first, so no offset costs accuracy.
     """
 
     mean: Tensor
@@ -42,18 +42,21 @@ class Preprocessing:
         basis = None if self.basis is None else self.basis.to(device)
         return replace(self, mean=self.mean.to(device), scale=self.scale.to(device), basis=basis)
 
-    def __call__(self, x: Tensor) -> Tensor:
+    def __call__(self, x: Tensor, dtype: torch.dtype = torch.float64) -> Tensor:
+        """Float32 rows that are wanted in float32 are also projected in it, if the kernels run."""
         if self.basis is not None:
-            return forward(x, self._projection, self._inputs).outputs
+            is_narrow = x.dtype == dtype == torch.float32 and is_native(x)
+            layers, inputs = (self._in_float32 if is_narrow else None) or self._in_float64
+            return forward(x, layers, inputs).outputs.to(dtype)
         values = x.to(torch.float64, copy=True, memory_format=torch.contiguous_format)
         if self.remove_mean:
             values -= values.mean(1, keepdim=True)
-        return values.sub_(self.mean).div_(self.scale * self.unit)
+        return values.sub_(self.mean).div_(self.scale * self.unit).to(dtype)
 
     def reduce(self, x: Tensor) -> Reduced:
         if self.basis is None:
             return Reduced(self(x), self.mean.new_zeros(len(x)))
-        values, squares = forward(x, self._projection, self._inputs, with_squares=True)
+        values, squares = forward(x, *self._in_float64, with_squares=True)
         assert squares is not None
         return Reduced(values, (squares - values.square().sum(1)).clamp(min=0))
 
@@ -66,16 +69,24 @@ class Preprocessing:
     def blocks(self, rows: Rows) -> Iterator[Tensor]:
         """The rows on our device, in blocks of a good size to reduce. The first is empty."""
         makes_no_copy = self.basis is not None and self.mean.is_cpu
-        return rows.small_blocks(self.mean.device, 2**22 if makes_no_copy else None)
+        return rows.small_blocks(self.mean.device, 2**24 if makes_no_copy else None)
 
     @cached_property
-    def _inputs(self) -> Inputs:
-        return Inputs(self.mean, 1 / (self.scale * self.unit), self.remove_mean)
-
-    @cached_property
-    def _projection(self) -> list[Layer]:
+    def _in_float64(self) -> tuple[list[Layer], Inputs]:
         assert self.basis is not None
-        return [Layer(self.basis.T.contiguous())]
+        inputs = Inputs(self.mean, 1 / (self.scale * self.unit), self.remove_mean)
+        return [Layer(self.basis.T.contiguous())], inputs
+
+    @cached_property
+    def _in_float32(self) -> tuple[list[Layer], Inputs] | None:
+        """The bias puts back what rounding takes from the mean. None if it is out of range."""
+        assert self.basis is not None
+        offset, gain = self.mean.float(), 1 / (self.scale * self.unit)
+        bias = ((offset - self.mean) * gain) @ self.basis
+        if not (gain.log10().abs().max() < 30 and bias.isfinite().all()):
+            return None
+        layer = Layer(self.basis.T.float().contiguous(), bias.float())
+        return [layer], Inputs(offset, gain.float(), self.remove_mean)
 
     @cached_property
     def _expansion(self) -> list[Layer]:
@@ -87,14 +98,14 @@ class Projection(Preprocessing):
     """PCA's own map: a mean and a basis. On a GPU, where float64 would take a copy of the rows, it
     reads them once in their own precision."""
 
-    def __call__(self, x: Tensor) -> Tensor:
+    def __call__(self, x: Tensor, dtype: torch.dtype = torch.float64) -> Tensor:
         if x.is_cpu:
-            return super().__call__(x)
+            return super().__call__(x, dtype)
         assert self.basis is not None
         centre, weight = self.mean.to(x.dtype), self.basis.to(x.dtype)
         scores = kernels(x.device).sweep(x, None, weight, centre, with_rw=True, subtract=False).rw
         assert scores is not None
-        return scores + (centre - self.mean) @ self.basis  # with what rounding left out
+        return (scores + (centre - self.mean) @ self.basis).to(dtype)  # with what rounding left out
 
 
 def channel_scales(

@@ -13,6 +13,8 @@ from torch import Tensor
 from odin_fast.data.group import Group
 
 BLOCK_BYTES = 16 * 2**20
+# A block costs a pass over the weights as well as over its rows, which a few rows do not repay.
+_WIDE, _FEW_ROWS = 8192, 128
 CPU = torch.device("cpu")
 Span = tuple[int, int]
 _Job = TypeVar("_Job")
@@ -44,6 +46,19 @@ def spread_runs(total: int, count: int, runs: int) -> list[Span]:
         skipped = (total - count) * (2 * run + 1) // (2 * runs)
         spans.append((skipped + count * run // runs, skipped + count * (run + 1) // runs))
     return spans
+
+
+def _packed(spans: list[Span], most_rows: int) -> list[list[Span]]:
+    """Short spans share a block, at the price of a copy."""
+    blocks: list[list[Span]] = []
+    room = 0
+    for start, stop in spans:
+        if stop - start > min(room, _FEW_ROWS):
+            blocks.append([])
+            room = most_rows if stop - start <= _FEW_ROWS else 0
+        blocks[-1].append((start, stop))
+        room -= stop - start
+    return blocks
 
 
 @dataclass(frozen=True)
@@ -131,7 +146,7 @@ class Rows:
 
     def gathered(self, device: torch.device = CPU) -> Tensor:
         """A copy of our rows as one tensor."""
-        return torch.cat([self.read((0, 0)).to(device), *self.blocks(device)])
+        return torch.cat([self.read(span).to(device) for span in ((0, 0), *self.spans)])
 
     def sample(self, most: int, device: torch.device = CPU) -> Tensor:
         """The rows of `spread`, in float64 and the same on every rank."""
@@ -163,17 +178,20 @@ class Rows:
             np.asarray(SimpleNamespace(__array_interface__=interface, of=block))
         )
 
-    def blocks(self, device: torch.device = CPU) -> Iterator[Tensor]:
+    def blocks(self, device: torch.device = CPU, *, large: bool = False) -> Iterator[Tensor]:
         """All our rows in order. Files are read ahead by a thread; memory maps, by the system.
 
         Rows that lie on this GPU come a whole span at a time, unless they have to be converted.
+        `large` asks for fewer blocks of rows in memory, for work with a high cost a block.
         """
-        size = max(1, BLOCK_BYTES // (self.width * self.dtype.itemsize))
+        in_memory = isinstance(self.source, np.ndarray | Tensor)
+        nbytes = BLOCK_BYTES * (4 if self.width > _WIDE or (large and in_memory) else 1)
+        size = max(1, nbytes // (self.width * self.dtype.itemsize))
         if device.type != "cpu" and device == self.device:
             size = max(len(self), 1) if self.source.dtype == self.dtype else 16 * size
-        pieces, in_memory = self.pieces(size), isinstance(self.source, np.ndarray | Tensor)
-        for block in map(self.read, pieces) if in_memory else prefetched(self.read, pieces):
-            yield block.to(device)
+        jobs = _packed(self.pieces(size), size)
+        for parts in (map if in_memory else prefetched)(lambda job: [*map(self.read, job)], jobs):
+            yield (torch.cat(parts) if parts[1:] else parts[0]).to(device)
 
     def small_blocks(
         self, device: torch.device = CPU, values: int | None = None

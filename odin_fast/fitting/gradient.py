@@ -66,10 +66,12 @@ def descend(
         objective, source, run.batch_size, run.device, bfloat16=bfloat16, is_foreign=foreign
     )
     own_rows, batch_rows = budget.batch_rows(run.training, run.batch_size, sharing)
-    steps, steps_per_round = budget.steps(run.training.total / batch_rows, run.epochs)
+    steps = budget.steps(run.training.total / batch_rows, run.epochs)
     plan = budget.Plan(
         steps=steps if is_worth_it else 0,
-        steps_per_round=steps_per_round,
+        steps_per_round=budget.steps_per_round(
+            steps, batch_rows, run.held_out.total, run.k, run.schedule
+        ),
         own_rows=own_rows,
         batch_rows=batch_rows,
         learning_rate=run.learning_rate,

@@ -11,7 +11,7 @@ from odin_fast.data import archive
 from odin_fast.data.preprocessing import Preprocessing, channel_scales
 from odin_fast.data.rows import Rows
 from odin_fast.fitting.run import Run
-from odin_fast.linear import krylov
+from odin_fast.linear import gram, krylov
 from odin_fast.linear.scatter import (
     Scatter,
     null_components,
@@ -91,12 +91,9 @@ def start_of(run: Run, *, is_corrected: bool, with_targets: bool) -> Start:
             raise checkpoint.refusal("data")
     elif checkpoint.is_resuming:
         # Version 1 did not keep its start, so that is found again just as it was found then.
-        rank = (
-            len(checkpoint.saved("current.")["encoder.path.input_scale"])
-            if subspace == "auto"
-            else rank
-        )
-        start = _solved(run, run.training, rank, bool(subspace), wide_passes=_MOST_PASSES)
+        if subspace == "auto":
+            rank = len(checkpoint.saved("current.")["encoder.path.input_scale"])
+        start = _solved(run, run.training, rank, bool(subspace), as_in_version_1=True)
     else:
         start = _solved(run, run.training, rank, bool(subspace), may_grow=subspace == "auto")
     checkpoint.keep_start(_as_tensors(start))
@@ -106,7 +103,7 @@ def start_of(run: Run, *, is_corrected: bool, with_targets: bool) -> Start:
 def on_all_rows(run: Run, start: Start) -> Start:
     """The same start, with the held-out rows in it."""
     in_subspace, rank = start.preprocessing.basis is not None, start.leading.shape[1]
-    return _solved(run, run.rows, rank, in_subspace, near=start.leading, wide_passes=1)
+    return _solved(run, run.rows, rank, in_subspace, near=start.leading)
 
 
 def _solved(
@@ -117,24 +114,33 @@ def _solved(
     *,
     may_grow: bool = False,
     near: Tensor | None = None,
-    wide_passes: int = _WIDE_PASSES,
+    as_in_version_1: bool = False,
 ) -> Start:
     n, k, remove_mean = rows.width, run.k, run.remove_mean
     if is_raw := ends_in_sigmoid(run.network, k):
         rows.require_unit_interval()
     scatter = Scatter(rows, run.device)
     scale, trace = torch.ones(n, dtype=torch.float64, device=run.device), None
-    if run.scaling or remove_mean:
+    is_direct = gram.is_cheaper(rows) and not as_in_version_1
+    if run.scaling or remove_mean or is_direct:
         scatter.measure()
+    if run.scaling or remove_mean:
         scale, trace = channel_scales(rows, scatter.mean, run.scaling, remove_mean)
 
-    def solve(rank: int) -> tuple[Tensor, Tensor]:
+    def directly(rank: int) -> tuple[Tensor, Tensor]:
+        centred = rows.group.concatenate(rows.gathered(run.device)).double().sub_(scatter.mean)
+        if remove_mean:
+            centred -= centred.mean(1, keepdim=True)
+        return gram.solve(centred.div_(scale), rank)
+
+    def by_iterating(rank: int) -> tuple[Tensor, Tensor]:
         size = max(rank, krylov.block_size(k, n))
         if near is not None and near.shape[1] == size:
-            block = near.to(run.device)
+            block, wide_passes = near.to(run.device), 1
         else:
             noise = random_basis(n, size, run.seed, run.device)
             block = warm_start(preprocessed(scatter.of_sample, scale, remove_mean), noise)
+            wide_passes = _MOST_PASSES if as_in_version_1 else _WIDE_PASSES
         vectors, values, _ = krylov.solve(
             preprocessed(scatter, scale, remove_mean),
             block,
@@ -144,12 +150,14 @@ def _solved(
             max_passes=_MOST_PASSES,
             wide_passes=wide_passes if size > krylov.block_size(k, n) else 1,
         )
-        return with_fixed_signs(vectors[:, :rank]).cpu(), values[:rank].cpu()
+        return vectors[:, :rank], values[:rank]
 
+    solve = directly if is_direct else by_iterating
     vectors, values = solve(min(n, rank))
     trace = scatter.trace if trace is None else trace
-    while may_grow and _leaves_out_structure(values, trace, k, min(n, rows.total - 1)):
+    while may_grow and _leaves_out_structure(values.cpu(), trace, k, min(n, rows.total - 1)):
         vectors, values = solve(min(n, 2 * len(values)))
+    vectors, values = with_fixed_signs(vectors).cpu().contiguous(), values.cpu()
 
     scale, whole_mean = scale.cpu(), scatter.mean.cpu()
     mean = whole_mean - whole_mean.mean() * remove_mean

@@ -13,6 +13,7 @@ from odin_fast.data.preprocessing import Preprocessing, Projection
 from odin_fast.data.rows import CPU, Rows
 from odin_fast.model.codec import Codec
 from odin_fast.model.limits import Limits
+from odin_fast.ops.forward import is_native
 
 
 class Reference(NamedTuple):
@@ -40,13 +41,17 @@ class Model:
     def n_features(self) -> int:
         return len(self.preprocessing.mean)
 
-    def encode(self, x: Tensor) -> Tensor:
-        """The latents of rows on the CPU or on `device`. Only `x` can ask for a gradient."""
+    def encode(self, x: Tensor, dtype: torch.dtype = torch.float64) -> Tensor:
+        """The latents of rows on the CPU or on `device`. Only `x` can ask for a gradient.
+
+        Torch's products round differently with the size of the batch, so they work in float64 even
+        for float32 latents. The native kernels do not, and have no need to.
+        """
         preprocessing, codec = (self.preprocessing, self.codec) if x.is_cpu else self._on_device
         with torch.set_grad_enabled(x.requires_grad):
-            return _joined(
-                [codec.encode(preprocessing(part)) for part in x.split(self._rows_a_call(x))]
-            )
+            inner = dtype if self._is_dense and is_native(x) else torch.float64
+            parts = [codec.encode(preprocessing(p, inner)) for p in x.split(self._rows_a_call(x))]
+            return _joined(parts).to(dtype)
 
     @torch.no_grad()
     def decode(self, latents: Tensor, out: Tensor | None = None) -> Tensor:
@@ -69,16 +74,16 @@ class Model:
 
     def latents(self, rows: Rows, dtype: torch.dtype) -> Iterator[Tensor]:
         """In blocks, on the CPU. Rows that are already on `device` are encoded where they lie."""
-        for block in rows.blocks(self.device):
-            yield self._checked_latents(rows, block).to(dtype).cpu()
+        for block in rows.blocks(self.device, large=True):
+            yield self._checked_latents(rows, block, dtype).cpu()
 
     def with_latents(self, rows: Rows) -> Iterator[tuple[Tensor, Tensor]]:
         """Each block of rows on the CPU, and its latents in float64."""
         for block in rows.blocks():
-            yield block, self._checked_latents(rows, block.to(self.device)).cpu()
+            yield block, self._checked_latents(rows, block.to(self.device), torch.float64).cpu()
 
-    def _checked_latents(self, rows: Rows, block: Tensor) -> Tensor:
-        latents = self.encode(block)
+    def _checked_latents(self, rows: Rows, block: Tensor, dtype: torch.dtype) -> Tensor:
+        latents = self.encode(block, dtype)
         if not (0 * latents).sum().isfinite():
             raise rows.refuse_non_finite()
         return latents

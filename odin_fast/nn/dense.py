@@ -1,13 +1,16 @@
 """Recognises a plain stack of dense layers, which the native kernels can run."""
 
+from typing import TypeVar
+
 import torch
 from torch import Tensor, nn
 
 from odin_fast.nn import prefixes
 from odin_fast.ops import reference
-from odin_fast.ops.forward import forward
+from odin_fast.ops.forward import forward, is_native
 from odin_fast.ops.networks import AS_GIVEN, Activation, Inputs, Layer
 
+_Parts = TypeVar("_Parts", Layer, Inputs)
 _ACTIVATIONS: dict[type, Activation] = {
     nn.SiLU: "silu",
     nn.ReLU: "relu",
@@ -32,9 +35,9 @@ def dense_layers(network: nn.Module) -> list[Layer] | None:
 
 
 def evaluate(network: nn.Module, x: Tensor, inputs: Inputs = AS_GIVEN) -> Tensor:
-    """`network` on the scaled `x`; by one kernel, where no gradient is wanted and it is dense."""
-    if not torch.is_grad_enabled() and (layers := dense_layers(network)):
-        return forward(x, layers, inputs).outputs
+    """`network` on the scaled `x`. A dense one takes a single kernel if it can, in `x`'s dtype."""
+    if is_native(x) and (layers := dense_layers(network)):
+        return forward(x, [_like(x, layer) for layer in layers], _like(x, inputs)).outputs
     outputs: Tensor = network(reference.scaled(x, inputs))
     return outputs
 
@@ -43,3 +46,7 @@ def product(x: Tensor, weight: Tensor) -> Tensor:
     """`x @ weight.T` in full precision, as half would bury a weak axis."""
     with torch.autocast(x.device.type, enabled=False):
         return forward(x, [Layer(weight)]).outputs
+
+
+def _like(x: Tensor, parts: _Parts) -> _Parts:
+    return parts._make(part.to(x.dtype) if isinstance(part, Tensor) else part for part in parts)

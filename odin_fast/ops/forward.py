@@ -21,6 +21,9 @@ def forward(
 
     On the native path, no bit of a row's result depends on the other rows.
     """
-    is_native = x.is_cpu and not torch.is_grad_enabled()
-    run = backend.kernels(x.device).forward if is_native else reference.forward
+    run = backend.kernels(x.device).forward if is_native(x) else reference.forward
     return run(x, layers, inputs, out, with_squares)
+
+
+def is_native(x: Tensor) -> bool:
+    return x.is_cpu and not torch.is_grad_enabled() and backend.kernels(x.device).name != "torch"

@@ -13,7 +13,8 @@ from odin_fast.training.optimiser import Schedule
 _DEFAULT_EPOCHS = 500
 _DEFAULT_STEPS = 2000
 _VALIDATION_BLOCKS = 20
-_ROUNDS = 25
+_FEWEST_ROUNDS, _MOST_ROUNDS = 10, 25
+_VALIDATION_SHARE = 0.1
 
 
 @dataclass(frozen=True)
@@ -58,12 +59,21 @@ def count_weights(network: nn.Module) -> int:
     return sum(p.numel() for p in network.parameters())
 
 
-def steps(per_epoch: float, epochs: int | None) -> tuple[int, int]:
-    """The steps in all, and between validations."""
-    total = math.ceil(
+def steps(per_epoch: float, epochs: int | None) -> int:
+    return math.ceil(
         epochs * per_epoch if epochs else min(_DEFAULT_EPOCHS * per_epoch, _DEFAULT_STEPS)
     )
-    return total, min(math.ceil(total / _ROUNDS), 1000)
+
+
+def steps_per_round(steps: int, batch: int, held_out: int, k: int, schedule: Schedule) -> int:
+    """Fewer validations where they would cost much beside the steps, unless a plateau is sought.
+
+    A row of a step runs both networks, at thrice the cost of a forward pass. A held-out row runs
+    the encoder once and the decoder k times.
+    """
+    affordable = _VALIDATION_SHARE * steps * batch * 6 / (held_out * (1 + k))
+    rounds = _MOST_ROUNDS if schedule == "step" else max(affordable, _FEWEST_ROUNDS)
+    return min(math.ceil(steps / min(rounds, _MOST_ROUNDS)), 1000)
 
 
 def has_native_bfloat16(device: torch.device) -> bool:

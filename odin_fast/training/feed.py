@@ -116,7 +116,8 @@ class _Resident:
         table[:, preprocessing.width :].copy_(rows.take(source.targets))
         with torch.no_grad():
             for block in preprocessing.blocks(rows):
-                table[done : done + len(block), : preprocessing.width] = preprocessing(block)
+                inputs = preprocessing(block, torch.float32)
+                table[done : done + len(block), : preprocessing.width] = inputs
                 done += len(block)
         self._table = table = plan.ranks.concatenate(table) if is_gathered else table
         self._batch_rows = plan.own_rows
@@ -151,7 +152,7 @@ class _Streamed:
         def prepare(batch: Tensor) -> Tensor:
             if plan.device.type == "cuda":
                 batch = batch.pin_memory().to(plan.device, non_blocking=True)
-            inputs = source.preprocessing(batch[:, :width]).float()
+            inputs = source.preprocessing(batch[:, :width], torch.float32)
             return torch.cat([inputs, batch[:, width:].float()], 1)
 
         self._batches: Generator[Tensor, None, None] = shuffled_batches(

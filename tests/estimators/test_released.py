@@ -49,7 +49,7 @@ def test_every_kind_of_model_gives_the_same_numbers(name):
         np.testing.assert_allclose(values, THEN[f"{name} {what}"], 1e-9, 1e-11, err_msg=what)
     narrow, then = model.transform(x), THEN[f"{name} float32 latents"]
     assert narrow.dtype == then.dtype
-    np.testing.assert_allclose(narrow, then, 2e-7, 1e-6 if name == "linear" else 0)
+    np.testing.assert_allclose(narrow, then, 2e-7, 2e-6)  # now worked out in float32
 
 
 @pytest.mark.parametrize("name", released.models())

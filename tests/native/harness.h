@@ -44,6 +44,14 @@ class Buffer {
   Index count_;
 };
 
+template <class Args>
+void call(const Machine& machine, Kernel<Args> kernel, const Args& args) {
+  constexpr int kThreads = 3;
+  const Buffer<char> workspace(machine, kernel(args, {nullptr, kThreads, 0, nullptr}));
+  kernel(args, {workspace.data(), kThreads, 0, nullptr});
+  machine.wait();
+}
+
 struct Case {
   Index rows, n, k;
   bool plain;    // no bias, no ReLU, no scale
@@ -84,8 +92,9 @@ class Check {
         rows, n, k, z.values(), weight.values(), plain ? Values(n) : bias.values()};
     const Buffer<Data> out(machine_, k * rows * n, awkward);
     const Buffer<Real> gram(machine_, k * k), orth_loss(machine_, 1);
-    call(machine_.backend->decode, Decode{problem_, !plain, z.data(), weight.data(), optional(bias),
-                                          out.data(), gram.data(), orth_loss.data()});
+    call(machine_, machine_.backend->decode,
+         Decode{problem_, !plain, z.data(), weight.data(), optional(bias), out.data(), gram.data(),
+                orth_loss.data()});
     Values expected = model.decodings();
     for (double& value : expected) value = plain ? value : std::max(value, 0.0);
     expect("decodings", out.values(), expected, sizeof(Data) == 2 ? 4e-3 : kTolerance);
@@ -97,7 +106,7 @@ class Check {
     const auto grad_gram = random<Real>(k * k), grad_orth = random<Real>(1);
     const Buffer<Real> grad_z(machine_, rows * k), grad_weight(machine_, n * k),
         grad_bias(machine_, n);
-    call(machine_.backend->decode_backward,
+    call(machine_, machine_.backend->decode_backward,
          DecodeBackward{problem_, z.data(), weight.data(), gram.data(), optional(out),
                         upstream.data(), rows * row_stride, row_stride, optional(grad_gram),
                         grad_orth.data(), grad_z.data(), grad_weight.data(), optional(grad_bias)});
@@ -118,7 +127,7 @@ class Check {
     Buffer<double> rr, zr, zz;
   };
 
-  Swept sweep(bool tied, bool subtract) {
+  Swept sweep(bool tied, bool subtract, bool with_rw) {
     const auto [rows, n, k, plain, awkward] = case_;
     const auto x = random<Data>(rows * n, awkward);
     const auto offset = random<Real>(n);
@@ -132,11 +141,11 @@ class Check {
                 {machine_, 1},
                 {machine_, (k + 1) * n},
                 {machine_, (k + 1) * (k + 1)}};
-    call(
-        machine_.backend->sweep,
-        Sweep{problem_, tied, subtract, scale, x.data(), row_stride, channel_stride,
-              tied ? nullptr : swept.z.data(), swept.weight.data(), optional(offset),
-              swept.rr.data(), swept.zr.data(), swept.zz.data(), tied ? nullptr : swept.rw.data()});
+    call(machine_, machine_.backend->sweep,
+         Sweep{problem_, tied, subtract, scale, x.data(), row_stride, channel_stride,
+               tied ? nullptr : swept.z.data(), swept.weight.data(), optional(offset),
+               swept.rr.data(), swept.zr.data(), swept.zz.data(),
+               with_rw ? swept.rw.data() : nullptr});
     for (Index at = 0; at < rows * n; ++at) {
       const double value = x.data()[at / n * row_stride + at % n * channel_stride];
       swept.x[at] = scale * (value - (plain ? 0 : offset.data()[at % n]));
@@ -146,7 +155,7 @@ class Check {
 
   void errors(bool tied) {
     const auto [rows, n, k, plain, awkward] = case_;
-    const Swept swept = sweep(tied, true);
+    const Swept swept = sweep(tied, true, !tied);
     const Values weight = swept.weight.values();
     const Values z = tied ? oracle::product(swept.x, weight, rows, n, k) : swept.z.values();
     const oracle::Model model{rows, n, k, z, weight, Values(n)};
@@ -154,13 +163,13 @@ class Check {
 
     const Buffer<double> ww(machine_, k * k);
     const Buffer<Real> errors(machine_, k), loss(machine_, 1);
-    call(machine_.backend->errors,
+    call(machine_, machine_.backend->errors,
          Errors{problem_, orth_weight, swept.weight.data(), swept.rr.data(), swept.zr.data(),
                 swept.zz.data(), ww.data(), errors.data(), loss.data()});
     const auto grad_errors = random<Real>(k), grad_loss = random<Real>(1);
     const Buffer<Real> grad_z(machine_, rows * k), grad_weight(machine_, n * k),
         grad_bias(machine_, n);
-    call(machine_.backend->gradient,
+    call(machine_, machine_.backend->gradient,
          Gradient{problem_, tied, orth_weight, swept.z.data(), swept.weight.data(), swept.zr.data(),
                   swept.zz.data(), ww.data(), swept.rw.data(), grad_errors.data(), grad_loss.data(),
                   tied ? nullptr : grad_z.data(), grad_weight.data(),
@@ -190,12 +199,13 @@ class Check {
 
   void products() {
     const auto [rows, n, k, plain, awkward] = case_;
-    const Swept swept = sweep(true, false);
+    const Swept swept = sweep(true, false, !plain);
     const Values z = oracle::product(swept.x, swept.weight.values(), rows, n, k);
     const Values zr = swept.zr.values();
     expect("Z'X", {zr.begin(), zr.begin() + k * n}, oracle::product(z, swept.x, k, rows, n, true));
     expect("|X|^2", swept.rr.values(), oracle::product(swept.x, swept.x, 1, rows * n, 1));
     if (plain) return;
+    expect("XW", swept.rw.values(), z);
     expect("1'X", {zr.begin() + k * n, zr.end()},
            oracle::product(Values(rows, 1), swept.x, 1, rows, n));
   }
@@ -211,14 +221,6 @@ class Check {
     for (Index i = 0; i < count; ++i)
       buffer.data()[i] = T(std::normal_distribution<float>()(random_));
     return buffer;
-  }
-
-  template <class Args>
-  void call(Kernel<Args> kernel, const Args& args) {
-    constexpr int kThreads = 3;
-    const Buffer<char> workspace(machine_, kernel(args, {nullptr, kThreads, 0, nullptr}));
-    kernel(args, {workspace.data(), kThreads, 0, nullptr});
-    machine_.wait();
   }
 
   static constexpr double kTolerance = sizeof(Real) == 8 ? 1e-12 : 1e-4;

@@ -33,6 +33,14 @@ CASES = [
     case(BFLOAT16, 33, 64, 7, plain=True),
     case(FLOAT16, 30, 45, 3, awkward=True),
 ]
+# dtype:rows:channels:hidden:latents:anchors
+NETWORK_CASES = [
+    f"{FLOAT32}:1:1:1:1:0",
+    f"{FLOAT32}:151:33:49:5:2",  # three threads, and ragged tiles
+    f"{FLOAT32}:27:801:7:17:0",  # dot products, in two panels
+    f"{FLOAT64}:203:31:40:3:1",
+    f"{FLOAT64}:9:131:133:9:0",
+]
 BACKEND = ["-fopenmp", "-DODIN_ISA=tested", tools.CSRC / "cpu/backend.cpp"]
 HARNESS = [f"-I{tools.CSRC}", tools.HERE / "check_cpu.cpp"]
 ARM_COMPILER = "aarch64-linux-gnu-g++"
@@ -57,18 +65,38 @@ def programs(tmp_path_factory):
         )
         return folder / "arm"
 
-    jobs = {name: partial(build, name) for name in BUILDS}
+    def build_for_races():
+        racing, kernels = [*tools.COMPILER, "-fsanitize=thread"], folder / "races.o"
+        tools.succeed(*racing, "-c", *BACKEND, "-o", kernels)
+        sources = *HARNESS, tools.HERE / "shim/openmp.cpp", kernels
+        tools.succeed(*racing, *sources, "-pthread", "-o", folder / "races")
+        return folder / "races"
+
+    jobs = {name: partial(build, name) for name in BUILDS} | {"races": build_for_races}
     return tools.in_parallel(jobs | ({"arm": build_for_arm} if CAN_RUN_ARM else {}))
+
+
+def assert_all_pass(*command):
+    tools.assert_cases_pass(command, CASES)
+    tools.assert_cases_pass([*command, "networks"], NETWORK_CASES)
 
 
 @pytest.mark.parametrize("name", BUILDS)
 def test_under_address_and_undefined_behaviour_sanitizers(name, programs):
-    tools.assert_cases_pass([programs[name].result()], CASES)
+    assert_all_pass(programs[name].result())
+
+
+@pytest.mark.skipif(platform.system() != "Linux", reason="the shim needs POSIX barriers")
+def test_under_thread_sanitizer(programs):
+    command = *tools.WATCHING_RACES, programs["races"].result()
+    assert_all_pass(*command)
+    unsynchronised = tools.run("env", "NO_BARRIERS=1", *command, "networks", *NETWORK_CASES)
+    assert "ThreadSanitizer: data race" in unsynchronised.stderr
 
 
 @pytest.mark.skipif(not CAN_RUN_ARM, reason="needs g++-aarch64-linux-gnu and qemu-user")
 def test_the_portable_build_on_arm(programs):
-    tools.assert_cases_pass(["qemu-aarch64", programs["arm"].result()], CASES)
+    assert_all_pass("qemu-aarch64", programs["arm"].result())
 
 
 @pytest.mark.skipif(platform.system() != "Linux", reason="reads ELF symbols")

@@ -61,8 +61,7 @@ def build(folder, flags, edits):
     sources = ["-x", "c++", source / "cuda/backend.cu", tools.HERE / "check_cuda.cpp"]
     includes = [f"-I{source}", f"-I{tools.HERE / 'shim'}"]
     tools.succeed(*tools.COMPILER, *flags, *includes, *sources, "-pthread", "-o", folder / "check")
-    # ThreadSanitizer cannot always map its shadow memory beside randomised addresses.
-    return ["setarch", "-R", "env", "TSAN_OPTIONS=halt_on_error=1", folder / "check"]
+    return [*tools.WATCHING_RACES, folder / "check"]
 
 
 def compile_for_h100(folder):

@@ -1,0 +1,24 @@
+"""Principal axes of a few wide rows, from the rows' products with one another."""
+
+import torch
+from torch import Tensor
+
+from odin_fast.data.rows import Rows
+
+_MOST_ROWS, _MOST_VALUES = 512, 2**25
+
+
+def is_cheaper(rows: Rows) -> bool:
+    """Than iterating, whose small algebra is no longer small when its vectors are this long."""
+    return rows.total <= min(_MOST_ROWS, rows.width // 8, _MOST_VALUES // rows.width)
+
+
+def solve(centred: Tensor, rank: int) -> tuple[Tensor, Tensor]:
+    """The leading eigenvectors and eigenvalues of `centred.T @ centred`, with no iteration."""
+    values, mixtures = torch.linalg.eigh(centred @ centred.T)
+    values, mixtures = (
+        torch.nn.functional.pad(part.flip(-1), (0, rank - len(centred)))
+        for part in (values, mixtures)
+    )
+    # QR also supplies directions for the axes along which the rows do not vary.
+    return torch.linalg.qr((mixtures.T @ centred).T).Q, values.clamp(min=0)

@@ -1,0 +1,111 @@
+"""Rows on a GPU, latents apart from their batch, and the names of devices."""
+
+import numpy as np
+import pytest
+import torch
+
+from odin_fast import ODIN, LinearODIN, analysis
+from odin_fast.cli import main
+from odin_fast.data import rows, simulate_nv
+from odin_fast.nn import Conv
+from tests.estimators.test_odin import quick
+
+
+@pytest.fixture(scope="module")
+def spectra():
+    return simulate_nv(3000).values[:, ::5].copy()
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"solver": "stiefel"}, {"n_components": 0.999, "whiten": True}], ids=str
+)
+def test_a_linear_fit_of_rows_on_the_gpu_is_the_cpus(options, gpu, spectra):
+    x, options = torch.tensor(spectra).cuda(), {"n_components": 3} | options
+    there, here = LinearODIN(**options).fit(x), LinearODIN(device="cpu", **options).fit(spectra)
+    np.testing.assert_allclose(there.components_, here.components_, atol=1e-4)
+    np.testing.assert_allclose(there.q_limit_, here.q_limit_, rtol=1e-3)
+    z = here.transform(spectra)
+    np.testing.assert_allclose(there.transform(x) / z.std(0), z / z.std(0), atol=1e-2)
+    np.testing.assert_allclose(*(analysis.outliers(m, x)["q"] for m in (there, here)), rtol=1e-3)
+
+
+def test_rows_on_the_gpu_are_fitted_and_transformed_where_they_lie(card, spectra, monkeypatch):
+    monkeypatch.setattr(rows, "BLOCK_BYTES", 10_000)  # on a CPU that would be hundreds of blocks
+    x = torch.tensor(spectra).cuda()
+    whole = len(x), x.data_ptr()
+    card.forget()
+    model = LinearODIN(3).fit(x)
+    assert card.sweeps[3:] == [whole] * model.n_iter_  # after three on a sample
+    assert len(card.waits) <= 10 + 5 * model.n_iter_
+    assert card.values_sent + card.values_fetched < x.numel() / 20
+
+    card.forget()
+    model.transform(x)
+    assert card.sweeps == [whole]
+    assert len(card.waits) <= 8
+    assert card.values_fetched == 3 * len(x)
+
+
+def test_rows_on_the_host_go_to_the_gpu_once(card, spectra):
+    ODIN(3, epochs=1, device="cuda").fit(spectra)
+    assert spectra.size < card.values_sent < 1.2 * spectra.size
+    assert card.values_fetched < spectra.size / 2
+
+
+def test_a_few_wide_rows_on_the_gpu(gpu, spectra):
+    there, here = (quick(epochs=1, device=d).fit(spectra[::100]) for d in ("cuda", "cpu"))
+    np.testing.assert_allclose(there.pca_prefix_errors_, here.pca_prefix_errors_, rtol=1e-6)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize(
+    "model",
+    [
+        LinearODIN(3, whiten=True),
+        quick(3, epochs=2),
+        quick(3, epochs=2, subspace=None, remove_mean=True),
+        quick(3, epochs=2, anchors=[1]),
+    ],
+    ids=["linear", "default", "all channels", "anchored"],
+)
+def test_a_rows_latents_have_the_same_bits_in_any_batch(model, dtype, spectra, instruction_set):
+    x = spectra.astype(dtype)
+    whole = model.set_params(device="cpu").fit(x, np.arange(len(x))).transform(x)
+    for part in (slice(77, 78), slice(5, 36), slice(2000, 10, -7)):
+        np.testing.assert_array_equal(model.transform(x[part]), whole[part])
+    np.testing.assert_array_equal(model.transform(np.asfortranarray(x)), whole)
+
+
+def test_through_torch_they_differ_only_by_float64s_rounding(curved, device):
+    model = quick(network=Conv((6, 6), (4,)), epochs=2, device=device).fit(curved)
+    x = curved.astype(float)
+    np.testing.assert_allclose(model.transform(x[7:8]), model.transform(x)[7:8], atol=1e-12)
+    np.testing.assert_array_equal(model.transform(curved), model.transform(x).astype(np.float32))
+
+
+@pytest.mark.parametrize("factor", [1.0, 1e-36, 1e30])
+@pytest.mark.parametrize("model", [LinearODIN(3, whiten=True), quick(3, epochs=2)], ids=str)
+def test_float32_latents_lose_nothing_to_an_offset_or_a_scale(model, factor, spectra):
+    x = ((spectra + 1e7) * factor / 1e4).astype(np.float32)
+    narrow = model.set_params(device="cpu").fit_transform(x)
+    np.testing.assert_allclose(narrow, model.transform(x.astype(float)), atol=5e-5)
+
+
+@pytest.mark.parametrize("name", ["gpu", "cdua", "cuda:x", "meta", 0, None])
+@pytest.mark.parametrize("model", [LinearODIN(2), quick(epochs=1)], ids=["linear", "odin"])
+def test_a_mistyped_device_is_an_error_everywhere(model, name, curved):
+    model.set_params(device="cpu").fit(curved).set_params(device=name)
+    for use in (
+        lambda: model.fit(curved),
+        lambda: model.transform(curved),
+        lambda: model.inverse_transform([[1.0]]),
+        lambda: analysis.outliers(model, curved),
+        lambda: analysis.modes(model, curved),
+    ):
+        with pytest.raises(ValueError, match="device must be"):
+            use()
+
+
+def test_the_command_line_says_so_before_it_reads(capsys):
+    assert main(["fit", "unread.npy", "-o", "model", "--device", "gpu"]) == 1
+    assert "device must be" in capsys.readouterr().err

@@ -1,0 +1,200 @@
+// Runs the kernels of networks.h on exactly sized, poisoned buffers. The forward pass is compared
+// with plain loops, and the training step's gradient with the slope of its own loss.
+#pragma once
+
+#include "harness.h"
+#include "networks.h"
+
+namespace harness {
+
+struct NetworkCase {
+  Index rows, m, hidden, k, anchors;
+};
+
+template <class Real>
+class NetworkCheck {
+ public:
+  NetworkCheck(const Machine& machine, NetworkCase shape) : machine_(machine), case_(shape) {}
+
+  int run() {
+    evaluates();
+    if (trained({3}) != trained({1, 2})) fail("cutting a run in two changed it");
+    if (sizeof(Real) == 8) descends();
+    return failures_;
+  }
+
+ private:
+  static constexpr DType kDType = sizeof(Real) == 8 ? DType::kFloat64 : DType::kFloat32;
+  static constexpr Index kMostSteps = 3;
+  static constexpr double kBeta1 = 0.5;
+
+  void evaluates() {
+    const auto [rows, m, hidden, k, anchors] = case_;
+    const Layer layers[] = {layer(m, hidden, Activation::kTanh), layer(hidden, k)};
+    const float* x = random<float>(rows * m);
+    const Real *offset = random<Real>(m), *gain = random<Real>(m);
+    const Buffer<Real> out(machine_, rows * k);
+    const Buffer<double> squares(machine_, rows);
+    for (const bool by_columns : {false, true}) {
+      const Index row_stride = by_columns ? 1 : m, channel_stride = by_columns ? rows : 1;
+      call(machine_, machine_.backend->forward,
+           Forward{kDType,
+                   {layers, 2},
+                   rows,
+                   x,
+                   DType::kFloat32,
+                   row_stride,
+                   channel_stride,
+                   false,
+                   offset,
+                   gain,
+                   INFINITY,
+                   out.data(),
+                   kDType,
+                   squares.data()});
+      for (Index r = 0; r < rows; ++r) {
+        Values values(m);
+        for (Index c = 0; c < m; ++c) {
+          values[c] = (double(x[r * row_stride + c * channel_stride]) - offset[c]) * gain[c];
+        }
+        expect("squares", squares.data()[r], oracle::product(values, values, 1, m, 1)[0]);
+        values = through(layers[1], through(layers[0], values));
+        for (Index i = 0; i < k; ++i) expect("forward", out.data()[r * k + i], values[i]);
+      }
+    }
+  }
+
+  static Values through(const Layer& layer, const Values& inputs) {
+    const Real *weight = values_of(layer.weight), *bias = values_of(layer.bias);
+    const Values matrix(weight, weight + layer.outputs * layer.inputs);
+    Values out = oracle::product(matrix, inputs, layer.outputs, layer.inputs, 1);
+    for (Index o = 0; o < layer.outputs; ++o) {
+      out[o] =
+          layer.activation == Activation::kTanh ? std::tanh(out[o] + bias[o]) : out[o] + bias[o];
+    }
+    return out;
+  }
+
+  // The losses of all the steps, when each call takes so many.
+  Values trained(std::initializer_list<Index> counts) {
+    Train args = problem(/*rate=*/0.01, /*momentum=*/0.9);
+    const double* losses = args.losses;
+    for (const Index count : counts) {
+      args.steps = count;
+      call(machine_, machine_.backend->train, args);
+      args.first_step += count, args.rates += count, args.losses += count;
+      args.indices += count * args.batch, args.choices += count * args.batch;
+    }
+    return {losses, losses + kMostSteps};
+  }
+
+  void descends() {
+    const Train args = problem(/*rate=*/0, /*momentum=*/0);
+    const auto loss = [&] { return call(machine_, machine_.backend->train, args), *args.losses; };
+    loss();
+    Values gradients;
+    for (const Layer& layer : layers_) gradients.push_back(*mean_of(layer.weight) / (1 - kBeta1));
+    for (int l = 0; l < 4; ++l) {
+      constexpr double kNudge = 1e-5;
+      Real& weight = *values_of(layers_[l].weight);
+      const double above = (weight += kNudge, loss()), below = (weight -= 2 * kNudge, loss());
+      weight += kNudge;
+      expect("gradient", gradients[l], (above - below) / (2 * kNudge), 1e-6);
+    }
+  }
+
+  Train problem(double rate, double momentum) {
+    const auto [rows, m, hidden, k, anchors] = case_;
+    random_.seed(1);
+    layers_[0] = layer(m, hidden, Activation::kSilu), layers_[1] = layer(hidden, k);
+    layers_[2] = layer(k, hidden, Activation::kTanh), layers_[3] = layer(hidden, m);
+    Real* table = random<Real>(rows * (m + anchors));
+    if (anchors) table[m] = NAN;
+    const auto below = [&](Index bound) {
+      return filled<Index>(kMostSteps * case_.rows, [&] { return random_() % bound; });
+    };
+    const auto some = [&](Index count) { return random<Real>(count, 0.3); };
+    return {kDType,
+            {layers_, 2},
+            {layers_ + 2, 2},
+            {some(k * m), some(m * k), some(m), some(k), some(m), /*reach=*/2},
+            {2, some(2 * k), constant<Real>(2, 0.1)},
+            /*tether=*/0.3,
+            {anchors, some(k * anchors), constant<Real>(anchors, 0.5)},
+            {2, true, true, momentum, 1e-14, 1e-100, constant<Real>(k, 1),
+             constant<double>((k + 1) * (k + 1), 0)},
+            {kBeta1, 0.999, 1e-8},
+            /*first_step=*/0,
+            /*steps=*/1,
+            rows,
+            table,
+            below(rows),
+            below(2),
+            constant<double>(kMostSteps, rate),
+            constant<double>(kMostSteps, NAN)};
+  }
+
+  Layer layer(Index inputs, Index outputs, Activation activation = Activation::kNone) {
+    const auto parameter = [&](Index count) {
+      return Parameter{random<Real>(count, 1 / std::sqrt(inputs)), constant<Real>(count, 0),
+                       constant<Real>(count, 0)};
+    };
+    return {inputs, outputs, activation, parameter(outputs * inputs), parameter(outputs)};
+  }
+
+  static Real* values_of(Parameter parameter) { return static_cast<Real*>(parameter.values); }
+  static Real* mean_of(Parameter parameter) { return static_cast<Real*>(parameter.mean); }
+
+  template <class T, class Next>
+  T* filled(Index count, Next next) {
+    T* data = static_cast<T*>(kept_.emplace_back(machine_.allocate(count * sizeof(T))).get());
+    for (Index i = 0; i < count; ++i) data[i] = T(next());
+    return data;
+  }
+  template <class T>
+  T* constant(Index count, double value) {
+    return filled<T>(count, [=] { return value; });
+  }
+  template <class T>
+  T* random(Index count, double size = 1) {
+    return filled<T>(count, [&] { return size * std::normal_distribution<float>()(random_); });
+  }
+
+  void expect(const char* what, double got, double wanted,
+              double tolerance = sizeof(Real) == 8 ? 1e-12 : 1e-4) {
+    if (std::fabs(got - wanted) <= tolerance * (1 + std::fabs(wanted))) return;  // false for NaN
+    fail(std::string(what) + " is " + std::to_string(got) + ", not " + std::to_string(wanted));
+  }
+
+  void fail(const std::string& message) {
+    std::printf("FAILED %s, %ld rows: %s\n", machine_.backend->name, long(case_.rows),
+                message.c_str());
+    ++failures_;
+  }
+
+  const Machine& machine_;
+  NetworkCase case_;
+  Layer layers_[4];
+  std::vector<std::shared_ptr<void>> kept_;
+  std::mt19937 random_;
+  int failures_ = 0;
+};
+
+// Each argument is a case, written dtype:rows:channels:hidden:latents:anchors.
+inline int run_network_cases(const Machine& machine, int argc, char** argv) {
+  int failures = 0;
+  for (int i = 1; i < argc; ++i) {
+    long code, rows, m, hidden, k, anchors;
+    const char* form = "%ld:%ld:%ld:%ld:%ld:%ld";
+    if (std::sscanf(argv[i], form, &code, &rows, &m, &hidden, &k, &anchors) != 6) {
+      return std::printf("cannot read the case %s\n", argv[i]), 1;
+    }
+    const NetworkCase shape{rows, m, hidden, k, anchors};
+    failures += DType(code) == DType::kFloat64 ? NetworkCheck<double>(machine, shape).run()
+                                               : NetworkCheck<float>(machine, shape).run();
+  }
+  std::printf("%s: %d cases, %d failures\n", machine.backend->name, argc - 1, failures);
+  return failures != 0;
+}
+
+}  // namespace harness
