@@ -67,7 +67,7 @@ class Job:
 
 
 def rounds_for(model: str) -> int:
-    return 3 if model.startswith("Linear") else 1
+    return 1 if "NV network" in model else 3
 
 
 @pytest.mark.parametrize("model", ["LinearODIN and transform", "ODIN"])
@@ -98,7 +98,10 @@ def bench_from_a_file(race: Race, folder: Path, model: str) -> None:
     ("model", "file"),
     [
         ("LinearODIN", "ten.npy"),
+        ("ODIN", "x.npy"),
+        ("ODIN", "sixth.npy"),
         ("ODIN, one epoch", "x.npy"),
+        ("ODIN, exact prefixes, one epoch", "x.npy"),
         ("ODIN, NV network, batch 1,920", "sixth.npy"),
     ],
 )

@@ -1,4 +1,4 @@
-"""What a non-linear ODIN costs: one step, the time to a held-out error, and a whole fit."""
+"""What the prefixes cost in an eager step, and the time that it takes to a held-out error."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -11,7 +11,6 @@ from torch import Tensor
 from bench import measure
 from bench.conftest import Race
 from bench.steps import NV_NETWORK, Trainer
-from odin_fast import ODIN
 from odin_fast.data import simulate_nv
 from odin_fast.functional import linear_loss
 from odin_fast.nn import MLP, DendriticDecoder
@@ -113,32 +112,3 @@ def bench_time_to_an_error(race: Race) -> None:
     }
     work = f"Indian Pines to {fraction}x PCA's error, sampled, {25 * needed['sampled']} steps"
     race.run(work, partial(repeat, "sampled"), rivals, rounds=3, is_long=True)
-
-
-def bench_a_whole_fit(race: Race) -> None:
-    x = simulate_nv(race.size(144_000, 1000)).values
-    model = ODIN(5, random_state=0, device=race.device, epochs=20 if race.quick else None)
-    trainer, steps = Trainer("masked loop", NV_NETWORK, 5, nv_batch(480, race)), 0.8 * len(x) / 480
-    trainer.step()
-
-    def one_epoch() -> measure.Timed:
-        return measure.Timed(
-            steps * sum(measure.seconds(trainer.step, race.device) for _ in range(10)) / 10
-        )
-
-    rival = {
-        f"one epoch of the masked loop on the NV network ({steps:.0f} steps, from 10)": {
-            "": one_epoch
-        }
-    }
-    race.run(
-        f"`ODIN(5).fit`, simulated NV, {len(x):,} rows",
-        partial(model.fit, x),
-        rival,
-        rounds=3,
-        is_long=True,
-    )
-    assert model.prefix_errors_[1] < 0.9 * model.pca_prefix_errors_[1]
-    race.note(
-        f"error at two latents {model.prefix_errors_[1] / model.pca_prefix_errors_[1]:.2f}x PCA's"
-    )

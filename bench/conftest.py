@@ -43,10 +43,14 @@ class Race:
         nbytes: float = 0,
         operations: float = 0,
     ) -> None:
-        """Each group of rivals is one baseline, and its fastest member stands for it."""
+        """Each group of rivals is one baseline, and its fastest member stands for it.
+
+        Long work is timed once a round by the wall clock, so on a GPU it must wait for its result.
+        """
         entrants = {(group, name): run for group in rivals for name, run in rivals[group].items()}
         times: dict[Any, list[float]] = {key: [] for key in ("ours", *entrants)}
         ceilings = []
+        clock = torch.device("cpu") if is_long else self.device
 
         def warm(key: Any, run: Work) -> None:
             # A short run is timed the second time, with caches and the allocator as in a loop.
@@ -56,12 +60,12 @@ class Race:
         def rivals_turn() -> None:
             for key, run in entrants.items():
                 warm(key, run)
-                times[key].append(measure.seconds(run, self.device))
+                times[key].append(measure.seconds(run, clock))
             ceilings.append(measure.ceilings(self.device))
             warm("ours", ours)
 
         self.benchmark.pedantic(
-            lambda: times["ours"].append(measure.seconds(ours, self.device)),
+            lambda: times["ours"].append(measure.seconds(ours, clock)),
             setup=rivals_turn,
             rounds=self.size(rounds, 1),
         )

@@ -14,12 +14,14 @@ from bench.measure import process_megabytes
 from bench.steps import NV_NETWORK
 from odin_fast import ODIN, LinearODIN, read
 from odin_fast.data.scores import write_scores
+from odin_fast.estimators.base import score_blocks
 
 MODELS = {
     "LinearODIN": LinearODIN(5),
     "LinearODIN and transform": LinearODIN(5),
     "ODIN": ODIN(5, random_state=0),
     "ODIN, one epoch": ODIN(5, epochs=1, random_state=0),
+    "ODIN, exact prefixes, one epoch": ODIN(5, epochs=1, prefixes="exact", random_state=0),
     "ODIN, one epoch on all channels": ODIN(
         5, epochs=1, subspace=None, prefixes="sampled", random_state=0
     ),
@@ -58,7 +60,7 @@ def main(path: str, name: str, where: str) -> None:
     if name.endswith("transform"):
         write_scores(
             Path(path).with_name("scores.npy"),
-            model._score_blocks(values),
+            score_blocks(model, values),
             len(values),
             list(model.get_feature_names_out()),
             {},

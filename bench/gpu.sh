@@ -1,24 +1,24 @@
 #!/usr/bin/env bash
-# Builds, tests, sanitizes and times the CUDA kernels, with no network, within 8 minutes.
+# Builds, tests, sanitizes and times the CUDA kernels, with no network, within 10 minutes.
 #
 #   bench/gpu.sh [OUTPUT_FOLDER]
 #   REHEARSE=1 bench/gpu.sh      every step that can run without a GPU, on the CPU
 #
 # It needs nvcc, and the packages of the `dev` extra, either installed or as wheels in $WHEELS.
-# Each step has a time limit and a log. A failed step does not stop the later ones, but the
-# benchmarks are skipped unless the tests passed.
+# Each step has a time limit and a log. A failed step does not stop the later ones: each
+# benchmark checks its own results.
 set -u
 cd "$(dirname "$0")/.."
 out=$(realpath -m "${1:-bench/out}")
 python=${PYTHON:-python3}
 mkdir -p "$out" build
-deadline=$((SECONDS + ${LIMIT:-470}))
+deadline=$((SECONDS + ${LIMIT:-590}))
 failed=0
 
 step() {
   local name=$1 limit=$2 start=$SECONDS status=passed
   shift 2
-  limit=$((limit * ${LIMIT:-470} / 470))
+  limit=$((limit * ${LIMIT:-590} / 590))
   limit=$((deadline - SECONDS < limit ? deadline - SECONDS : limit))
   timeout "$((limit > 0 ? limit : 1))" "$@" >"$out/$name.log" 2>&1 || { status=FAILED; failed=1; }
   echo "$name: $status in $((SECONDS - start)) s"
@@ -33,7 +33,7 @@ if [ -n "${REHEARSE:-}" ]; then
   arch=9.0 device=cpu selection=(-k "cpu and not compile") benchmark=(--quick)
 else
   arch=$("$python" -c "import torch; print('%d.%d' % torch.cuda.get_device_capability())") || exit 1
-  device=cuda selection=(-k "cuda or gpu or avx512") benchmark=()
+  device=cuda selection=(-k "cuda or gpu") benchmark=()
 fi
 
 # The harness links the kernels without torch, so the sanitizers look at ours alone.
@@ -43,7 +43,7 @@ TORCH_CUDA_ARCH_LIST=$arch step build 120 "$python" setup.py build_ext --inplace
 wait $! || failed=1
 step module 30 "$python" -c "import odin_fast._native as native; native.cuda_backend"
 step tests 170 "$python" -m pytest -q tests/ops tests/nn tests/linear tests/estimators \
-  "${selection[@]}" && tested=1
+  tests/training "${selection[@]}"
 
 read -ra cases < <("$python" -c "from tests.native.test_cuda import ON_A_CARD; print(*ON_A_CARD)")
 for tool in memcheck racecheck; do
@@ -54,8 +54,8 @@ for tool in memcheck racecheck; do
   fi
 done
 
-if [ -n "${tested:-}" ]; then
-  step benchmarks 240 "$python" -m bench ops --device $device --out "$out" "${benchmark[@]}" \
-    --only "not (linear_loss and 4096)" && cat "$out/ops-$device.md"
-fi
+step fits 150 "$python" -m bench fits --device $device --out "$out" "${benchmark[@]}" \
+  --only "step or whole_fit or on_the_device" && cat "$out/fits-$device.md"
+step ops 200 "$python" -m bench ops --device $device --out "$out" "${benchmark[@]}" \
+  --only "not (linear_loss and 4096)" && cat "$out/ops-$device.md"
 exit $failed

@@ -1,7 +1,5 @@
 """Recognises a plain stack of dense layers, which the native kernels can run."""
 
-from typing import TypeVar
-
 import torch
 from torch import Tensor, nn
 
@@ -10,7 +8,6 @@ from odin_fast.ops import reference
 from odin_fast.ops.forward import forward, is_native
 from odin_fast.ops.networks import AS_GIVEN, Activation, Inputs, Layer
 
-_Parts = TypeVar("_Parts", Layer, Inputs)
 _ACTIVATIONS: dict[type, Activation] = {
     nn.SiLU: "silu",
     nn.ReLU: "relu",
@@ -37,7 +34,9 @@ def dense_layers(network: nn.Module) -> list[Layer] | None:
 def evaluate(network: nn.Module, x: Tensor, inputs: Inputs = AS_GIVEN) -> Tensor:
     """`network` on the scaled `x`. A dense one takes a single kernel if it can, in `x`'s dtype."""
     if is_native(x) and (layers := dense_layers(network)):
-        return forward(x, [_like(x, layer) for layer in layers], _like(x, inputs)).outputs
+        layers = [Layer(weight.to(x.dtype), _like(x, bias), bend) for weight, bias, bend in layers]
+        inputs = inputs._replace(offset=_like(x, inputs.offset), gain=_like(x, inputs.gain))
+        return forward(x, layers, inputs).outputs
     outputs: Tensor = network(reference.scaled(x, inputs))
     return outputs
 
@@ -48,5 +47,5 @@ def product(x: Tensor, weight: Tensor) -> Tensor:
         return forward(x, [Layer(weight)]).outputs
 
 
-def _like(x: Tensor, parts: _Parts) -> _Parts:
-    return parts._make(part.to(x.dtype) if isinstance(part, Tensor) else part for part in parts)
+def _like(x: Tensor, values: Tensor | None) -> Tensor | None:
+    return None if values is None else values.to(x.dtype)

@@ -1,0 +1,121 @@
+"""`ODIN` at its defaults: a step, whole fits, encoding and decoding; and rows on the device."""
+
+from functools import cache, partial
+from typing import Any
+from unittest import mock
+
+import numpy as np
+import pytest
+import torch
+from numpy.typing import NDArray
+from sklearn.decomposition import PCA
+from tensorly.datasets import load_indian_pines
+
+from bench import measure
+from bench.conftest import Race
+from bench.steps import NV_NETWORK, steps_of
+from odin_fast import ODIN, LinearODIN
+from odin_fast.data import simulate_nv
+from odin_fast.nn import MLP
+from odin_fast.training import steppers
+from odin_fast.training.eager import EagerStepper
+
+
+@cache
+def nv(rows: int) -> NDArray[np.float32]:
+    return simulate_nv(rows).values
+
+
+def odin(k: int, race: Race, **options: Any) -> ODIN:
+    return ODIN(k, random_state=0, device=race.device, epochs=race.size(0, 20) or None, **options)
+
+
+def note_errors(race: Race, model: ODIN) -> None:
+    ratios = " ".join(f"{ratio:.2f}" for ratio in model.prefix_errors_ / model.pca_prefix_errors_)
+    race.note(f"{model.stepper_.partition(',')[0]}; held-out error over PCA's {ratios}")
+
+
+STEPS = {
+    "the default model": (100, {}),
+    "two layers of 256": (20, {"network": MLP((256, 256))}),
+    "two layers of 640": (5, {"network": MLP((640, 640)), "precision": "float32"}),
+    "the paper's NV network": (20, {"network": NV_NETWORK, "init": "random", "batch_size": 480}),
+}
+
+
+@pytest.mark.parametrize("name", STEPS)
+def bench_steps(race: Race, name: str) -> None:
+    if "NV" in name and race.device.type == "cpu":
+        pytest.skip("a CPU takes these steps eagerly")
+    (count, options), x = STEPS[name], nv(race.size(20_000, 1000))
+    ours, eager = (steps_of(odin(5, race, **options), x, count, eagerly=e) for e in (False, True))
+    torch.testing.assert_close(ours().double(), eager().double(), rtol=1e-2, atol=0)
+    race.run(f"{count} steps of {name}", ours, {"eager stepper": {"": eager}})
+
+
+def bench_whole_fit(race: Race) -> None:
+    x, model = nv(race.size(144_000, 1000)), odin(5, race)
+    assert model.fit(x).prefix_errors_[1] < 0.9 * model.pca_prefix_errors_[1]
+    note_errors(race, model)
+    rival = {"scikit-learn's `PCA(5).fit`": {"": lambda: PCA(5).fit(x)}}
+    work = f"`ODIN(5).fit`, simulated NV, {len(x):,} x 1,340"
+    race.run(work, partial(model.fit, x), rival, rounds=5, is_long=True)
+
+
+def bench_indian_pines(race: Race) -> None:
+    x = np.ascontiguousarray(load_indian_pines().tensor.reshape(-1, 200), np.float32)
+    x, model = x[:: race.size(1, 20)], odin(6, race)
+
+    def eagerly() -> ODIN:
+        with mock.patch.object(steppers, "choose", lambda *given: EagerStepper(*given[:3], "")):
+            return odin(6, race).fit(x)
+
+    np.testing.assert_allclose(model.fit(x).prefix_errors_, eagerly().prefix_errors_, rtol=0.05)
+    note_errors(race, model)
+    rival = {"the same, by the eager stepper": {"": eagerly}}
+    race.run("`ODIN(6).fit`, Indian Pines", partial(model.fit, x), rival, rounds=3, is_long=True)
+
+
+@pytest.mark.parametrize("method", ["transform", "inverse_transform"])
+def bench_using_a_model(race: Race, method: str) -> None:
+    x = nv(race.size(144_000, 1000))
+    model, pca = odin(5, race).fit(x[::10]), PCA(5).fit(x[::10])
+    misses = [
+        np.square(m.inverse_transform(m.transform(x[1::99])) - x[1::99]) for m in (model, pca)
+    ]
+    assert misses[0].mean() < 1.1 * misses[1].mean()
+    ours, theirs = (
+        partial(getattr(m, method), x if method == "transform" else m.transform(x))
+        for m in (model, pca)
+    )
+    work = f"`ODIN(5).{method}`, {len(x):,} x 1,340"
+    race.run(work, ours, {"scikit-learn's `PCA`": {"": theirs}}, is_long=True)
+
+
+@pytest.mark.parametrize("k", [3, 5])
+def bench_few_wide_rows(race: Race, k: int) -> None:
+    random, n = np.random.default_rng(0), race.size(50_000, 2500)
+    signal = random.standard_normal((300, 3)) * (5, 3, 1) @ random.standard_normal((3, n))
+    x = (signal + random.standard_normal(signal.shape)).astype(np.float32)
+    model, linear = odin(k, race), LinearODIN(k, device=race.device)
+    megabytes = measure.extra_megabytes(partial(model.fit, x), race.device)
+    race.note(f"{megabytes:.0f} MB extra")
+    np.testing.assert_allclose(model.prefix_errors_[2], linear.fit(x).prefix_errors_[2], rtol=0.05)
+    work = f"`ODIN({k}).fit`, 300 x {n:,}, simulated rank 3 plus noise"
+    rival = {f"`LinearODIN({k}).fit`": {"": partial(linear.fit, x)}}
+    race.run(work, partial(model.fit, x), rival, rounds=5, is_long=True)
+
+
+@pytest.mark.parametrize("method", ["fit", "transform"])
+def bench_rows_on_the_device(race: Race, method: str) -> None:
+    x = torch.tensor(nv(race.size(144_000, 1000)), device=race.device)
+    model = LinearODIN(5, device=race.device).fit(x)
+    axes, mean = (x.new_tensor(values) for values in (model.components_.T, model.mean_))
+    assert (torch.pca_lowrank(x, 13, niter=1)[2][:, :5] * axes).sum(0).abs().min() > 0.999
+    rival = (
+        {"`torch.pca_lowrank`": {"": lambda: torch.pca_lowrank(x, 13, niter=1)[2].cpu()}}
+        if method == "fit"
+        else {"one matrix product": {"": lambda: torch.addmm(-mean @ axes, x, axes).cpu()}}
+    )
+    work = f"`LinearODIN(5).{method}`, a tensor of {len(x):,} x 1,340"
+    race.run(work, partial(getattr(model, method), x), rival, is_long=True)
