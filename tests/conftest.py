@@ -20,6 +20,12 @@ needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GP
 ON_GPU = pytest.param("cuda", marks=[needs_gpu, pytest.mark.gpu])
 
 
+def pytest_collection_modifyitems(items):
+    """The files with slow tests go first, so that neither worker is left with one at the end."""
+    slow = {item.path for item in items if item.get_closest_marker("slow")}
+    items.sort(key=lambda item: item.path not in slow)
+
+
 @pytest.fixture(autouse=True)
 def _seed():
     torch.manual_seed(0)

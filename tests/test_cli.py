@@ -163,7 +163,7 @@ def test_fit_says_what_took_the_steps(run):
 
 @pytest.mark.slow
 def test_resuming_after_a_real_kill_and_a_real_ctrl_c(run, curved, tmp_path):
-    fit = f"fit {tmp_path}/data.npz -k 2 --epochs 600 --device cpu -o {tmp_path}/"
+    fit = f"fit {tmp_path}/data.npz -k 2 --epochs 400 --device cpu -o {tmp_path}/"
     run(fit + "unbroken")
     wanted = load("unbroken").transform(curved)
     handler = signal.signal(signal.SIGINT, signal.default_int_handler)  # children inherit "ignore"

@@ -21,7 +21,11 @@
 #define ODIN_WHOLE_X86_VECTORS
 #endif
 
+#ifdef __OPTIMIZE__
 #define ODIN_INLINE inline __attribute__((always_inline))
+#else  // where it would only slow the compiler
+#define ODIN_INLINE inline
+#endif
 #define ODIN_UNROLL _Pragma("GCC unroll 16")
 
 namespace odin {

@@ -79,14 +79,15 @@ class Preprocessing:
 
     @cached_property
     def _in_float32(self) -> tuple[list[Layer], Inputs] | None:
-        """The bias puts back what rounding takes from the mean. None if it is out of range."""
+        """The bias puts back what rounding takes from the mean. None where float32 would not do:
+        out of its range, or where a row's own mean, which may be huge, has to come off."""
         assert self.basis is not None
         offset, gain = self.mean.float(), 1 / (self.scale * self.unit)
         bias = ((offset - self.mean) * gain) @ self.basis
-        if not (gain.log10().abs().max() < 30 and bias.isfinite().all()):
+        if self.remove_mean or not (gain.log10().abs().max() < 30 and bias.isfinite().all()):
             return None
         layer = Layer(self.basis.T.float().contiguous(), bias.float())
-        return [layer], Inputs(offset, gain.float(), self.remove_mean)
+        return [layer], Inputs(offset, gain.float())
 
     @cached_property
     def _expansion(self) -> list[Layer]:

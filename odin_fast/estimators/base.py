@@ -56,13 +56,10 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
     def save(self, path: PathLike) -> None:
         """Writes the fitted model, atomically. After a distributed fit, call it on one rank."""
         check_is_fitted(self)
-        # A user's subclass is saved as the class of ours that it extends.
-        ours = next(c for c in type(self).__mro__ if c.__module__.startswith("odin_fast."))
         attributes, network = self._contents()
         attributes |= file.limits_attributes(self._model().limits) | own(self, *_SHARED_ATTRIBUTES)
-        file.write(
-            path, file.Saved(ours.__name__, self.get_params(deep=False), attributes, network)
-        )
+        parameters = self.get_params(deep=False)
+        file.write(path, file.Saved(kind_of(self), parameters, attributes, network))
 
     def _model(self) -> Model:
         raise NotImplementedError
@@ -128,6 +125,13 @@ def score_dtype(model: Model, rows: Rows) -> str:
     """As in scikit-learn, float32 stays float32 and all else becomes float64. So does an anchored
     latent, as a time or a frequency may have more digits than float32."""
     return "float32" if rows.is_float32 and model.codec.units is None else "float64"
+
+
+def kind_of(estimator: Estimator) -> str:
+    """A user's subclass is saved as the class of ours that it extends."""
+    return next(
+        c.__name__ for c in type(estimator).__mro__ if c.__module__.startswith("odin_fast.")
+    )
 
 
 def own(estimator: Estimator, *names: str) -> dict[str, Any]:

@@ -72,7 +72,8 @@ class NeuralEstimator(base.Estimator):
             seed = seed if checkpoint.seed is None else checkpoint.seed
             options = file.as_json(self.get_params(deep=False))
             del options["verbose"], options["device"]
-            checkpoint.claim(seed=seed, ranks=rows.group.size, **options)
+            checkpoint.claim(seed=seed, ranks=rows.group.size, model=base.kind_of(self), **options)
+            checkpoint.claim(**{"data size": [rows.total, rows.width]})
             yield Run(
                 rows,
                 *budget.split(rows, self.validation_fraction, self.n_components),

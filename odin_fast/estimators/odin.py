@@ -107,10 +107,8 @@ class ODIN(NeuralEstimator):
         is_corrected, anchored, weights = self.init == "linear", self._anchored(), self._weights()
         with self._running(X, checkpoint, resume, callback) as run:
             known = targets.variables(y, run.rows, len(anchored)) if anchored else None
-            start, anchoring = (
-                start_of(run, is_corrected=is_corrected, with_targets=bool(anchored)),
-                None,
-            )
+            start = start_of(run, is_corrected=is_corrected, with_targets=bool(anchored))
+            anchoring = None
             if known is not None:
                 anchoring = fit_anchoring(run.training, known, anchored, start, run.device)
                 known = anchoring.standardised(known)

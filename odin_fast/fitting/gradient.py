@@ -17,6 +17,7 @@ from odin_fast.model.codec import Codec, is_foreign
 from odin_fast.model.limits import Cloud, Limits
 from odin_fast.model.model import Model
 from odin_fast.nn import DendriticDecoder
+from odin_fast.nn.corrected import tolerates_float32
 from odin_fast.nn.objectives import Objective
 from odin_fast.training import budget, loop, steppers
 from odin_fast.training.feed import Source
@@ -39,7 +40,7 @@ def prepare(run: Run, start: Start | None = None, targets: Tensor | None = None)
         targets = torch.empty(len(run.rows), 0, dtype=torch.float64)
     start = start or start_of(run, is_corrected=False, with_targets=bool(targets.shape[1]))
     problem = Problem(run, start, targets, Sample.of(run.held_out, targets, start, run.device))
-    run.checkpoint.claim(data=[run.rows.total, run.rows.width, _digest(problem)])
+    run.checkpoint.claim(data=_digest(problem))
     return problem
 
 
@@ -57,11 +58,10 @@ def descend(
 ) -> loop.Outcome:
     """Leaves the objective's networks on the run's device, in the state that was judged best."""
     run, objective = problem.run, objective.to(problem.run.device)
-    source = Source(run.training, problem.targets, problem.start.preprocessing)
-    bfloat16, foreign = (
-        budget.use_bfloat16(run.precision, objective, run.device),
-        is_foreign(run.network),
-    )
+    precision = torch.float32 if tolerates_float32(objective.encoder) else torch.float64
+    source = Source(run.training, problem.targets, problem.start.preprocessing, precision)
+    bfloat16 = budget.use_bfloat16(run.precision, objective, run.device)
+    foreign = is_foreign(run.network)
     sharing = steppers.sharing_ranks(
         objective, source, run.batch_size, run.device, bfloat16=bfloat16, is_foreign=foreign
     )
@@ -148,13 +148,11 @@ def _for_use(codec: Codec, device: torch.device) -> Codec:
 
 
 def _digest(problem: Problem) -> str:
-    """Of figures that are rounded, so that another thread count still recognises the same data."""
-    rows, start, held_out = problem.run.rows, problem.start, problem.held_out
-    places = torch.arange(len(rows), dtype=torch.float64) + rows.first
-    summary = [
-        start.preprocessing.unit,
-        *start.errors.tolist(),
-        *held_out.in_data_units(held_out.pca_errors),
-        *rows.group.sum(places.cos() @ problem.targets.nan_to_num(-1)).tolist(),
-    ]
+    """Of the held-out rows and the targets; the start knows the training rows. The figures are
+    rounded, so that another thread count still recognises the same data."""
+    run, squares = problem.run, problem.held_out.inputs.square().sum(1, keepdim=True).cpu()
+    summary = []
+    for rows, table in ((run.held_out, squares), (run.rows, problem.targets.nan_to_num(-1))):
+        places = torch.arange(len(rows), dtype=torch.float64) + rows.first
+        summary += rows.group.sum(places.cos() @ table.double()).tolist()
     return hashlib.sha256(" ".join(f"{value:.3e}" for value in summary).encode()).hexdigest()

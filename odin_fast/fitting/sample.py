@@ -37,10 +37,8 @@ class Sample:
         inputs, discarded, errors = (torch.cat(part) for part in zip(*parts, strict=True))
         if not rows.group.sum(errors.sum()).isfinite():
             raise rows.refuse_non_finite()
-        own_targets, to_data_units = (
-            rows.take(targets).float().to(device),
-            preprocessing.unit**2 / rows.width,
-        )
+        own_targets = rows.take(targets).float().to(device)
+        to_data_units = preprocessing.unit**2 / rows.width
         return Sample(
             inputs, discarded, own_targets, errors.T, rows.group, rows.total, to_data_units
         )

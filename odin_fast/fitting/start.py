@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -89,10 +90,10 @@ def start_of(run: Run, *, is_corrected: bool, with_targets: bool) -> Start:
         scatter.measure()
         if not math.isclose(scatter.trace, start.trace, rel_tol=1e-5):
             raise checkpoint.refusal("data")
-    elif checkpoint.is_resuming:
+    elif checkpoint.is_version_1:
         # Version 1 did not keep its start, so that is found again just as it was found then.
         if subspace == "auto":
-            rank = len(checkpoint.saved("current.")["encoder.path.input_scale"])
+            rank = len(checkpoint.saved("current.").get("encoder.path.input_scale", range(rank)))
         start = _solved(run, run.training, rank, bool(subspace), as_in_version_1=True)
     else:
         start = _solved(run, run.training, rank, bool(subspace), may_grow=subspace == "auto")
@@ -119,44 +120,19 @@ def _solved(
     n, k, remove_mean = rows.width, run.k, run.remove_mean
     if is_raw := ends_in_sigmoid(run.network, k):
         rows.require_unit_interval()
-    scatter = Scatter(rows, run.device)
+    scatter, is_direct = Scatter(rows, run.device), gram.is_cheaper(rows) and not as_in_version_1
     scale, trace = torch.ones(n, dtype=torch.float64, device=run.device), None
-    is_direct = gram.is_cheaper(rows) and not as_in_version_1
     if run.scaling or remove_mean or is_direct:
         scatter.measure()
     if run.scaling or remove_mean:
         scale, trace = channel_scales(rows, scatter.mean, run.scaling, remove_mean)
 
-    def directly(rank: int) -> tuple[Tensor, Tensor]:
-        centred = rows.group.concatenate(rows.gathered(run.device)).double().sub_(scatter.mean)
-        if remove_mean:
-            centred -= centred.mean(1, keepdim=True)
-        return gram.solve(centred.div_(scale), rank)
-
-    def by_iterating(rank: int) -> tuple[Tensor, Tensor]:
-        size = max(rank, krylov.block_size(k, n))
-        if near is not None and near.shape[1] == size:
-            block, wide_passes = near.to(run.device), 1
-        else:
-            noise = random_basis(n, size, run.seed, run.device)
-            block = warm_start(preprocessed(scatter.of_sample, scale, remove_mean), noise)
-            wide_passes = _MOST_PASSES if as_in_version_1 else _WIDE_PASSES
-        vectors, values, _ = krylov.solve(
-            preprocessed(scatter, scale, remove_mean),
-            block,
-            k,
-            epsilon=scatter.epsilon,
-            tol=1e-3,
-            max_passes=_MOST_PASSES,
-            wide_passes=wide_passes if size > krylov.block_size(k, n) else 1,
-        )
-        return vectors[:, :rank], values[:rank]
-
-    solve = directly if is_direct else by_iterating
-    vectors, values = solve(min(n, rank))
+    passes = _MOST_PASSES if as_in_version_1 else _WIDE_PASSES
+    solve = _directly if is_direct else partial(_by_iterating, near=near, wide_passes=passes)
+    vectors, values = solve(run, scatter, scale, min(n, rank))
     trace = scatter.trace if trace is None else trace
     while may_grow and _leaves_out_structure(values.cpu(), trace, k, min(n, rows.total - 1)):
-        vectors, values = solve(min(n, 2 * len(values)))
+        vectors, values = solve(run, scatter, scale, min(n, 2 * len(values)))
     vectors, values = with_fixed_signs(vectors).cpu().contiguous(), values.cpu()
 
     scale, whole_mean = scale.cpu(), scatter.mean.cpu()
@@ -171,6 +147,35 @@ def _solved(
     errors = (trace - torch.nn.functional.pad(values[:k].cumsum(0), (1, 0))).clamp(min=0) / per_row
     is_null = null_components(values[:k] / rows.total, whole_mean / scale, scatter.epsilon)
     return Start(preprocessing, mean, vectors, values / per_row, errors, is_null, scatter.trace)
+
+
+def _directly(run: Run, scatter: Scatter, scale: Tensor, rank: int) -> tuple[Tensor, Tensor]:
+    rows = scatter.rows
+    centred = rows.group.concatenate(rows.gathered(run.device)).double().sub_(scatter.mean)
+    if run.remove_mean:
+        centred -= centred.mean(1, keepdim=True)
+    return gram.solve(centred.div_(scale), rank)
+
+
+def _by_iterating(
+    run: Run, scatter: Scatter, scale: Tensor, rank: int, *, near: Tensor | None, wide_passes: int
+) -> tuple[Tensor, Tensor]:
+    n, needed = scatter.rows.width, krylov.block_size(run.k, scatter.rows.width)
+    if near is not None and rank >= needed:
+        block, wide_passes = near.to(run.device), 1
+    else:
+        noise = random_basis(n, max(rank, needed), run.seed, run.device)
+        block = warm_start(preprocessed(scatter.of_sample, scale, run.remove_mean), noise)
+    vectors, values, _ = krylov.solve(
+        preprocessed(scatter, scale, run.remove_mean),
+        block,
+        run.k,
+        epsilon=scatter.epsilon,
+        tol=1e-3,
+        max_passes=_MOST_PASSES,
+        wide_passes=wide_passes if rank > needed else 1,
+    )
+    return vectors[:, :rank], values[:rank]
 
 
 def _leaves_out_structure(values: Tensor, trace: float, k: int, directions: int) -> bool:

@@ -93,7 +93,8 @@ class Rescale(nn.Module):
 
 
 def is_foreign(network: Network) -> bool:
-    return not isinstance(network, MLP | Conv)
+    """Whether it may hold a user's code, as a subclass of ours may."""
+    return type(network) not in (MLP, Conv)
 
 
 @contextlib.contextmanager

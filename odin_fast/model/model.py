@@ -13,6 +13,7 @@ from odin_fast.data.preprocessing import Preprocessing, Projection
 from odin_fast.data.rows import CPU, Rows
 from odin_fast.model.codec import Codec
 from odin_fast.model.limits import Limits
+from odin_fast.nn.corrected import tolerates_float32
 from odin_fast.ops.forward import is_native
 
 
@@ -49,7 +50,7 @@ class Model:
         """
         preprocessing, codec = (self.preprocessing, self.codec) if x.is_cpu else self._on_device
         with torch.set_grad_enabled(x.requires_grad):
-            inner = dtype if self._is_dense and is_native(x) else torch.float64
+            inner = dtype if is_native(x) and self._suits_float32 else torch.float64
             parts = [codec.encode(preprocessing(p, inner)) for p in x.split(self._rows_a_call(x))]
             return _joined(parts).to(dtype)
 
@@ -92,9 +93,11 @@ class Model:
         """As many as keep the float64 copies and the activations small."""
         n, is_dense = self.n_features, self._is_dense
         if like.is_cpu:
-            is_narrow = is_dense and self.preprocessing.basis is not None
+            makes_no_copy = is_dense and self.preprocessing.basis is not None
             return (
-                2**19 // self.preprocessing.width + 32 if is_narrow else min(512, 2**18 // n + 32)
+                2**19 // self.preprocessing.width + 32
+                if makes_no_copy
+                else min(512, 2**18 // n + 32)
             )
         if isinstance(self.preprocessing, Projection):
             return max(len(like), 1)
@@ -103,6 +106,10 @@ class Model:
     @cached_property
     def _is_dense(self) -> bool:
         return self.codec.is_dense
+
+    @cached_property
+    def _suits_float32(self) -> bool:
+        return self._is_dense and tolerates_float32(self.codec.encoder)
 
     @cached_property
     def _on_device(self) -> tuple[Preprocessing, Codec]:

@@ -15,6 +15,7 @@ from odin_fast.ops.networks import Inputs
 # A correction sees its inputs only this many standard deviations out. Past that, where it has had
 # no data, it stops growing and the linear path carries on alone.
 REACH = 6.0
+_WIDEST_RANGE = 500
 
 
 class FixedAxes(nn.Module):
@@ -159,3 +160,10 @@ def start_at_zero(network: nn.Module, inputs: int) -> nn.Module:
                 "zeroed; for one that ends in a sigmoid or the like, use init='random'"
             )
     return network.train()
+
+
+def tolerates_float32(encoder: nn.Module) -> bool:
+    """Whether float32's rounding of the strongest component stays far below the weakest latent."""
+    if not isinstance(encoder, CorrectedEncoder):
+        return True
+    return bool(encoder.path.spread.max() * encoder.path.inverse_spread.max() < _WIDEST_RANGE)

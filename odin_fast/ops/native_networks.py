@@ -53,17 +53,9 @@ def forward(
 
 
 def train(kernel: Kernel, program: Program, adam: Adam, steps: Steps) -> Tensor:
-    call, (m, k), (count, batch) = (
-        _pointers(program.encoder),
-        program.path.patterns.shape,
-        steps.indices.shape,
-    )
-    path, prefixes, anchors, penalty = (
-        program.path,
-        program.prefixes,
-        program.anchors,
-        program.penalty,
-    )
+    call, path, penalty = _pointers(program.encoder), program.path, program.penalty
+    prefixes, anchors = program.prefixes, program.anchors
+    (m, k), (count, batch) = path.patterns.shape, steps.indices.shape
     choices, targets, rows = len(prefixes.weights), len(anchors.weights), len(steps.table)
     if batch < 1:
         raise ValueError("a batch must have at least one row")

@@ -4,6 +4,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from torch import Tensor, nn
 
 from odin_fast.data import archive
@@ -41,16 +42,15 @@ class Checkpoint:
         self._saved = archive.read(path, "checkpoint") if found and path is not None else None
         if len({flag for (flag,) in group.gather(found)}) > 1:
             raise FileNotFoundError(f"only some ranks can see {path}; put it on shared storage")
+        self.is_version_1 = self._saved is not None and not self.saved("start.")
+        if self._saved and self.is_version_1:  # its digest of the data hangs on its own rounding
+            self._saved[0]["run"]["data size"] = self._saved[0]["run"].pop("data")[:2]
         self._run: dict[str, Any] = {}
         self._start: dict[str, Tensor] = {}
 
     @property
     def seed(self) -> int | None:
         return None if self._saved is None else int(self._saved[0]["run"]["seed"])
-
-    @property
-    def is_resuming(self) -> bool:
-        return self._saved is not None
 
     def saved(self, prefix: str) -> dict[str, Tensor]:
         return archive.under_prefix(prefix, self._saved[1]) if self._saved else {}
@@ -61,6 +61,13 @@ class Checkpoint:
         saved = self._saved[0]["run"] if self._saved else {}
         if changed := [name for name in run if saved.get(name, run[name]) != run[name]]:
             raise self.refusal(", ".join(changed))
+
+    def require_saved_errors(self, errors: list[float]) -> None:
+        """Knows the data by what the restored weights make of its held-out rows."""
+        assert self._saved is not None
+        saved = self._saved[0]["progress"]["history"][-1]["errors"]
+        if not np.allclose(errors, saved, rtol=0.01, atol=1e-6 * saved[0], equal_nan=True):
+            raise self.refusal("data")
 
     @staticmethod
     def refusal(changed: str) -> ValueError:
@@ -90,6 +97,9 @@ class Checkpoint:
     ) -> tuple[Progress, dict[str, Tensor]] | None:
         if self._saved is None:
             return None
-        objective.load_state_dict(self.saved("current."))
+        try:
+            objective.load_state_dict(self.saved("current."))
+        except RuntimeError as error:
+            raise self.refusal("networks") from error
         optimiser.restore(self.saved("optimiser."))
         return Progress(**self._saved[0]["progress"]), self.saved("best.")

@@ -31,6 +31,7 @@ class Source(NamedTuple):
     rows: Rows
     targets: Tensor  # a row for each of the source's; often no columns
     preprocessing: Preprocessing
+    precision: torch.dtype  # of the preprocessing
 
     @property
     def columns(self) -> int:
@@ -75,7 +76,9 @@ class Feed:
         self._plan, self._noise = plan, objective.noise_columns
         self._width, self._targets = source.preprocessing.width, source.targets.shape[1]
         self._prefixes = len(prefix_choices(objective.decoder, torch.float32).weights)
-        self.most_steps = max(1, _MOST_DRAWN_VALUES // (plan.batch_rows * (per_row + self._noise)))
+        # The ranks meet after each call, and some of them may stream while others do not.
+        per_row = max(own for (own,) in plan.ranks.gather(per_row + self._noise))
+        self.most_steps = max(1, _MOST_DRAWN_VALUES // (plan.batch_rows * per_row))
 
     def draw(self, first: int, count: int) -> Draws:
         """Calls must follow on from one another, starting at `first_step`."""
@@ -116,7 +119,7 @@ class _Resident:
         table[:, preprocessing.width :].copy_(rows.take(source.targets))
         with torch.no_grad():
             for block in preprocessing.blocks(rows):
-                inputs = preprocessing(block, torch.float32)
+                inputs = preprocessing(block, source.precision)
                 table[done : done + len(block), : preprocessing.width] = inputs
                 done += len(block)
         self._table = table = plan.ranks.concatenate(table) if is_gathered else table
@@ -152,7 +155,7 @@ class _Streamed:
         def prepare(batch: Tensor) -> Tensor:
             if plan.device.type == "cuda":
                 batch = batch.pin_memory().to(plan.device, non_blocking=True)
-            inputs = source.preprocessing(batch[:, :width], torch.float32)
+            inputs = source.preprocessing(batch[:, :width], source.precision).float()
             return torch.cat([inputs, batch[:, width:].float()], 1)
 
         self._batches: Generator[Tensor, None, None] = shuffled_batches(

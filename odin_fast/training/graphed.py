@@ -37,7 +37,7 @@ class GraphedStepper:
             return take_step(objective, optimiser, self._batch, self._rate, plan)
 
         with seeded_step(plan, 0), _undone(objective, optimiser):
-            self._replay, self._loss = _capture(step, plan.device)
+            self._replay, self._loss = _capture(step, objective, plan.device)
 
     def run(self, draws: Draws) -> Tensor:
         losses = self._loss.new_empty(len(draws.rates))
@@ -51,17 +51,16 @@ class GraphedStepper:
         return losses
 
 
-def _capture(step: Callable[[], Tensor], device: torch.device) -> tuple[Callable[[], None], Tensor]:
+def _capture(
+    step: Callable[[], Tensor], objective: Objective, device: torch.device
+) -> tuple[Callable[[], None], Tensor]:
     """What replays the step, and the tensor that it leaves the loss in."""
-    graph, main, side = (
-        torch.cuda.CUDAGraph(),
-        torch.cuda.current_stream(device),
-        torch.cuda.Stream(device),
-    )
+    graph = torch.cuda.CUDAGraph()
+    main, side = torch.cuda.current_stream(device), torch.cuda.Stream(device)
     side.wait_stream(main)
     try:
         with _ONE_CAPTURE_AT_A_TIME, torch.cuda.device(device), torch.cuda.stream(side):
-            rehearse(step)  # which is also the warm-up that the libraries need
+            rehearse(step, objective)  # which is also the warm-up that the libraries need
             try:
                 # Other threads may go on using the card meanwhile.
                 with torch.cuda.graph(graph, stream=side, capture_error_mode="thread_local"):

@@ -7,7 +7,6 @@ import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from tqdm.auto import tqdm
@@ -52,23 +51,27 @@ def train(
     optimiser = Optimiser(objective)
     progress, best = checkpoint.restore(objective, optimiser) or (Progress(), {})
 
-    def validate(loss: float | None, learning_rate: float) -> None:
+    @torch.no_grad()
+    def judged() -> Judgement:
         # All states meet the same noise.
-        with (
-            torch.no_grad(),
-            randomness.for_foreign_code(plan.is_foreign, (plan.seed,), plan.device),
-        ):
+        with randomness.for_foreign_code(plan.is_foreign, (plan.seed,), plan.device):
             _agree(objective.eval(), plan)
-            judgement = judge()
+            return judge()
+
+    def validate(loss: float | None, learning_rate: float) -> None:
+        judgement = judged()
         if _record(progress, judgement, loss, learning_rate, plan):
             best.update(judgement.state)
 
     def report() -> None:
         reply = callback(copy.deepcopy(progress.history[-1])) if callback else None
         # Not just any true value: a logger's `write` returns a count.
-        if plan.ranks.any(isinstance(reply, bool | np.bool_) and bool(reply)):
+        is_flag = isinstance(reply, bool) or str(getattr(reply, "dtype", "")).endswith("bool")
+        if plan.ranks.any(is_flag and bool(reply)):
             progress.stop_reason = progress.stop_reason or "stopped"
 
+    if checkpoint.is_version_1:
+        checkpoint.require_saved_errors(judged().details["errors"])
     if not progress.history:
         validate(None, 0.0)
         report()

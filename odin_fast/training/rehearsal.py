@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.utils._python_dispatch import TorchDispatchMode
 
 _READS_BACK = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
@@ -20,10 +20,10 @@ class NotCapturableError(Exception):
     """Why a step cannot be replayed as a graph."""
 
 
-def rehearse(step: Callable[[], object]) -> None:
+def rehearse(step: Callable[[], object], module: nn.Module) -> None:
     """Takes the step three times. The first may set things up, and the others must be alike."""
     step()
-    traces = [_Trace(), _Trace()]
+    traces, numbers = [_Trace(), _Trace()], _python_numbers(module)
     for trace in traces:
         with trace:
             step()
@@ -31,6 +31,13 @@ def rehearse(step: Callable[[], object]) -> None:
         raise NotCapturableError(f"it waits for the host in {traces[0].obstacles[0]}")
     if traces[0].calls != traces[1].calls:
         raise NotCapturableError("its shapes or its constants change from step to step")
+    if _python_numbers(module) != numbers:
+        raise NotCapturableError("one of its modules keeps count in Python")
+
+
+def _python_numbers(module: nn.Module) -> list[object]:
+    attributes = (value for part in module.modules() for value in vars(part).values())
+    return [value for value in attributes if isinstance(value, int | float)]
 
 
 class _Trace(TorchDispatchMode):
@@ -50,7 +57,8 @@ class _Trace(TorchDispatchMode):
         if op.namespace == "profiler":
             return result
         inputs = list(_leaves([args, list((kwargs or {}).values())]))
-        self.calls.append(f"{op} {[_outline(value) for value in inputs]}")
+        is_on_gpu = any(isinstance(value, Tensor) and not value.is_cpu for value in inputs)
+        self.calls.append(f"{op} {[_outline(value, is_on_gpu) for value in inputs]}")
         if _involves_the_host(op, args, [*inputs, *_leaves(result)]):
             self.obstacles.append(str(op.overloadpacket))
         return result
@@ -72,7 +80,9 @@ def _leaves(value: Any) -> Iterator[Any]:
         yield value
 
 
-def _outline(value: Any) -> Any:
+def _outline(value: Any, is_on_gpu: bool) -> Any:
+    """What a capture would fix. A CPU's scalar goes to a GPU's kernel as a constant."""
     if not isinstance(value, Tensor):
         return value
-    return tuple(value.shape), value.dtype
+    is_constant = is_on_gpu and value.is_cpu and value.ndim == 0
+    return value.item() if is_constant else (tuple(value.shape), value.dtype)

@@ -36,7 +36,7 @@ def rounds(
             while step < last and not stop:
                 started, taken = perf_counter(), min(count, feed.most_steps, last - step)
                 draws = feed.draw(step, taken)
-                losses.append(stepper.run(draws))
+                losses.append(stepper.run(draws).cpu())  # waits, so no backlog can build up
                 step += taken
                 bar.update(taken)
                 # The ranks must stop together, and so must agree on the next count too.

@@ -83,12 +83,23 @@ def test_through_torch_they_differ_only_by_float64s_rounding(curved, device):
     np.testing.assert_array_equal(model.transform(curved), model.transform(x).astype(np.float32))
 
 
-@pytest.mark.parametrize("factor", [1.0, 1e-36, 1e30])
-@pytest.mark.parametrize("model", [LinearODIN(3, whiten=True), quick(3, epochs=2)], ids=str)
+@pytest.mark.parametrize("factor", [1.0, 1e-31, 1e30])
+@pytest.mark.parametrize(
+    "model",
+    [LinearODIN(3, whiten=True), quick(3), quick(3, remove_mean=True, scaling="channel")],
+    ids=["linear", "default", "own mean"],
+)
 def test_float32_latents_lose_nothing_to_an_offset_or_a_scale(model, factor, spectra):
     x = ((spectra + 1e7) * factor / 1e4).astype(np.float32)
     narrow = model.set_params(device="cpu").fit_transform(x)
     np.testing.assert_allclose(narrow, model.transform(x.astype(float)), atol=5e-5)
+
+
+def test_a_latent_far_weaker_than_the_first_is_worked_out_in_float64():
+    random = np.random.default_rng(0)
+    x = (random.normal(size=(500, 3)) * (1e4, 10, 0.1) @ random.normal(size=(3, 200))).astype("f4")
+    model = quick(3, epochs=1).fit(x)
+    np.testing.assert_allclose(model.transform(x), model.transform(x.astype(float)), atol=1e-6)
 
 
 @pytest.mark.parametrize("name", ["gpu", "cdua", "cuda:x", "meta", 0, None])

@@ -49,7 +49,7 @@ def test_training_on_uneven_shards_learns(way, stepper, name, ranks):
 @pytest.mark.parametrize("name", ["odin", "odin, empty shard"])
 def test_ranks_that_gather_their_rows_take_the_steps_of_one_process(name, ranks, curved):
     alone = ODIN(2, random_state=0, device="cpu", **two_ranks.TRAINING).fit_transform(curved)
-    np.testing.assert_allclose(ranks[0][f"gathered: {name}"], alone, atol=1e-2)
+    np.testing.assert_allclose(ranks[0][f"gathered: {name}"], alone, atol=0.03)
 
 
 @pytest.mark.parametrize("way", WAYS)

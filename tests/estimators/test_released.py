@@ -5,7 +5,7 @@ import shutil
 import numpy as np
 import pytest
 
-from odin_fast import ODIN, analysis, load
+from odin_fast import ODIN, Autoencoder, analysis, load
 from odin_fast.data import archive
 from odin_fast.nn import MLP
 from odin_fast.training import feed
@@ -80,11 +80,25 @@ def test_a_checkpoint_goes_on_from_its_step_on_its_own_split(name, tmp_path, mon
     assert resumed().history_[: len(before)] == before
     assert model.stop_reason_ == "finished"
     assert model.history_[-1]["step"] == -(-20 * (len(x) * 9 // 10) // 64)
-    assert model.prefix_errors_[-1] < 1.3 * THEN[f"{name} unbroken errors"][-1]
+    assert (
+        model.prefix_errors_[-1]
+        < 1.3 * THEN.get(f"{name} unbroken errors", before[0]["errors"])[-1]
+    )
     # Weights that stand still give the same errors only on the same rows, in the same subspace.
     monkeypatch.setattr(feed, "rate_factor", lambda *_: 0.0)
     after = resumed().history_[len(before)]
-    np.testing.assert_allclose(after["errors"], before[-1]["errors"], rtol=1e-4)
+    np.testing.assert_allclose(after["errors"], before[-1]["errors"], 1e-4, 1e-8)
+
+
+def test_an_old_checkpoint_still_knows_another_runs_data_and_model(tmp_path):
+    (model, x, _), saved = released.runs()["odin"], FOLDER / "823e3a9-odin.checkpoint"
+    where = {"checkpoint": shutil.copy(saved, tmp_path), "resume": True}
+    for other in (x[1:], np.roll(x, 5, 0), 1.1 * x):
+        with pytest.raises(ValueError, match="different data"):
+            model.fit(other, **where)
+    shared = {name: model.get_params()[name] for name in Autoencoder().get_params()}
+    with pytest.raises(ValueError, match="different networks"):
+        Autoencoder(**shared).fit(x, **where)
 
 
 def test_the_first_checkpoint_resumes(tmp_path):

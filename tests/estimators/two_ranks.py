@@ -24,7 +24,8 @@ def gradient(x, rows, wrap):
     decoder = DendriticDecoder(NETWORK.decoder(36, 3), 3, chunk_bytes=2000)
     objective = OdinObjective(NETWORK.encoder(36, 3), decoder, OrthogonalityPenalty(3), 50.0)
     batch = Batch(torch.tensor(x / 100, dtype=torch.float64), None, None, None)
-    wrap(objective.double())(batch, rows, Group.current()).backward()
+    model = wrap(objective.double())
+    model(batch, rows, Group.current()).backward()
     return torch.cat([parameter.grad.flatten() for parameter in objective.parameters()]).numpy()
 
 
@@ -72,6 +73,8 @@ if __name__ == "__main__":
     results |= {f"gathered: {name}": value for name, value in fit_networks(x, rank).items()}
     with mock.patch.object(feed, "_MOST_RESIDENT_VALUES", 0):  # too many rows to gather
         results |= {f"shared: {name}": value for name, value in fit_networks(x, rank).items()}
+    with mock.patch.multiple(feed, _MOST_RESIDENT_VALUES=500 * 32, _MOST_DRAWN_VALUES=2**13):
+        results["only one rank streams"] = ODIN(2, **TRAINING).fit(own).transform(x)
     own[5, 6] = np.nan if rank else 0
     try:
         LinearODIN(3).fit(own)

@@ -42,7 +42,8 @@ NETWORK_CASES = [
     f"{FLOAT64}:9:131:133:9:0",
 ]
 BACKEND = ["-fopenmp", "-DODIN_ISA=tested", tools.CSRC / "cpu/backend.cpp"]
-HARNESS = [f"-I{tools.CSRC}", tools.HERE / "check_cpu.cpp"]
+# The harness itself is not under test, and its plain loops are slow unless optimised.
+HARNESS = ["-O1", f"-I{tools.CSRC}", tools.HERE / "check_cpu.cpp"]
 ARM_COMPILER = "aarch64-linux-gnu-g++"
 CAN_RUN_ARM = shutil.which(ARM_COMPILER) and shutil.which("qemu-aarch64")
 
@@ -51,7 +52,7 @@ CAN_RUN_ARM = shutil.which(ARM_COMPILER) and shutil.which("qemu-aarch64")
 def programs(tmp_path_factory):
     folder = tmp_path_factory.mktemp("cpu")
     sanitizing = [*tools.COMPILER, *tools.ADDRESS_AND_UB]
-    tools.succeed(*sanitizing, "-c", *HARNESS, "-o", folder / "harness.o")
+    tools.succeed(*tools.COMPILER, "-c", *HARNESS, "-o", folder / "harness.o")
 
     def build(name):
         program, kernels = folder / name, folder / f"{name}.o"
@@ -60,15 +61,15 @@ def programs(tmp_path_factory):
         return program
 
     def build_for_arm():
-        tools.succeed(
-            ARM_COMPILER, "-std=c++17", *BACKEND, *HARNESS, "-static", "-o", folder / "arm"
-        )
+        compiler, kernels = [ARM_COMPILER, "-std=c++17"], folder / "arm.o"
+        tools.succeed(*compiler, "-c", *BACKEND, "-o", kernels)
+        tools.succeed(*compiler, "-fopenmp", *HARNESS, kernels, "-static", "-o", folder / "arm")
         return folder / "arm"
 
     def build_for_races():
         racing, kernels = [*tools.COMPILER, "-fsanitize=thread"], folder / "races.o"
         tools.succeed(*racing, "-c", *BACKEND, "-o", kernels)
-        sources = *HARNESS, tools.HERE / "shim/openmp.cpp", kernels
+        sources = folder / "harness.o", tools.HERE / "shim/openmp.cpp", kernels
         tools.succeed(*racing, *sources, "-pthread", "-o", folder / "races")
         return folder / "races"
 

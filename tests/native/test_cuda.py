@@ -36,6 +36,7 @@ ON_A_CARD = [*CASES, case(FLOAT32, 4500, 1340, 2, plain=True)]
 # Races do not depend on the data type, and a float32 build takes a quarter of the time.
 FLOAT32_CASES = [each for each in CASES if each.startswith(f"{FLOAT32}:")]
 FLOAT32_ONLY = "backend.cu", r"function<\w+>", "function<float>"
+SHIM = f"-I{tools.HERE / 'shim'}"
 RACES = ["-fsanitize=thread"]
 BUILDS = {
     "memory": (tools.ADDRESS_AND_UB, []),
@@ -51,16 +52,17 @@ BUILDS = {
 }
 
 
-def build(folder, flags, edits):
+def build(folder, harness, flags, edits):
     source = shutil.copytree(tools.CSRC, folder / "csrc")
     for name, pattern, replacement in edits:
         file = source / "cuda" / name
         edited, count = re.subn(pattern, replacement, file.read_text())
         assert count, f"{pattern} is no longer in {name}"
         file.write_text(edited)
-    sources = ["-x", "c++", source / "cuda/backend.cu", tools.HERE / "check_cuda.cpp"]
-    includes = [f"-I{source}", f"-I{tools.HERE / 'shim'}"]
-    tools.succeed(*tools.COMPILER, *flags, *includes, *sources, "-pthread", "-o", folder / "check")
+    sources = [harness, "-x", "c++", source / "cuda/backend.cu"]
+    tools.succeed(
+        *tools.COMPILER, *flags, f"-I{source}", SHIM, *sources, "-pthread", "-o", folder / "check"
+    )
     return [*tools.WATCHING_RACES, folder / "check"]
 
 
@@ -73,8 +75,14 @@ def compile_for_h100(folder):
 
 @pytest.fixture(scope="module")
 def built(tmp_path_factory):
+    harness, source = (
+        tmp_path_factory.mktemp("harness") / "harness.o",
+        tools.HERE / "check_cuda.cpp",
+    )
+    tools.succeed(*tools.COMPILER, "-O1", f"-I{tools.CSRC}", SHIM, "-c", source, "-o", harness)
     jobs = {
-        name: partial(build, tmp_path_factory.mktemp(name), *how) for name, how in BUILDS.items()
+        name: partial(build, tmp_path_factory.mktemp(name), harness, *how)
+        for name, how in BUILDS.items()
     }
     if shutil.which("nvcc"):
         jobs = {"nvcc": partial(compile_for_h100, tmp_path_factory.mktemp("nvcc")), **jobs}
@@ -86,7 +94,8 @@ def test_under_address_and_undefined_behaviour_sanitizers(built):
 
 
 def test_under_thread_sanitizer(built):
-    tools.assert_cases_pass(built["races"].result(), FLOAT32_CASES)
+    # The order of the blocks makes no difference to a race within one.
+    tools.assert_cases_pass(["env", "CHECK_ONCE=1", *built["races"].result()], FLOAT32_CASES)
 
 
 @pytest.mark.parametrize(

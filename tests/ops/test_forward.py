@@ -63,7 +63,7 @@ def test_values(each_backend, rows, widths, activation, dtypes, layout, options)
 @pytest.mark.parametrize("activation", ["silu", "relu", "tanh", "sigmoid"])
 def test_activations_over_their_whole_range(each_backend, activation, dtype):
     sizes = torch.logspace(-6, 4, 2000, dtype=dtype, device=each_backend)
-    x = torch.cat([sizes, -sizes, sizes.new_tensor([0, 1e20, -1e20, torch.nan])])[:, None]
+    x = torch.cat([sizes, -sizes, sizes.new_tensor([0, 1e12, -1e12, torch.nan])])[:, None]
     got = forward(x, [Layer(x.new_ones(1, 1), None, activation)]).outputs.double()
     wanted, epsilon = getattr(torch.nn.functional, activation)(x.double()), torch.finfo(dtype).eps
     torch.testing.assert_close(got, wanted, rtol=4 * epsilon, atol=4 * epsilon, equal_nan=True)

@@ -12,6 +12,7 @@ from odin_fast.nn import MLP, Conv
 from odin_fast.training import feed, steppers
 from odin_fast.training.eager import EagerStepper
 from odin_fast.training.graphed import GraphedStepper
+from odin_fast.training.rehearsal import NotCapturableError, rehearse
 from tests.training.test_loop import crash_after, with_dropout
 
 SHORT = {"epochs": 2, "batch_size": 100, "random_state": 0, "device": "cuda"}
@@ -109,10 +110,23 @@ class Anneals(nn.Linear):
         return super().forward(x) * (1 + 1e-9 * self.calls)
 
 
-@pytest.mark.parametrize(
-    ("layer", "cause"),
-    [(ReadsBack, "waits"), (Masks, "waits"), (Anneals, "constants change"), (None, "geoopt")],
-)
+class ChangesLater(Anneals):
+    def forward(self, x):
+        self.calls += self.training
+        return nn.Linear.forward(self, x) * (1 + (self.calls > 1000))
+
+
+CAUSES = {ReadsBack: "waits", Masks: "waits", Anneals: "constants", ChangesLater: "keeps count"}
+
+
+def test_a_cpu_scalar_that_changes_is_not_frozen():
+    x = torch.ones(3, device="meta")
+    rehearse(lambda: x * torch.ones(()), nn.Identity())
+    with pytest.raises(NotCapturableError, match="constants"):
+        rehearse(lambda: x * torch.rand(()), nn.Identity())
+
+
+@pytest.mark.parametrize(("layer", "cause"), [*CAUSES.items(), (None, "geoopt")])
 def test_what_cannot_be_captured_trains_eagerly_after_one_warning(
     layer, cause, gpu, data, monkeypatch
 ):

@@ -10,7 +10,8 @@ import torch
 from sklearn.exceptions import ConvergenceWarning
 from torch import nn
 
-from odin_fast import POLCA, BetaVAE
+from odin_fast import POLCA, Autoencoder, BetaVAE
+from odin_fast.nn import MLP
 from odin_fast.training import feed, rounds
 from tests.estimators.test_odin import SMALL, quick
 
@@ -65,6 +66,13 @@ def test_another_runs_checkpoint_is_refused(curved, tmp_path):
         quick(epochs=2).fit(curved, **where)
     with pytest.raises(ValueError, match="different data"):
         quick(epochs=1).fit(curved[::-1], **where)
+    for row in (0, 35):  # one that is trained on, and one that is held out
+        changed = curved.copy()
+        changed[row] *= 1.2
+        with pytest.raises(ValueError, match="different data"):
+            quick(epochs=1).fit(changed, **where)
+    with pytest.raises(ValueError, match="different model"):
+        Autoencoder().fit(curved, **where)
 
 
 def test_ctrl_c_keeps_the_best_state_and_can_be_resumed(curved, tmp_path, monkeypatch):
@@ -113,13 +121,19 @@ def test_the_callback_sees_each_validation_and_cannot_spoil_the_history(curved):
         quick().fit(curved, callback=[print])
 
 
-def test_the_callback_can_stop_a_run_that_a_checkpoint_then_finishes(curved, tmp_path):
+@pytest.mark.parametrize("kind", [float, np.float64, torch.tensor])
+def test_the_callback_can_stop_a_run_that_a_checkpoint_then_finishes(kind, curved, tmp_path):
     where = {"checkpoint": tmp_path / "state", "resume": True}
-    model = quick().fit(curved, **where, callback=lambda entry: np.float64(entry["score"]) < 0.7)
+    model = quick().fit(curved, **where, callback=lambda entry: kind(entry["score"]) < 0.7)
     assert model.stop_reason_ == "stopped"
     assert model.history_[-1]["score"] < 0.7 <= model.history_[-2]["score"]
     assert model.best_step_ == model.history_[-1]["step"]
     assert model.fit(curved, **where).history_ == quick().fit(curved).history_
+
+
+class Dropping(MLP):
+    def encoder(self, *sizes):
+        return super().encoder(*sizes).insert(1, nn.Dropout(0.2))
 
 
 @pytest.mark.parametrize(
@@ -127,10 +141,11 @@ def test_the_callback_can_stop_a_run_that_a_checkpoint_then_finishes(curved, tmp
     [
         lambda: quick(epochs=4),
         lambda: quick(epochs=2, network=with_dropout()),
+        lambda: quick(epochs=2, network=Dropping((8,))),
         lambda: BetaVAE(network=SMALL, epochs=4, dendritic=True, random_state=0),
         lambda: POLCA(network=SMALL, epochs=2, random_state=0),
     ],
-    ids=["odin", "dropout", "vae", "polca"],
+    ids=["odin", "dropout", "subclass", "vae", "polca"],
 )
 def test_fits_in_two_threads_share_no_generator(make, curved):
     alone, *both = (make() for _ in range(3))

@@ -22,6 +22,13 @@ def spectra(count=400, n=120):
     return (100 + 50 * peaks + random.standard_normal(peaks.shape)).astype(np.float32), place[:, 0]
 
 
+def low_rank():
+    """What three components leave of these rows is a difference that float32 hardly resolves."""
+    random = np.random.RandomState(0)
+    signal = random.standard_normal((300, 3)) @ random.standard_normal((3, 40))
+    return (signal + 1e-3 * random.standard_normal(signal.shape)).astype(np.float32)
+
+
 def own_network():
     return tuple(
         nn.Sequential(nn.Linear(a, 4), nn.BatchNorm1d(4), nn.GELU(), nn.Linear(4, b))
@@ -58,5 +65,6 @@ def runs():
         "odin": (ODIN(2, **_short()), x, None),
         "anchored": (ODIN(3, **_short(anchors=[0], scaling="channel")), x, place),
         "wide": (ODIN(2, **_short(network=MLP((2,)))), spectra(120, 1000)[0], None),
+        "exact": (ODIN(3, **_short(network=MLP((2,)))), low_rank(), None),
         **{name: models()[name] for name in ("stiefel", "polca", "vae")},
     }
