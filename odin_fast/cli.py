@@ -38,6 +38,10 @@ def _add_data(parser: argparse.ArgumentParser) -> None:
     add("--drop-bad-rows", action="store_true", help="leave out spectra with NaN or bad cells")
 
 
+def count_or_fraction(text: str) -> float:
+    return float(text) if 0 < float(text) < 1 else int(text)
+
+
 def _add_meta(parser: argparse.ArgumentParser) -> None:
     help = "known variables: a row of names, then a row for each spectrum"
     parser.add_argument("--meta", type=Path, metavar="TABLE", help=help)
@@ -54,7 +58,7 @@ def _parser() -> argparse.ArgumentParser:
     fit = commands.add_parser("fit", help="train a model and save it")
     _add_data(fit)
     add = fit.add_argument
-    add("-k", type=int, default=5, help="the number of latents (default 5)")
+    add("-k", type=count_or_fraction, default=5, help="latents (default 5), or a share of variance")
     add("-o", "--output", type=Path, required=True, metavar="MODEL")
     choose = fit.add_mutually_exclusive_group().add_argument
     choose("--model", choices=["odin", "polca", "autoencoder", "vae"], help="(default odin)")
@@ -63,7 +67,11 @@ def _parser() -> argparse.ArgumentParser:
     add("--solver", choices=["krylov", "stiefel", "adam"], help="for --linear (default krylov)")
     add("--seed", type=int, default=0)
     add("--epochs", type=int, help="by default 500, or 2,000 steps if that is less")
-    add("--scaling", choices=["channel", "poisson"], help="divide by the spread or the root mean")
+    add(
+        "--scaling",
+        metavar="{channel,poisson,FILE}",
+        help="divide each channel by its spread, its root mean, or its noise level in FILE",
+    )
     add("--remove-mean", action="store_true", help="subtract each spectrum's own mean")
     add("--device", default="auto", help="auto, cpu or cuda")
     add("--resume", action="store_true", help="carry on from MODEL.checkpoint")

@@ -4,6 +4,7 @@ import signal
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.decomposition import PCA
 
 from odin_fast import analysis, load
 from odin_fast.cli import main
@@ -56,6 +57,17 @@ def test_fit_then_transform(how, run, curved, tmp_path):
     }
 
 
+@pytest.mark.parametrize("name", ["noise.npy", "column.txt", "with_axis.csv"])
+def test_noise_levels_from_a_file_and_a_share_of_the_variance(name, run, curved):
+    levels = np.geomspace(3, 1, 36) * (1 + 0.1 * np.sin(AXIS))
+    np.save("noise.npy", levels)
+    np.savetxt("column.txt", levels)
+    np.savetxt("with_axis.csv", np.c_[AXIS, levels], delimiter=",")
+    run(f"fit data.npz -k 0.99 -o model --linear --scaling {name}")
+    np.testing.assert_allclose(load("model").scale_, levels, rtol=1e-6)
+    assert load("model").n_components_ == PCA(0.99).fit(curved / levels).n_components_
+
+
 def test_labels_reach_the_scores_and_stay_text(run, curved, tmp_path):
     names = ["=1+1", "@x", "-2.5", "007", 'a,"b"\nc', "+cmd"]
     pd.DataFrame(curved[:6], pd.Index(names, name="=id"), AXIS).to_csv("new.csv")
@@ -82,6 +94,10 @@ def test_labels_reach_the_scores_and_stay_text(run, curved, tmp_path):
         ("fit data.npz -o data.npz", "also an input"),
         ("fit data.npz -o new -k 37", "n_components=37"),
         ("fit data.npz -o new --linear --remove-mean", "--remove-mean does not apply"),
+        ("fit data.npz -o model --linear --resume", "--resume would replace model"),
+        ("fit data.npz -o new --scaling chanel", "must be channel, poisson or a file"),
+        ("fit data.npz -o new --scaling narrow.npy", "one noise level for each channel"),
+        ("fit data.npz -o narrow.npy --scaling narrow.npy", "also an input"),
         ("fit data.npz -o new --beta 0", "--beta does not apply with --model odin"),
         ("fit data.npz -o new --anchor heat", "no variable 'heat'"),
         ("fit data.npz -o new --meta meta.csv", "--meta needs --anchor"),

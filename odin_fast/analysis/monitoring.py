@@ -12,7 +12,6 @@ from odin_fast.analysis.reconstructing import modes_of
 from odin_fast.analysis.survey import (
     Array,
     latent_index,
-    pieces,
     row_index,
     scan,
     spectra_table,
@@ -48,8 +47,7 @@ def outliers(model: Estimator, X: Any) -> pd.DataFrame:
 
 def checked_blocks(model: Model, rows: Rows) -> Iterator[tuple[Array, pd.DataFrame]]:
     stored(model.limits)
-    for block, z in model.with_latents(rows):
-        q = torch.cat([model.residuals(x, own).square_().sum(1) for x, own in pieces(block, z)])
+    for z, q in model.with_q(rows):
         yield z.numpy(), outliers_of(model, z.numpy(), q.numpy())
 
 

@@ -83,15 +83,11 @@ def survey(estimator: Estimator, X: Any, *, with_q: bool = False) -> Survey:
 
 
 def scan(model: Model, rows: Rows) -> Iterator[tuple[Tensor, Tensor]]:
-    for block, latents in model.with_latents(rows):
-        yield from pieces(block, latents)
-
-
-def pieces(block: Tensor, latents: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
     """Rows and their latents in float64, in pieces that stay in the cache and may be written to."""
-    size = max(1, 2**18 // block.shape[1])
-    for x, z in zip(block.split(size), latents.split(size), strict=True):
-        yield x.to(torch.float64, copy=True), z
+    size = max(1, 2**18 // rows.width)
+    for block, latents in model.with_latents(rows):
+        for x, z in zip(block.split(size), latents.split(size), strict=True):
+            yield x.to(torch.float64, copy=True), z
 
 
 def spreads(latents: Array) -> Array:

@@ -9,6 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 import torch.distributed as dist
 
@@ -17,7 +18,7 @@ from odin_fast.commands.inputs import check_output, known_variables, read_spectr
 from odin_fast.commands.printing import print_errors, print_table
 from odin_fast.data.group import Group
 from odin_fast.data.reading.variables import Columns
-from odin_fast.data.spectra import Spectra
+from odin_fast.data.spectra import Spectra, axis_difference
 from odin_fast.estimators.parameters import chosen_device
 from odin_fast.ops import backend
 
@@ -29,7 +30,7 @@ _MODELS = {
     "linear": "LinearODIN",
 }
 _APPLIES_TO = {
-    **dict.fromkeys(("epochs", "scaling", "remove_mean"), _MODELS.keys() - {"linear"}),
+    **dict.fromkeys(("epochs", "remove_mean"), _MODELS.keys() - {"linear"}),
     "solver": {"linear"},
     "anchor": {"odin"},
     **dict.fromkeys(("classes", "linear_decoder"), frozenset({"polca"})),
@@ -43,8 +44,9 @@ def run(options: Namespace) -> int:
     checkpoint = Path(f"{options.output}.checkpoint")
     with _process_group(options.device) as group, _quiet_unless(group.rank == 0):
         if group.rank == 0:
-            check_output(options.output, [*options.data, options.meta])
+            check_output(options.output, [*options.data, options.meta, _noise_file(options)])
         spectra = read_spectra(options)
+        model.set_params(scaling=_scaling(options, spectra))
         spectra = replace(spectra, labels=_supervision(options, spectra))
         spectra = spectra.shard(group.rank, group.size)
         started = time.perf_counter()
@@ -88,6 +90,11 @@ def _estimator(options: Namespace) -> Any:
         value = getattr(options, name)
         if value is not None and value is not False and kind not in kinds:
             raise ValueError(f"--{name.replace('_', '-')} does not apply with {chosen}")
+    if options.linear and options.resume and options.output.exists():
+        raise ValueError(
+            f"a linear fit keeps no checkpoint, so --resume would replace {options.output}; "
+            "leave it out to do that"
+        )
     if options.meta and not (options.anchor or options.classes):
         raise ValueError("--meta needs --anchor or --classes, to say which of its columns to use")
     if len(set(options.anchor or ())) < len(options.anchor or ()):
@@ -103,6 +110,25 @@ def _estimator(options: Namespace) -> Any:
         "classification_weight": 1.0 if options.classes else None,
     }
     return model.set_params(**{name: value for name, value in given.items() if value is not None})
+
+
+def _noise_file(options: Namespace) -> Path | None:
+    return None if options.scaling in (None, "channel", "poisson") else Path(options.scaling)
+
+
+def _scaling(options: Namespace, spectra: Spectra) -> Any:
+    path = _noise_file(options)
+    if path is None:
+        return options.scaling
+    if not path.exists():
+        raise ValueError(f"--scaling must be channel, poisson or a file, and there is no {path}")
+    noise = odin_fast.read(path, decimal=options.decimal, encoding=options.encoding)
+    if 1 not in noise.values.shape:
+        raise ValueError(f"{path} must hold one noise level for each channel, but it is {noise}")
+    is_alike = noise.values.shape == (1, spectra.values.shape[1])
+    if is_alike and (difference := axis_difference(spectra.axis, noise.axis)):
+        raise ValueError(f"the axis in {path} differs from the data's: {difference}")
+    return np.ravel(noise.values[:])
 
 
 def _supervision(options: Namespace, spectra: Spectra) -> Columns:

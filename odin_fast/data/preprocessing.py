@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -12,8 +12,6 @@ from odin_fast.data.rows import Rows
 from odin_fast.ops.backend import kernels
 from odin_fast.ops.forward import forward, is_native
 from odin_fast.ops.networks import Inputs, Layer
-
-Scaling = Literal["channel", "poisson"] | None
 
 
 class Reduced(NamedTuple):
@@ -96,38 +94,15 @@ class Preprocessing:
 
 
 class Projection(Preprocessing):
-    """PCA's own map: a mean and a basis. On a GPU, where float64 would take a copy of the rows, it
-    reads them once in their own precision."""
+    """PCA's own map, which always has a basis. On a GPU, where float64 would take a copy of the
+    rows, it reads them once in their own precision."""
 
     def __call__(self, x: Tensor, dtype: torch.dtype = torch.float64) -> Tensor:
         if x.is_cpu:
             return super().__call__(x, dtype)
         assert self.basis is not None
-        centre, weight = self.mean.to(x.dtype), self.basis.to(x.dtype)
+        axes = self.basis / self.scale[:, None]
+        centre, weight = self.mean.to(x.dtype), axes.to(x.dtype)
         scores = kernels(x.device).sweep(x, None, weight, centre, with_rw=True, subtract=False).rw
         assert scores is not None
-        return (scores + (centre - self.mean) @ self.basis).to(dtype)  # with what rounding left out
-
-
-def channel_scales(
-    rows: Rows, centre: Tensor, scaling: Scaling, remove_mean: bool
-) -> tuple[Tensor, float]:
-    """Each channel's divisor, and the data's total sum of squares after dividing. One pass."""
-    squares = torch.zeros_like(centre)
-    for block in rows.small_blocks(centre.device):
-        deviations = block - centre
-        if remove_mean:
-            deviations -= deviations.mean(1, keepdim=True)
-        squares += deviations.square_().sum(0)
-    squares = rows.group.sum(squares)
-
-    scale = torch.ones_like(centre)
-    if scaling == "channel":
-        spread = (squares / rows.total).sqrt()
-        # A constant channel has only rounding for spread, which must not be magnified.
-        scale = torch.where(spread > 1e-7 * centre.abs(), spread, spread.max().clamp(min=1e-300))
-    elif scaling == "poisson":
-        if centre.mean() <= 0:
-            raise ValueError("scaling='poisson' needs counts, but the data's mean is not positive")
-        scale = centre.clamp(min=1e-3 * centre.mean()).sqrt()  # dark channels still have noise
-    return scale, float((squares / scale / scale).sum())
+        return (scores + (centre - self.mean) @ axes).to(dtype)  # with what rounding left out

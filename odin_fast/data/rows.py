@@ -139,18 +139,23 @@ class Rows:
         edges = [0, *(edge for span in taken for edge in span), self.total]
         return self.select(list(zip(edges[::2], edges[1::2], strict=True))), self.select(taken)
 
+    @property
+    def largest_sample(self) -> int:
+        return 2**22 // self.width + 64
+
     def spread(self, most: int) -> "Rows":
         """Up to `most` rows from all over the data set, and fewer if they are very wide."""
-        size = min(self.total, most, 2**22 // self.width + 64)
+        size = min(self.total, most, self.largest_sample)
         return self.select(spread_runs(self.total, size, 64))
 
-    def gathered(self, device: torch.device = CPU) -> Tensor:
+    def gathered(self, device: torch.device, dtype: torch.dtype) -> Tensor:
         """A copy of our rows as one tensor."""
-        return torch.cat([self.read(span).to(device) for span in ((0, 0), *self.spans)])
+        parts = [self.read(span).to(device) for span in ((0, 0), *self.spans)]
+        return torch.cat(parts, out=parts[0].new_empty(len(self), self.width, dtype=dtype))
 
     def sample(self, most: int, device: torch.device = CPU) -> Tensor:
         """The rows of `spread`, in float64 and the same on every rank."""
-        return self.group.concatenate(self.spread(most).gathered(device).double())
+        return self.group.concatenate(self.spread(most).gathered(device, torch.float64))
 
     def take(self, table: Tensor) -> Tensor:
         """Our rows of a table that has a row for each of the source's."""

@@ -1,19 +1,28 @@
 """The linear model, whose optimum is PCA."""
 
 import warnings
+from dataclasses import replace
 from typing import Any, Literal, Self
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
 from odin_fast.data.preprocessing import Projection
 from odin_fast.estimators import base
-from odin_fast.estimators.parameters import is_count, is_number, require_choice, require_of
-from odin_fast.fitting import pca
-from odin_fast.linear.scatter import Scatter, null_components, with_fixed_signs
+from odin_fast.estimators.parameters import (
+    chosen_scaling,
+    is_count,
+    is_fraction,
+    is_number,
+    require_choice,
+    require_of,
+)
+from odin_fast.fitting import pca, pca_check
+from odin_fast.linear.scatter import Scatter, Standardised, null_components, peak_signs
 from odin_fast.model import file
 from odin_fast.model.codec import Codec, Rescale
 from odin_fast.model.limits import Limits
@@ -34,13 +43,18 @@ class LinearODIN(base.Estimator):
         solver: `"krylov"` takes a handful of passes. `"stiefel"` descends the ODIN loss on the
             manifold of orthonormal weights. `"adam"` is the paper's training, for comparison.
         whiten: give each latent unit variance. One that holds only rounding noise is set to 0.
+        scaling: first divide each channel by its spread (`"channel"`), its root mean (`"poisson"`),
+            or its entry in an array of noise levels. The components, variances and errors are then
+            those of the divided channels.
         tol: stop when each component's residual is this fraction of its variance.
         max_iter: the most passes over the data; by default 100, 1,000 and 3,000 by solver.
         device: `"auto"`, `"cpu"` or a CUDA device.
         distributed: if torch has a process group, fit on all ranks' `X` together.
 
     Attributes:
-        components_: (k, n) orthonormal rows, each with its largest entry positive.
+        components_: (k, n) orthonormal rows. Each has its largest entry positive when it is first
+            found, and `partial_fit` then keeps its sign.
+        scale_: (n,) what `scaling` divides by, or None.
         prefix_errors_: (k,) mean squared errors of up to 1,024 rows, each as if held out.
         q_limit_, t2_limit_: what 99% of those rows stay under; see `analysis.outliers`.
         n_iter_: the passes over the data that the last fit took.
@@ -49,9 +63,10 @@ class LinearODIN(base.Estimator):
     `mean_`, `n_components_` and `n_samples_` are as in scikit-learn's `PCA`.
     """
 
-    _summary: pca.Summary
+    scale_: NDArray[np.float64] | None
+    _summary: pca.Summary  # of the rows after `scaling`
     _spread: NDArray[np.float64]  # of each latent before whitening; 0 where it is only rounding
-    _checked: NDArray[np.float64] | None
+    _kept: NDArray[np.float64]  # a sample of the rows so far, as `pca_check` keeps it
     _limits: Limits | None
 
     def __init__(
@@ -60,6 +75,7 @@ class LinearODIN(base.Estimator):
         *,
         solver: Literal["krylov", "stiefel", "adam"] = "krylov",
         whiten: bool = False,
+        scaling: Literal["channel", "poisson"] | ArrayLike | None = None,
         tol: float = 1e-5,
         max_iter: int | None = None,
         device: str | torch.device = "auto",
@@ -69,6 +85,7 @@ class LinearODIN(base.Estimator):
         self.n_components = n_components
         self.solver = solver
         self.whiten = whiten
+        self.scaling = scaling
         self.tol = tol
         self.max_iter = max_iter
         self.device = device
@@ -81,12 +98,13 @@ class LinearODIN(base.Estimator):
         with self._fitting(X) as (rows, device, seed):
             how, wanted = self._solving(seed), self.n_components or min(rows.total, rows.width)
             base.check_enough_rows(rows, int(wanted))
-            scatter = Scatter(rows, device)
-            if self._wants_fraction():
+            scatter = Standardised(Scatter(rows, device), chosen_scaling(self, rows.width))
+            if is_fraction(wanted):
                 components = pca.solve_for_share(scatter, wanted, how)
             else:
                 components = pca.solve(scatter, int(wanted), how)
-            self._adopt(components, scatter, earlier=None)
+            checked = pca_check.of_all_rows(scatter, components.summary, len(components.residuals))
+            self._adopt(components, scatter, *checked)
         return self
 
     def partial_fit(self, X: Any, y: object = None) -> Self:
@@ -94,27 +112,78 @@ class LinearODIN(base.Estimator):
 
         Earlier batches are remembered by their leading max(128, 2k) components. That is exact up to
         128 channels, and very nearly so for spectra. Of an earlier `fit`, only the components that
-        its solver saw are remembered. Prefer `fit` alone, which also streams.
+        its solver saw are remembered. The first batch settles `scale_`. Prefer `fit` alone, which
+        also streams.
         """
         self._check_parameters()
-        require_of(self, "n_components", not self._wants_fraction(), "a count for partial_fit")
+        require_of(
+            self, "n_components", not is_fraction(self.n_components), "a count for partial_fit"
+        )
         is_first = not self.__sklearn_is_fitted__()
         with self._fitting(X, reset=is_first) as (rows, device, seed):
             if is_first:
                 k = int(self.n_components or min(rows.total, rows.width))
                 base.check_enough_rows(rows, k)
-                before, checked = pca.Summary.of_nothing(rows.width), None
+                before, kept, like = pca.Summary.of_nothing(rows.width), np.empty((0, 1)), None
+                scaling = chosen_scaling(self, rows.width)
             else:
-                k, before, checked = self.n_components_, self._summary, self._checked
+                k, before, kept = self.n_components_, self._summary, self._kept
                 is_same = self.n_components in (k, None)
                 require_of(self, "n_components", is_same, "what it was when fitted")
-            scatter = Scatter(rows, device)
-            self._adopt(pca.update(before, scatter, k, self._solving(seed)), scatter, checked)
+                like = self.components_
+                scaling = None if self.scale_ is None else torch.tensor(self.scale_)
+            scatter = Standardised(Scatter(rows, device), scaling)
+            components = pca.update(before, scatter, k, self._solving(seed))
+            checked = pca_check.with_batch(scatter, components.summary, k, before, kept)
+            self._adopt(components, scatter, *checked, signed_like=like)
         return self
+
+    def score_samples(self, X: Any) -> NDArray[np.float64]:
+        """Each row's log likelihood under probabilistic PCA (Tipping and Bishop 1999)."""
+        (model, rows), (along, across) = base.model_and_rows(self, X), self._variances()
+        outside, ones = rows.width - len(along), np.ones(len(along))
+        plain = replace(model, codec=_rescaling(ones, ones))
+        distances = [
+            z.numpy() ** 2 @ (1 / along) + bool(outside) * q.numpy() / across
+            for z, q in plain.with_q(rows)
+        ]
+        volume = np.log(along).sum() + outside * np.log(across) + 2 * np.log(self._scale).sum()
+        return np.asarray(
+            -(np.concatenate(distances) + volume + rows.width * np.log(2 * np.pi)) / 2
+        )
+
+    def score(self, X: Any, y: object = None) -> float:
+        """The mean of `score_samples`. On fresh rows it peaks at the right `n_components`."""
+        return float(self.score_samples(X).mean())
+
+    def get_covariance(self) -> NDArray[np.float64]:
+        """(n, n): that of probabilistic PCA, in the data's units, whatever `whiten` is."""
+        return self._covariance_to_the(1)
+
+    def get_precision(self) -> NDArray[np.float64]:
+        """The inverse of `get_covariance`."""
+        return self._covariance_to_the(-1)
+
+    def _covariance_to_the(self, power: int) -> NDArray[np.float64]:
+        (along, across), axes = self._variances(), self._summary.vectors[:, : self.n_components_]
+        across = across**power if len(along) < len(axes) else 0
+        matrix = (axes * (along**power - across)) @ axes.T + across * np.eye(len(axes))
+        return np.asarray(matrix * np.outer(self._scale**power, self._scale**power))
+
+    def _variances(self) -> tuple[NDArray[np.float64], float]:
+        """Along each component, and across all of them. None is below rounding, so that the
+        covariance has an inverse even where the rows do not span their space."""
+        check_is_fitted(self)
+        across = max(self.noise_variance_, 1e-14 * float(self.explained_variance_[0]), 1e-300)
+        return np.maximum(self.explained_variance_, across), across
+
+    @property
+    def _scale(self) -> NDArray[np.float64]:
+        return np.ones(self.n_features_in_) if self.scale_ is None else self.scale_
 
     def _check_parameters(self) -> None:
         k = self.n_components
-        is_valid = k is None or is_count(k) or self._wants_fraction()
+        is_valid = k is None or is_count(k) or is_fraction(k)
         require_of(self, "n_components", is_valid, "a positive count, a fraction below 1, or None")
         require_choice(self, "solver", *pca.MOST_PASSES)
         require_choice(self, "whiten", False, True)
@@ -122,43 +191,61 @@ class LinearODIN(base.Estimator):
         is_valid = self.max_iter is None or is_count(self.max_iter)
         require_of(self, "max_iter", is_valid, "a positive count or None")
 
-    def _wants_fraction(self) -> bool:
-        return is_number(self.n_components, 1e-300, 1)
-
     def _solving(self, seed: int) -> pca.Solving:
         return pca.Solving(self.solver, self.tol, self.max_iter, seed)
 
     def _adopt(
-        self, components: pca.Components, scatter: Scatter, earlier: NDArray[np.float64] | None
+        self,
+        components: pca.Components,
+        scatter: Standardised,
+        checked: NDArray[np.float64],
+        kept: NDArray[np.float64],
+        signed_like: NDArray[Any] | None = None,
     ) -> None:
         (summary, residuals), rows = components, scatter.rows
         k, count, dtype = len(residuals), summary.rows, np.float32 if rows.is_float32 else float
         values, most = summary.values[:k], min(count, rows.width)
-        axes = with_fixed_signs(torch.from_numpy(summary.vectors[:, :k]))
-        self.components_, self.mean_ = axes.T.numpy().astype(dtype, "C"), summary.mean.astype(dtype)
+        axes, scale = summary.vectors[:, :k].T, scatter.scale.cpu().numpy()
+        if signed_like is None:
+            signs = peak_signs(torch.from_numpy(axes.T)).numpy()
+            self.scale_ = None if self.scaling is None else scale
+        else:
+            signs = np.where((axes * signed_like).sum(1) < 0, -1, 1)
+        self.components_ = (signs[:, None] * axes).astype(dtype, "C")
+        self.mean_ = (summary.mean * scale).astype(dtype)
         self.explained_variance_ = variance = values / (count - 1)
         self.explained_variance_ratio_ = values / (summary.trace or 1)
         self.singular_values_ = np.sqrt(values)
         left_over = max(summary.trace - float(values.sum()), 0.0) / (count - 1)
         self.noise_variance_ = left_over / (most - k) if k < most else 0.0
-        self.n_components_, self.n_samples_, self.n_iter_ = k, count, scatter.passes
+        self.n_components_, self.n_samples_, self.n_iter_ = k, count, scatter.raw.passes
 
         is_null = null_components(
             torch.tensor(variance), torch.tensor(summary.mean), scatter.epsilon
         )
         self._summary, self._spread = summary, np.where(is_null.numpy(), 0, np.sqrt(variance))
-        self._checked = pca.cross_validate(scatter, summary, k, earlier)
-        self._limits = limits = pca.limits_of(self._checked, summary, self._spread, rows.dtype)
+        self._kept = kept
+        self._limits = limits = pca_check.limits_of(checked, summary, self._spread, rows.dtype)
         if self.whiten:
             whitened = limits.cloud._replace(covariance=np.sign(limits.cloud.covariance))
             self._limits = limits._replace(cloud=whitened)
         self.q_limit_, self.t2_limit_ = limits.q, limits.t2
-        self.prefix_errors_ = pca.summed_errors(self._checked) / rows.width
+        self.prefix_errors_ = pca_check.summed_errors(checked) / rows.width
 
+        resolved = int((~is_null).sum())
+        is_exact = self.solver == "krylov" and resolved < k
+        if is_exact and pca_check.is_more_than_rounding(kept, summary, resolved, scatter.epsilon):
+            warnings.warn(
+                f"components {resolved + 1} to {k} have under 1e-14 of the first's variance, which "
+                "is too little to resolve, so they may be wrong. If the channels differ that much "
+                "in size, use scaling='channel'.",
+                ConvergenceWarning,
+                stacklevel=3,
+            )
         if residuals.max() > self.tol:
             unsettled = (np.flatnonzero(residuals > self.tol) + 1).tolist()
             warnings.warn(
-                f"components {unsettled} had not converged after {scatter.passes} passes: the "
+                f"components {unsettled} had not converged after {self.n_iter_} passes: the "
                 f"largest residual is {residuals.max():.1e}, and tol is {self.tol:g}. They may lie "
                 "in the noise floor; ask for fewer, or use solver='krylov' and a higher max_iter.",
                 ConvergenceWarning,
@@ -168,22 +255,28 @@ class LinearODIN(base.Estimator):
     def _model(self) -> Model:
         """Made on demand: as with scikit-learn's PCA, a user may turn a component over."""
         axes = torch.from_numpy(np.array(self.components_, np.float64, order="C")).T
-        mean, spread = torch.tensor(self._summary.mean), torch.tensor(self._spread)
-        ones = torch.ones_like(spread)
-        gains = (torch.where(spread > 0, 1 / spread, 0), spread) if self.whiten else (ones, ones)
-        codec = Codec(Rescale(gains[0]), Rescale(gains[1]), ones)
-        projection = Projection(mean, torch.ones_like(mean), basis=axes)
+        mean, scale = torch.tensor(self._summary.mean * self._scale), torch.tensor(self._scale)
+        spread = self._spread if self.whiten else np.ones_like(self._spread)
+        inverse = np.divide(1, spread, out=np.zeros_like(spread), where=spread > 0)
+        projection, codec = Projection(mean, scale, basis=axes), _rescaling(inverse, spread)
         return Model(projection, codec, Reference(mean, axes), self._limits)
 
     def _contents(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
         summary = dict(zip(_SUMMARY_KEYS, self._summary, strict=True))
-        checked = {} if self._checked is None else {"_checked": self._checked}
-        return {**base.own(self, *_ATTRIBUTES), **summary, "_spread": self._spread, **checked}, {}
+        attributes = {**base.own(self, *_ATTRIBUTES), **summary, "_spread": self._spread}
+        scale = {} if self.scale_ is None else {"scale_": self.scale_}
+        return {**attributes, **scale, "_checked": self._kept}, {}
 
     def _restore(self, saved: file.Saved) -> None:
         super()._restore(saved)
         attributes = saved.attributes
         self.__dict__.update(base.among(attributes, *_ATTRIBUTES))
         self._summary = pca.Summary(*(attributes[key] for key in _SUMMARY_KEYS))
-        self._spread, self._checked = attributes["_spread"], attributes.get("_checked")
+        self._spread, self.scale_ = attributes["_spread"], attributes.get("scale_")
+        self._kept = attributes.get("_checked", np.empty((0, 1)))
         self._limits = file.limits_from(attributes)
+
+
+def _rescaling(encoding: NDArray[np.float64], decoding: NDArray[np.float64]) -> Codec:
+    signs = torch.ones(len(encoding), dtype=torch.float64)
+    return Codec(Rescale(torch.tensor(encoding)), Rescale(torch.tensor(decoding)), signs)

@@ -9,14 +9,18 @@ from typing import Any, Literal
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from sklearn.exceptions import ConvergenceWarning
 from torch import Tensor
 
 from odin_fast.data.files import PathLike
-from odin_fast.data.preprocessing import Scaling
-from odin_fast.estimators import base
+from odin_fast.data.rows import Rows
+from odin_fast.data.scaling import Scaling
+from odin_fast.estimators import base, parameters
+from odin_fast.fitting import pca
 from odin_fast.fitting.gradient import Problem
 from odin_fast.fitting.run import Run
+from odin_fast.linear.scatter import Scatter, Standardised
 from odin_fast.model import file
 from odin_fast.model.codec import Codec, Network
 from odin_fast.model.model import Model
@@ -28,7 +32,7 @@ from odin_fast.training.optimiser import Schedule
 
 _ATTRIBUTES = (
     *("pca_prefix_errors_", "history_", "best_step_", "stop_reason_", "stepper_"),
-    "anchor_errors_",
+    *("anchor_errors_", "explained_variance_ratio_"),
 )
 
 
@@ -36,11 +40,11 @@ _ATTRIBUTES = (
 class NeuralEstimator(base.Estimator):
     """The options that `ODIN`, `POLCA`, `Autoencoder` and `BetaVAE` share."""
 
-    n_components: int = 2
+    n_components: int | float = 2
     _: KW_ONLY
     network: Network | None = None
     subspace: int | Literal["auto"] | None = "auto"
-    scaling: Scaling = None
+    scaling: Literal["channel", "poisson"] | ArrayLike | None = None
     remove_mean: bool = False
     epochs: int | None = None
     batch_size: int = 512
@@ -52,6 +56,11 @@ class NeuralEstimator(base.Estimator):
     distributed: bool = True
     random_state: int | np.random.RandomState | None = None
     verbose: bool | None = None
+
+    def score(self, X: Any, y: object = None) -> float:
+        """Minus the mean squared error of encoding and decoding `X`, after `scaling`."""
+        model, rows = base.model_and_rows(self, X)
+        return -sum(float(q.sum()) for _, q in model.with_q(rows)) / (len(rows) * rows.width)
 
     def _codec(self, width: int, k: int, seed: int) -> Codec:
         """New networks, to train or to load a file into."""
@@ -67,20 +76,22 @@ class NeuralEstimator(base.Estimator):
         if not (callback is None or callable(callback)):
             raise ValueError(f"callback must be a function or None, got {callback!r}")
         with self._fitting(X) as (rows, device, seed), torch.enable_grad():
-            base.check_enough_rows(rows, self.n_components)
+            base.check_enough_rows(rows, int(self.n_components))
+            scaling = parameters.chosen_scaling(self, rows.width)
             checkpoint = Checkpoint(path, resume, rows.group)
             seed = seed if checkpoint.seed is None else checkpoint.seed
             options = file.as_json(self.get_params(deep=False))
             del options["verbose"], options["device"]
             checkpoint.claim(seed=seed, ranks=rows.group.size, model=base.kind_of(self), **options)
             checkpoint.claim(**{"data size": [rows.total, rows.width]})
+            k = self._count_latents(rows, scaling, device)
             yield Run(
                 rows,
-                *budget.split(rows, self.validation_fraction, self.n_components),
-                k=int(self.n_components),
+                *budget.split(rows, self.validation_fraction, k),
+                k=k,
                 network=self._network(),
                 subspace=self.subspace if self.subspace in ("auto", None) else int(self.subspace),
-                scaling=self.scaling,
+                scaling=scaling,
                 remove_mean=bool(self.remove_mean),
                 epochs=self.epochs,
                 batch_size=int(self.batch_size),
@@ -94,6 +105,16 @@ class NeuralEstimator(base.Estimator):
                 callback=callback,
             )
 
+    def _count_latents(self, rows: Rows, scaling: Scaling, device: torch.device) -> int:
+        if not parameters.is_fraction(self.n_components):
+            return int(self.n_components)
+        scatter = Standardised(Scatter(rows, device), scaling, bool(self.remove_mean))
+        how = pca.Solving("krylov", tol=1e-3, max_passes=None, seed=0)
+        k = len(pca.solve_for_share(scatter, self.n_components, how).residuals)
+        is_enough = not parameters.is_count(self.subspace) or int(self.subspace or 0) >= k
+        parameters.require_of(self, "subspace", is_enough, f"at least the {k} latents needed")
+        return k
+
     def _adopt(self, problem: Problem, model: Model, outcome: Outcome) -> None:
         assert model.limits is not None
         (progress, self.stepper_), held_out = outcome, problem.held_out
@@ -103,6 +124,8 @@ class NeuralEstimator(base.Estimator):
         self.stop_reason_ = progress.stop_reason
         self.prefix_errors_ = np.array(progress.best_entry()["errors"])
         self.pca_prefix_errors_ = np.array(held_out.in_data_units(held_out.pca_errors))
+        errors = np.r_[held_out.in_data_units(held_out.squares[None]), self.prefix_errors_]
+        self.explained_variance_ratio_ = -np.diff(errors) / (errors[0] or 1)
         if progress.stop_reason in ("diverged", "interrupted"):
             advice = "; try a lower learning_rate" * (progress.stop_reason == "diverged")
             warnings.warn(

@@ -31,7 +31,8 @@ class ODIN(NeuralEstimator):
     if held-out rows show it to be safe at every prefix.
 
     Args:
-        n_components: the number of latents, k.
+        n_components: the number of latents, k; or a fraction, for as many as PCA needs in order to
+            explain that share of the variance.
         network: `MLP(...)` (the default), `Conv(...)`, or your own (encoder, decoder) modules.
         init: `"linear"` corrects PCA; `"random"` trains the bare network, as the paper does.
         subspace: train within this many leading linear components, or None for all channels.
@@ -47,7 +48,8 @@ class ODIN(NeuralEstimator):
             lower errors, and less agreement between seeds.
         anchors: the latents, counting from 0, that the columns of `fit`'s `y` supervise. They come
             out in their variables' units, and the other latents order what is left.
-        scaling: divide each channel by its spread (`"channel"`) or root mean (`"poisson"`).
+        scaling: divide each channel by its spread (`"channel"`), its root mean (`"poisson"`), or
+            its entry in an array of noise levels, as standard deviations.
         remove_mean: subtract each spectrum's own mean first.
         epochs: passes over the data; by default 500, or 2,000 steps if that is less.
         batch_size, learning_rate: for Adam. The batch is shared out among the ranks.
@@ -61,6 +63,7 @@ class ODIN(NeuralEstimator):
 
     Attributes:
         prefix_errors_, pca_prefix_errors_: (k,) held-out mean squared errors, after `scaling`.
+        explained_variance_ratio_: (k,) the share of the held-out variance that each latent adds.
         anchor_errors_: with anchors, their held-out root mean squared errors; or, where no
             held-out row has a label, the linear start's cross-validated ones.
         q_limit_, t2_limit_: what 99% of held-out rows stay under; see `analysis.outliers`.
@@ -104,7 +107,7 @@ class ODIN(NeuralEstimator):
         """
         parameters.check_shared(self, self._network())
         parameters.check_odin(self, self._network())
-        is_corrected, anchored, weights = self.init == "linear", self._anchored(), self._weights()
+        is_corrected, anchored = self.init == "linear", self._anchored()
         with self._running(X, checkpoint, resume, callback) as run:
             known = targets.variables(y, run.rows, len(anchored)) if anchored else None
             start = start_of(run, is_corrected=is_corrected, with_targets=bool(anchored))
@@ -115,7 +118,7 @@ class ODIN(NeuralEstimator):
             problem = gradient.prepare(run, start, known)
 
             codec = self._codec(start.width, run.k, run.seed, start, anchoring)
-            objective = self._objective(codec, start, anchoring)
+            objective, weights = self._objective(codec, start, anchoring), self._weights(run.k)
             if is_corrected:
                 rule = SafetyRule(problem.held_out, start, codec, objective, weights)
                 outcome = gradient.descend(problem, objective, rule.judge, rule.could_accept())
@@ -138,8 +141,8 @@ class ODIN(NeuralEstimator):
     def _anchored(self) -> list[int]:
         return [] if self.anchors is None else [int(latent) for latent in self.anchors]
 
-    def _weights(self) -> Tensor:
-        given = np.ones(self.n_components) if self.prefix_weights is None else self.prefix_weights
+    def _weights(self, k: int) -> Tensor:
+        given = np.ones(k) if self.prefix_weights is None else self.prefix_weights
         return torch.tensor(np.array(given, float))
 
     def _codec(
@@ -166,7 +169,7 @@ class ODIN(NeuralEstimator):
             codec,
             start,
             anchoring,
-            self._weights(),
+            self._weights(len(codec.signs)),
             is_corrected=self.init == "linear",
             sampled=self.prefixes != "exact" and not self.ensemble,
             penalty=self.penalty,

@@ -2,12 +2,13 @@
 
 import numbers
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
 from torch import nn
 
+from odin_fast.data.scaling import Scaling
 from odin_fast.model.codec import Network, ends_in_sigmoid
 from odin_fast.nn import MLP, Conv, penalty
 
@@ -21,6 +22,10 @@ def is_count(value: object) -> bool:
 def is_number(value: object, low: float, high: float = np.inf) -> bool:
     """From `low` up to, but not including, `high`."""
     return isinstance(value, numbers.Real) and low <= float(value) < high
+
+
+def is_fraction(value: object) -> bool:
+    return is_number(value, 1e-300, 1)
 
 
 def require_of(model: Any, name: str, holds: bool, rule: str) -> None:
@@ -57,12 +62,27 @@ def chosen_device(wanted: Any, data: Any = None, *, or_cpu: bool = False) -> tor
     raise ValueError(f"device is {wanted!r}, but torch has no such GPU here")
 
 
+def chosen_scaling(model: Any, width: int) -> Scaling:
+    given, rule = model.scaling, f"None, 'channel', 'poisson' or {width} noise levels"
+    if given is None or isinstance(given, str):
+        require_of(model, "scaling", given in (None, "channel", "poisson"), rule)
+        return cast(Scaling, given)
+    levels = np.asarray(given.cpu() if isinstance(given, torch.Tensor) else given)
+    if levels.shape != (width,) or levels.dtype.kind not in "fiu":
+        raise ValueError(f"scaling must be {rule}, got {levels.dtype} of shape {levels.shape}")
+    for channel in np.flatnonzero(~(np.isfinite(levels) & (levels > 0))):
+        raise ValueError(
+            f"scaling's noise levels must be positive, but that of channel {channel} (counting "
+            f"from 0) is {levels[channel]}"
+        )
+    return torch.from_numpy(levels.astype(np.float64))
+
+
 def check_shared(model: Any, network: Network) -> None:
     require, k = partial(require_of, model), model.n_components
-    require_choice(model, "scaling", None, "channel", "poisson")
     require_choice(model, "schedule", "cosine", "step")
     require_choice(model, "precision", "auto", "float32", "bfloat16")
-    require("n_components", is_count(k), "a positive integer")
+    require("n_components", is_count(k) or is_fraction(k), "a positive integer, or a fraction")
     require("batch_size", is_count(model.batch_size), "a positive integer")
     require("epochs", model.epochs is None or is_count(model.epochs), "a positive integer or None")
     require("learning_rate", is_number(model.learning_rate, 1e-300), "positive")
@@ -76,12 +96,13 @@ def check_shared(model: Any, network: Network) -> None:
         is_pair = isinstance(network, tuple | list) and len(network) == 2
         is_pair = is_pair and all(isinstance(module, nn.Module) for module in network)
         require("network", is_pair, "an MLP, a Conv or a pair of modules")
+        require("n_components", is_count(k), "an integer for your own modules")
     if isinstance(network, Conv):
         require("subspace", not has_size, "None for images")
     if ends_in_sigmoid(network, k):
         require("subspace", not has_size, f"None {_FOR_SIGMOID}")
-        for name in ("scaling", "remove_mean"):
-            require(name, not getattr(model, name), f"off {_FOR_SIGMOID}")
+        require("scaling", model.scaling is None, f"off {_FOR_SIGMOID}")
+        require("remove_mean", not model.remove_mean, f"off {_FOR_SIGMOID}")
 
 
 def check_odin(odin: Any, network: Network) -> None:
@@ -90,6 +111,8 @@ def check_odin(odin: Any, network: Network) -> None:
     require_choice(odin, "prefixes", "auto", "exact", "sampled")
     require_choice(odin, "penalty", *penalty.KINDS)
     require_weights(odin, "orth_weight", "tether")
+    if odin.prefix_weights is not None or odin.anchors is not None:
+        require("n_components", is_count(k), "an integer with prefix_weights or anchors")
     if (weights := odin.prefix_weights) is not None:
         are_numbers = np.shape(weights) == (k,) and all(is_number(w, 0) for w in weights)
         require("prefix_weights", are_numbers and any(weights), f"{k} numbers from 0 up, not all 0")

@@ -79,7 +79,7 @@ class POLCA(NeuralEstimator):
         names = "orth_weight", "mass_weight", "variance_weight", "classification_weight"
         parameters.require_weights(self, *names)
         parameters.require_choice(self, "linear_decoder", False, True)
-        if ends_in_sigmoid(self._network(), self.n_components):
+        if ends_in_sigmoid(self._network(), int(self.n_components)):
             rule = "off with a sigmoid output"
             parameters.require_of(self, "linear_decoder", not self.linear_decoder, rule)
 

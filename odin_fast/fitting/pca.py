@@ -7,15 +7,11 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from odin_fast.fitting import limits
 from odin_fast.linear import descent, krylov
-from odin_fast.linear.scatter import Scatter, Solution, random_basis, warm_start
-from odin_fast.model.limits import Cloud, Limits
+from odin_fast.linear.scatter import Solution, Standardised, random_basis, warm_start
 
 MOST_PASSES = {"krylov": 100, "stiefel": 1000, "adam": 3000}
 _SUMMARY_RANK = 128
-_CHECKED_ROWS = 1024
-_FOLDS, _RUNS = 5, 20
 
 Array = NDArray[np.float64]
 
@@ -46,12 +42,12 @@ class Components(NamedTuple):
     residuals: Array  # one for each of the k components that are wanted
 
 
-def solve(scatter: Scatter, k: int, how: Solving) -> Components:
+def solve(scatter: Standardised, k: int, how: Solving) -> Components:
     solution = _solution(scatter, k, how)
     return _components(solution, k, scatter.mean, scatter.trace, scatter.rows.total)
 
 
-def solve_for_share(scatter: Scatter, share: float, how: Solving) -> Components:
+def solve_for_share(scatter: Standardised, share: float, how: Solving) -> Components:
     """The fewest components that explain more than this share of the variance."""
     most = min(scatter.rows.total, scatter.rows.width)
     k = min(8, most)
@@ -64,7 +60,7 @@ def solve_for_share(scatter: Scatter, share: float, how: Solving) -> Components:
         k = min(2 * k, most)
 
 
-def update(before: Summary, scatter: Scatter, k: int, how: Solving) -> Components:
+def update(before: Summary, scatter: Standardised, k: int, how: Solving) -> Components:
     """The components of the summarised rows and the new ones together, always by Krylov."""
     n, added, device = scatter.rows.width, scatter.rows.total, scatter.device
     vectors, values, old_mean = (torch.tensor(part, device=device) for part in before[:3])
@@ -92,48 +88,7 @@ def update(before: Summary, scatter: Scatter, k: int, how: Solving) -> Component
     return _components(solution, k, old_mean + shift * (added / count), trace, count)
 
 
-def cross_validate(scatter: Scatter, summary: Summary, k: int, earlier: Array | None) -> Array:
-    """The latents and then the Q of a sample of the rows, each as if it had been held out.
-
-    Taking a fold's rows out of the scatter matrix is a cheap downdate of its product with the axes.
-    That product lies in the span of the other rows, and is their PCA to first order. `earlier`
-    is the result for the batches before this one, which makes up the number.
-    """
-    parts = summary.vectors[:, :k], summary.values[:k], summary.mean
-    axes, values, mean = (torch.tensor(part, device=scatter.device) for part in parts)
-    centred = scatter.rows.sample(_CHECKED_ROWS, scatter.device).sub_(mean)
-    folds = np.arange(len(centred)) * min(_RUNS, len(centred)) // len(centred) % _FOLDS
-    by_fold = torch.tensor(folds.argsort(kind="stable"), device=scatter.device)
-    checked = []
-    for chosen in by_fold.split(np.bincount(folds).tolist()):
-        held = centred[chosen]
-        rest = max(summary.rows - len(held), 1)
-        shift = held.sum(0) / rest  # from the other rows' mean to that of all
-        product = (
-            axes * values - ((held @ axes).T @ held).T - rest * shift[:, None] * (shift @ axes)
-        )
-        own = torch.linalg.qr(product).Q
-        latents = held.add_(shift) @ own
-        q = held.addmm_(latents, own.T, alpha=-1).norm(dim=1, keepdim=True).square()
-        checked.append(torch.cat([latents, q], 1))
-    table = torch.cat(checked).cpu().numpy()
-    return table if earlier is None else np.vstack([earlier, table])[-_CHECKED_ROWS:]
-
-
-def limits_of(checked: Array, summary: Summary, spread: Array, dtype: torch.dtype) -> Limits:
-    z, q = torch.tensor(checked[:, :-1]), torch.tensor(checked[:, -1])
-    floor = limits.rounding_floor(torch.tensor(summary.mean), summary.trace / summary.rows, dtype)
-    cloud = Cloud(np.zeros(len(spread)), np.diag(spread**2))
-    return Limits(max(limits.limit(q), floor), limits.limit(cloud.t_squared(z)), cloud)
-
-
-def summed_errors(checked: Array) -> Array:
-    """The mean of each prefix's squared error over a whole row."""
-    means = np.append(np.square(checked[:, 1:-1]).mean(0), checked[:, -1].mean())
-    return means[::-1].cumsum()[::-1].copy()
-
-
-def _solution(scatter: Scatter, k: int, how: Solving) -> Solution:
+def _solution(scatter: Standardised, k: int, how: Solving) -> Solution:
     n, most = scatter.rows.width, how.max_passes or MOST_PASSES[how.solver]
     stopping = {"epsilon": scatter.epsilon, "tol": how.tol, "max_passes": most}
     size = k if how.solver == "adam" else krylov.block_size(k, n)

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import torch
 
-from odin_fast.data.preprocessing import Scaling
 from odin_fast.data.rows import Rows
+from odin_fast.data.scaling import Scaling
 from odin_fast.model.codec import Network
 from odin_fast.training.checkpoint import Checkpoint
 from odin_fast.training.loop import Callback

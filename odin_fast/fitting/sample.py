@@ -18,6 +18,7 @@ class Sample:
 
     inputs: Tensor  # (N, width) float32
     discarded: Tensor  # (N,) what the preprocessing left out of each row, squared
+    squares: Tensor  # (N,) each whole row's distance from the training rows' mean, squared
     targets: Tensor
     pca_errors: Tensor  # (k, N)
     group: Group
@@ -32,15 +33,16 @@ class Sample:
         for block in preprocessing.blocks(rows):
             values, discarded = preprocessing.reduce(block)
             scores, lengths = score(values)
-            left = (discarded + lengths)[:, None] - scores[:, :k].square().cumsum(1)
-            parts.append((values.float(), discarded, left.clamp(min=0)))
-        inputs, discarded, errors = (torch.cat(part) for part in zip(*parts, strict=True))
+            squares = discarded + lengths
+            left = squares[:, None] - scores[:, :k].square().cumsum(1)
+            parts.append((values.float(), discarded, squares, left.clamp(min=0)))
+        inputs, discarded, squares, errors = (torch.cat(part) for part in zip(*parts, strict=True))
         if not rows.group.sum(errors.sum()).isfinite():
             raise rows.refuse_non_finite()
         own_targets = rows.take(targets).float().to(device)
         to_data_units = preprocessing.unit**2 / rows.width
         return Sample(
-            inputs, discarded, own_targets, errors.T, rows.group, rows.total, to_data_units
+            inputs, discarded, squares, own_targets, errors.T, rows.group, rows.total, to_data_units
         )
 
     def mean(self, by_row: Tensor) -> Tensor:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -9,14 +10,15 @@ import torch
 from torch import Tensor
 
 from odin_fast.data import archive
-from odin_fast.data.preprocessing import Preprocessing, channel_scales
+from odin_fast.data.preprocessing import Preprocessing
 from odin_fast.data.rows import Rows
+from odin_fast.data.scaling import shot_noise_in_version_1
 from odin_fast.fitting.run import Run
 from odin_fast.linear import gram, krylov
 from odin_fast.linear.scatter import (
     Scatter,
+    Standardised,
     null_components,
-    preprocessed,
     random_basis,
     warm_start,
     with_fixed_signs,
@@ -94,6 +96,8 @@ def start_of(run: Run, *, is_corrected: bool, with_targets: bool) -> Start:
         # Version 1 did not keep its start, so that is found again just as it was found then.
         if subspace == "auto":
             rank = len(checkpoint.saved("current.").get("encoder.path.input_scale", range(rank)))
+        if isinstance(run.scaling, str) and run.scaling == "poisson":
+            run = replace(run, scaling=shot_noise_in_version_1)
         start = _solved(run, run.training, rank, bool(subspace), as_in_version_1=True)
     else:
         start = _solved(run, run.training, rank, bool(subspace), may_grow=subspace == "auto")
@@ -120,22 +124,17 @@ def _solved(
     n, k, remove_mean = rows.width, run.k, run.remove_mean
     if is_raw := ends_in_sigmoid(run.network, k):
         rows.require_unit_interval()
-    scatter, is_direct = Scatter(rows, run.device), gram.is_cheaper(rows) and not as_in_version_1
-    scale, trace = torch.ones(n, dtype=torch.float64, device=run.device), None
-    if run.scaling or remove_mean or is_direct:
-        scatter.measure()
-    if run.scaling or remove_mean:
-        scale, trace = channel_scales(rows, scatter.mean, run.scaling, remove_mean)
-
+    raw, is_direct = Scatter(rows, run.device), gram.is_cheaper(rows) and not as_in_version_1
+    scatter = Standardised(raw, run.scaling, remove_mean)
     passes = _MOST_PASSES if as_in_version_1 else _WIDE_PASSES
-    solve = _directly if is_direct else partial(_by_iterating, near=near, wide_passes=passes)
-    vectors, values = solve(run, scatter, scale, min(n, rank))
-    trace = scatter.trace if trace is None else trace
+    solve = gram.solve if is_direct else partial(_iterated, run=run, near=near, wide_passes=passes)
+    vectors, values = solve(scatter, min(n, rank))
+    trace = scatter.trace
     while may_grow and _leaves_out_structure(values.cpu(), trace, k, min(n, rows.total - 1)):
-        vectors, values = solve(run, scatter, scale, min(n, 2 * len(values)))
+        vectors, values = solve(scatter, min(n, 2 * len(values)))
     vectors, values = with_fixed_signs(vectors).cpu().contiguous(), values.cpu()
 
-    scale, whole_mean = scale.cpu(), scatter.mean.cpu()
+    scale, whole_mean = scatter.scale.cpu(), raw.mean.cpu()
     mean = whole_mean - whole_mean.mean() * remove_mean
     preprocessing = Preprocessing(torch.zeros_like(mean), scale)
     if not is_raw:
@@ -146,28 +145,20 @@ def _solved(
     per_row = rows.total * preprocessing.unit**2
     errors = (trace - torch.nn.functional.pad(values[:k].cumsum(0), (1, 0))).clamp(min=0) / per_row
     is_null = null_components(values[:k] / rows.total, whole_mean / scale, scatter.epsilon)
-    return Start(preprocessing, mean, vectors, values / per_row, errors, is_null, scatter.trace)
+    return Start(preprocessing, mean, vectors, values / per_row, errors, is_null, raw.trace)
 
 
-def _directly(run: Run, scatter: Scatter, scale: Tensor, rank: int) -> tuple[Tensor, Tensor]:
-    rows = scatter.rows
-    centred = rows.group.concatenate(rows.gathered(run.device)).double().sub_(scatter.mean)
-    if run.remove_mean:
-        centred -= centred.mean(1, keepdim=True)
-    return gram.solve(centred.div_(scale), rank)
-
-
-def _by_iterating(
-    run: Run, scatter: Scatter, scale: Tensor, rank: int, *, near: Tensor | None, wide_passes: int
+def _iterated(
+    scatter: Standardised, rank: int, *, run: Run, near: Tensor | None, wide_passes: int
 ) -> tuple[Tensor, Tensor]:
     n, needed = scatter.rows.width, krylov.block_size(run.k, scatter.rows.width)
     if near is not None and rank >= needed:
         block, wide_passes = near.to(run.device), 1
     else:
         noise = random_basis(n, max(rank, needed), run.seed, run.device)
-        block = warm_start(preprocessed(scatter.of_sample, scale, run.remove_mean), noise)
+        block = warm_start(scatter.of_sample, noise)
     vectors, values, _ = krylov.solve(
-        preprocessed(scatter, scale, run.remove_mean),
+        scatter,
         block,
         run.k,
         epsilon=scatter.epsilon,

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from odin_fast.linear.scatter import Scatter, Solution, resolvable
+from odin_fast.linear.scatter import Solution, Standardised, resolvable
 from odin_fast.ops import reference
 
 
@@ -19,7 +19,7 @@ def scaled_step(weight: Tensor, product: Tensor, sizes: Tensor) -> Tensor:
 
 
 def on_manifold(
-    scatter: Scatter, start: Tensor, *, epsilon: float, tol: float, max_passes: int
+    scatter: Standardised, start: Tensor, *, epsilon: float, tol: float, max_passes: int
 ) -> Solution:
     """Stops when no column's scaled step is longer than `tol`."""
     from odin_fast.linear.stiefel import geoopt
@@ -39,7 +39,7 @@ def on_manifold(
 
 
 def unconstrained(
-    scatter: Scatter, start: Tensor, *, epsilon: float, tol: float, max_passes: int
+    scatter: Standardised, start: Tensor, *, epsilon: float, tol: float, max_passes: int
 ) -> Solution:
     """Full-batch Adam on Theorem 4's loss, with the data scaled to unit norm and lambda = 1."""
     weight, one = start.clone(memory_format=torch.contiguous_format), start.new_ones(())

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from odin_fast.data.rows import Rows
+from odin_fast.linear.scatter import Standardised
 
 _MOST_ROWS, _MOST_VALUES = 512, 2**25
 
@@ -13,8 +14,12 @@ def is_cheaper(rows: Rows) -> bool:
     return rows.total <= min(_MOST_ROWS, rows.width // 8, _MOST_VALUES // rows.width)
 
 
-def solve(centred: Tensor, rank: int) -> tuple[Tensor, Tensor]:
-    """The leading eigenvectors and eigenvalues of `centred.T @ centred`, with no iteration."""
+def solve(scatter: Standardised, rank: int) -> tuple[Tensor, Tensor]:
+    """The leading eigenvectors and eigenvalues, with no iteration."""
+    if not scatter.raw.passes:
+        scatter.raw.measure()
+    rows = scatter.rows.group.concatenate(scatter.rows.gathered(scatter.device, torch.float64))
+    centred = scatter.standardise_(rows.sub_(scatter.raw.mean))
     values, mixtures = torch.linalg.eigh(centred @ centred.T)
     values, mixtures = (
         torch.nn.functional.pad(part.flip(-1), (0, rank - len(centred)))

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from odin_fast.data.rows import Rows
+from odin_fast.data.scaling import Scaling, channel_scales
 from odin_fast.ops.backend import kernels
 
 Operator = Callable[[Tensor], Tensor]  # float64 (n, b) to (n, b), on the device of the solve
@@ -36,7 +37,7 @@ class Scatter:
         self.rows, self.device, self.passes = rows, device, 0
         self.epsilon = torch.finfo(rows.dtype).eps
         sample = rows.spread(max(64, min(rows.total // 16, 4096)))
-        self._sample, self._sample_size = sample.gathered(device), sample.total
+        self._sample, self._sample_size = sample.gathered(device, rows.dtype), sample.total
 
         # On a CPU in parts, so that no float64 copy is large.
         parts = self._sample.split(256 if device.type == "cpu" else sample.total)
@@ -87,6 +88,35 @@ class Scatter:
         products = products.view(b + 1, n)
         miss = products[-1] / count
         return (products[:-1].T - miss[:, None] * latent_sums) / self._scale**2, miss, squares
+
+
+class Standardised:
+    """The scatter of the rows as a model sees them: less their own means if asked, and scaled."""
+
+    def __init__(self, raw: Scatter, scaling: Scaling, remove_mean: bool = False) -> None:
+        self.raw, self.rows, self.device, self.epsilon = raw, raw.rows, raw.device, raw.epsilon
+        self.scale = torch.ones(raw.rows.width, dtype=torch.float64, device=raw.device)
+        self._remove_mean, self._trace = remove_mean, None
+        if scaling is not None or remove_mean:
+            raw.measure()
+            self.scale, self._trace = channel_scales(raw.rows, raw.mean, scaling, remove_mean)
+            raw.passes += 1
+        self.of_sample = preprocessed(raw.of_sample, self.scale, remove_mean)
+
+    def __call__(self, block: Tensor) -> Tensor:
+        return preprocessed(self.raw, self.scale, self._remove_mean)(block)
+
+    @property
+    def mean(self) -> Tensor:
+        return self.standardise_(self.raw.mean.clone())
+
+    @property
+    def trace(self) -> float:
+        return self.raw.trace if self._trace is None else self._trace
+
+    def standardise_(self, x: Tensor) -> Tensor:
+        """Float64 rows, in place and not centred."""
+        return (x.sub_(x.mean(-1, keepdim=True)) if self._remove_mean else x).div_(self.scale)
 
 
 def preprocessed(scatter: Operator, scale: Tensor, remove_mean: bool) -> Operator:

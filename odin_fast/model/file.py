@@ -175,7 +175,7 @@ def as_json(value: Any) -> Any:
         return _USER_NETWORK if is_network else [as_json(item) for item in value]
     if isinstance(value, dict):
         return {key: as_json(item) for key, item in value.items()}
-    if isinstance(value, np.ndarray | np.generic | Tensor):
+    if hasattr(value, "tolist"):  # NumPy's, torch's and pandas's
         return value.tolist()
     if isinstance(value, np.random.RandomState):
         return None

@@ -83,6 +83,14 @@ class Model:
         for block in rows.blocks():
             yield block, self._checked_latents(rows, block.to(self.device), torch.float64).cpu()
 
+    def with_q(self, rows: Rows) -> Iterator[tuple[Tensor, Tensor]]:
+        """Each block's latents, and the squared length of what they leave of each row."""
+        size = max(1, 2**18 // rows.width)  # so that the float64 copies stay in the cache
+        for block, latents in self.with_latents(rows):
+            parts = zip(block.split(size), latents.split(size), strict=True)
+            q = [self.residuals(x.double(), z).square_().sum(1) for x, z in parts]
+            yield latents, torch.cat(q)
+
     def _checked_latents(self, rows: Rows, block: Tensor, dtype: torch.dtype) -> Tensor:
         latents = self.encode(block, dtype)
         if not (0 * latents).sum().isfinite():

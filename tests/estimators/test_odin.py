@@ -102,7 +102,7 @@ def test_a_correction_that_would_harm_one_prefix_is_weakened_and_not_dropped():
 
 
 HARD = {
-    "few-rows": lambda random: random.standard_normal((120, 60)) / np.arange(1, 61),
+    "few-rows": lambda random: random.standard_normal((240, 60)) / np.arange(1, 61),
     "noise": lambda random: random.standard_normal((1200, 20)),
     "heavy-tails": lambda random: random.standard_t(2, (1200, 20)) / np.arange(1, 21) ** 2,
 }
@@ -112,6 +112,7 @@ HARD = {
 def test_it_is_never_worse_than_pca(make):
     train, test = np.split(make(np.random.default_rng(0)), 2)
     model = ODIN(3, epochs=100, random_state=0).fit(train)
+    assert len(model.history_) > 1  # it did train, and so could have done harm
     assert over_pca(model, train, test).max() <= 1.05
     assert (np.diff(errors(model, test)) < 0).all()
 

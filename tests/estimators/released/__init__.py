@@ -22,6 +22,11 @@ def spectra(count=400, n=120):
     return (100 + 50 * peaks + random.standard_normal(peaks.shape)).astype(np.float32), place[:, 0]
 
 
+def counts():
+    """With channels so faint that the floor under their noise matters."""
+    return np.random.RandomState(0).poisson(np.geomspace(1e-3, 1e3, 24) * spectra(n=24)[0])
+
+
 def low_rank():
     """What three components leave of these rows is a difference that float32 hardly resolves."""
     random = np.random.RandomState(0)
@@ -65,6 +70,7 @@ def runs():
         "odin": (ODIN(2, **_short()), x, None),
         "anchored": (ODIN(3, **_short(anchors=[0], scaling="channel")), x, place),
         "wide": (ODIN(2, **_short(network=MLP((2,)))), spectra(120, 1000)[0], None),
+        "poisson": (ODIN(2, **_short(scaling="poisson", subspace=8)), counts(), None),
         "exact": (ODIN(3, **_short(network=MLP((2,)))), low_rank(), None),
         **{name: models()[name] for name in ("stiefel", "polca", "vae")},
     }

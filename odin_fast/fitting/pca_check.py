@@ -1,0 +1,100 @@
+"""PCA's errors and limits, from a sample of its own rows, each taken as if it had been held out.
+
+The sample is kept, in few numbers a row, so that it can still speak for its rows after later
+batches have turned the axes.
+"""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from odin_fast.fitting import limits
+from odin_fast.fitting.pca import Array, Summary
+from odin_fast.linear.scatter import Standardised
+from odin_fast.model.limits import Cloud, Limits
+
+_MOST_ROWS = 1024
+_FOLDS, _RUNS = 5, 20
+
+
+def of_all_rows(scatter: Standardised, summary: Summary, k: int) -> tuple[Array, Array]:
+    """The sample's held-out latents followed by their Q; and the sample, to keep."""
+    vectors, values, mean = (torch.tensor(part, device=scatter.device) for part in summary[:3])
+    centred = _sample(scatter, _MOST_ROWS).sub_(mean)
+    checked = _cross_validated(centred, vectors[:, :k], values[:k], summary.rows)
+    return checked, _compressed(centred, vectors).cpu().numpy()
+
+
+def with_batch(
+    scatter: Standardised, summary: Summary, k: int, before: Summary, kept: Array
+) -> tuple[Array, Array]:
+    """The same after one more batch. Every row so far has the same chance to be in the sample."""
+    random = np.random.default_rng(summary.rows)
+    size = min(_MOST_ROWS, summary.rows, scatter.rows.largest_sample)
+    old = int((random.choice(summary.rows, size, replace=False) < before.rows).sum())
+    staying = np.sort(random.permutation(len(kept))[:old])  # the first release kept none
+    vectors, values, mean = (torch.tensor(part) for part in summary[:3])
+    new = _compressed(_sample(scatter, size - len(staying)).cpu().sub_(mean), vectors)
+    table = torch.cat([_moved(torch.tensor(kept[staying]), before, summary), new])
+
+    # The remainders are mostly noise, so each is given a direction of its own.
+    centred = torch.cat([table[:, :-1], table[:, -1].sqrt().diag()], 1)
+    axes = torch.eye(centred.shape[1], k, dtype=torch.float64)
+    return _cross_validated(centred, axes, values[:k], summary.rows), table.numpy()
+
+
+def limits_of(checked: Array, summary: Summary, spread: Array, dtype: torch.dtype) -> Limits:
+    z, q = torch.tensor(checked[:, :-1]), torch.tensor(checked[:, -1])
+    floor = limits.rounding_floor(torch.tensor(summary.mean), summary.trace / summary.rows, dtype)
+    cloud = Cloud(np.zeros(len(spread)), np.diag(spread**2))
+    return Limits(max(limits.limit(q), floor), limits.limit(cloud.t_squared(z)), cloud)
+
+
+def summed_errors(checked: Array) -> Array:
+    """The mean of each prefix's squared error over a whole row."""
+    means = np.append(np.square(checked[:, 1:-1]).mean(0), checked[:, -1].mean())
+    return means[::-1].cumsum()[::-1].copy()
+
+
+def is_more_than_rounding(kept: Array, summary: Summary, first: int, epsilon: float) -> bool:
+    """Whether the rows vary past their `first` components by far more than their own rounding."""
+    left = np.square(kept[:, first:-1]).sum(1) + kept[:, -1]
+    size = summary.trace / summary.rows + summary.mean @ summary.mean
+    return bool(left.mean() > (1e4 * epsilon) ** 2 * size)
+
+
+def _sample(scatter: Standardised, most: int) -> Tensor:
+    return scatter.standardise_(scatter.rows.sample(most, scatter.device))
+
+
+def _compressed(centred: Tensor, vectors: Tensor) -> Tensor:
+    """Each row's coordinates along `vectors`, and then the square of its remainder."""
+    along = centred @ vectors
+    remainder = centred.addmm_(along, vectors.T, alpha=-1).norm(dim=1, keepdim=True)
+    return torch.cat([along, remainder.square()], 1)
+
+
+def _moved(kept: Tensor, before: Summary, after: Summary) -> Tensor:
+    """From one summary's mean and axes to another's."""
+    axes = np.c_[before.vectors[:, : kept.shape[1] - 1], before.mean - after.mean]
+    along = torch.tensor(axes.T @ after.vectors)
+    lost = torch.linalg.qr(torch.tensor(axes) - torch.tensor(after.vectors) @ along.T, "r").R
+    coordinates = torch.nn.functional.pad(kept[:, :-1], (0, 1), value=1)
+    remainder = kept[:, -1] + (coordinates @ lost.T).square().sum(1)
+    return torch.cat([coordinates @ along, remainder[:, None]], 1)
+
+
+def _cross_validated(centred: Tensor, axes: Tensor, values: Tensor, count: int) -> Array:
+    """Taking a fold's rows out of the scatter matrix is a cheap downdate of its product with the
+    axes. That product lies in the span of the other rows, and is their PCA to first order."""
+    folds = np.arange(len(centred)) * min(_RUNS, len(centred)) // len(centred) % _FOLDS
+    by_fold = torch.tensor(folds.argsort(kind="stable"), device=centred.device)
+    checked = []
+    for chosen in by_fold.split(np.bincount(folds).tolist()):
+        held = centred[chosen]
+        rest = max(count - len(held), 1)
+        shift = held.sum(0) / rest  # from the other rows' mean to that of all
+        taken = ((held @ axes).T @ held).T + rest * shift[:, None] * (shift @ axes)
+        own = torch.linalg.qr(axes * values - taken).Q
+        checked.append(_compressed(held.add_(shift), own))
+    return torch.cat(checked).cpu().numpy()
