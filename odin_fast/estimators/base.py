@@ -20,6 +20,7 @@ from odin_fast.data.spectra import LazyArray, Spectra, axis_difference
 from odin_fast.estimators.parameters import chosen_device
 from odin_fast.model import file
 from odin_fast.model.model import Model
+from odin_fast.model.standalone import Standalone, standalone
 
 _SHARED_ATTRIBUTES = (
     *("n_components_", "n_features_in_", "feature_names_in_", "axis_"),
@@ -52,6 +53,16 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         decoded = np.empty((len(latents), self.n_features_in_), latents.dtype)
         model.decode(torch.from_numpy(latents.astype(np.float64, "C")), torch.from_numpy(decoded))
         return decoded
+
+    def to_module(self, dtype: torch.dtype = torch.float32) -> Standalone:
+        """A copy as a plain `nn.Module` on the CPU, to fine-tune or to export.
+
+        Called on (N, n) raw rows it gives their latents, and its `decode` does the reverse.
+        """
+        if dtype not in (torch.float32, torch.float64):
+            raise ValueError(f"dtype must be torch.float32 or torch.float64, got {dtype!r}")
+        with torch.inference_mode(False):
+            return standalone(model_of(self), dtype)
 
     def save(self, path: PathLike) -> None:
         """Writes the fitted model, atomically. After a distributed fit, call it on one rank."""

@@ -1,0 +1,156 @@
+"""A fitted model as a module of stock torch operations, to fine-tune or to export."""
+
+import copy
+
+import torch
+from torch import Tensor, nn
+
+from odin_fast.model.codec import Rescale
+from odin_fast.model.model import Model
+from odin_fast.nn.corrected import REACH, CorrectedDecoder, CorrectedEncoder, Ensemble
+from odin_fast.nn.gaussian import Gaussian
+from odin_fast.nn.layers import FastLinear
+
+
+class Standalone(nn.Module):
+    """Maps raw rows to latents. `decode` maps all the latents, or the first few, back to rows.
+
+    `encoder` and `decoder` are modules too, so each can be exported on its own.
+    """
+
+    def __init__(self, encoder: nn.Module, decoder: nn.Module) -> None:
+        super().__init__()
+        self.encoder, self.decoder = encoder, decoder
+
+    def forward(self, x: Tensor) -> Tensor:
+        latents: Tensor = self.encoder(x)
+        return latents
+
+    def decode(self, z: Tensor) -> Tensor:
+        rows: Tensor = self.decoder(z)
+        return rows
+
+
+def standalone(model: Model, dtype: torch.dtype) -> Standalone:
+    """It shares nothing with the model. Its weights are parameters, and its units are buffers."""
+    preprocessing, codec, k = model.preprocessing, model.codec, model.n_components
+    mean, unit = preprocessing.mean, preprocessing.scale * preprocessing.unit
+    offset, mixing = mean.new_zeros(k), codec.signs.diag()
+    if codec.units is not None:
+        offset, mixing = codec.units[0], mixing @ codec.units[1:]
+    # A large mean comes off in two parts, so that rounding it to `dtype` loses nothing.
+    coarse = mean.to(dtype).double()
+    before: list[nn.Module] = [_WithoutOwnMean()] * preprocessing.remove_mean
+    before += [_Affine(-coarse, 1 / unit, (coarse - mean) / unit)]
+    after: list[nn.Module] = [_Affine(torch.zeros_like(mean), unit, mean)]
+    if preprocessing.basis is not None:
+        before.append(_linear(preprocessing.basis.T))
+        after.insert(0, _linear(preprocessing.basis))
+    encoder = nn.Sequential(*before, _plain(codec.encoder), _IntoUnits(offset, mixing))
+    decoder = nn.Sequential(_FromPrefix(offset, mixing, _plain(codec.decoder)), *after)
+    return Standalone(encoder, decoder).to(dtype).requires_grad_().eval()
+
+
+def _plain(part: nn.Module) -> nn.Module:
+    if isinstance(part, Ensemble):
+        return Ensemble(map(_plain, part))
+    if isinstance(part, Gaussian):
+        return nn.Sequential(_plain(part.network), _FirstHalf())
+    if isinstance(part, CorrectedEncoder):
+        path = part.path
+        return _Corrected(path.encoding(), path.input_scale, part, path.latent_gain)
+    if isinstance(part, CorrectedDecoder):
+        path = part.path
+        return _Corrected(path.decoding(), torch.ones_like(path.spread), part, path.output_gain)
+    if isinstance(part, Rescale):
+        return Rescale(part.gains.clone())
+    part = copy.deepcopy(part)
+    for layer in part.modules():
+        if type(layer) is FastLinear:
+            layer.__class__ = nn.Linear  # type: ignore[assignment]
+    return part
+
+
+def _linear(weight: Tensor) -> nn.Linear:
+    layer = nn.Linear(weight.shape[1], len(weight), bias=False, device="meta")  # draws nothing
+    layer.weight = nn.Parameter(weight.detach().clone(memory_format=torch.contiguous_format))
+    return layer
+
+
+class _Fixed(nn.Module):
+    def __init__(self, **buffers: Tensor) -> None:
+        super().__init__()
+        for name, values in buffers.items():
+            self.register_buffer(name, values.clone(memory_format=torch.contiguous_format))
+
+
+class _Affine(_Fixed):
+    before: Tensor
+    gain: Tensor
+    after: Tensor
+
+    def __init__(self, before: Tensor, gain: Tensor, after: Tensor) -> None:
+        super().__init__(before=before, gain=gain, after=after)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return (x + self.before) * self.gain + self.after
+
+
+class _WithoutOwnMean(nn.Module):
+    def forward(self, x: Tensor) -> Tensor:
+        x = x - x.mean(-1, keepdim=True)
+        return x - x.mean(-1, keepdim=True)  # what rounding left of a large one
+
+
+class _FirstHalf(nn.Module):
+    def forward(self, x: Tensor) -> Tensor:
+        return x[:, : x.shape[1] // 2]
+
+
+class _Corrected(_Fixed):
+    """A member of an ensemble takes fewer inputs than its linear path has."""
+
+    scale: Tensor
+    gain: Tensor
+
+    def __init__(
+        self, weight: Tensor, scale: Tensor, part: CorrectedEncoder | CorrectedDecoder, gain: Tensor
+    ) -> None:
+        super().__init__(scale=scale, gain=part.path.strength * gain)
+        self.linear, self.correction = _linear(weight), _plain(part.correction)
+
+    def forward(self, x: Tensor) -> Tensor:
+        width = x.shape[1]
+        change: Tensor = self.correction((x * self.scale[:width]).clamp(-REACH, REACH))
+        return x @ self.linear.weight[:, :width].T + self.gain * change
+
+
+class _IntoUnits(_Fixed):
+    offset: Tensor
+    mixing: Tensor
+
+    def __init__(self, offset: Tensor, mixing: Tensor) -> None:
+        super().__init__(offset=offset, mixing=mixing)
+
+    def forward(self, z: Tensor) -> Tensor:
+        return self.offset + z @ self.mixing
+
+
+class _FromPrefix(_Fixed):
+    """The mixing is triangular, so a corner of its inverse undoes it for any prefix."""
+
+    offset: Tensor
+    unmixing: Tensor
+
+    def __init__(self, offset: Tensor, mixing: Tensor, network: nn.Module) -> None:
+        super().__init__(offset=offset, unmixing=mixing.inverse())
+        self.network = network
+
+    def forward(self, z: Tensor) -> Tensor:
+        length, k = z.shape[1], len(self.offset)
+        if length > k:
+            raise ValueError(f"z has {length} latents, but the model has {k}")
+        z = (z - self.offset[:length]) @ self.unmixing[:length, :length]
+        padding = 0 if isinstance(self.network, Ensemble) else k - length
+        decoded: Tensor = self.network(nn.functional.pad(z, (0, padding)))
+        return decoded
