@@ -38,7 +38,7 @@ def note_errors(race: Race, model: ODIN) -> None:
 STEPS = {
     "the default model": (100, {}),
     "two layers of 256": (20, {"network": MLP((256, 256))}),
-    "two layers of 640": (5, {"network": MLP((640, 640)), "precision": "float32"}),
+    "two layers of 480": (10, {"network": MLP((480, 480)), "precision": "float32"}),
     "the paper's NV network": (20, {"network": NV_NETWORK, "init": "random", "batch_size": 480}),
 }
 

@@ -100,7 +100,6 @@ def bench_from_a_file(race: Race, folder: Path, model: str) -> None:
         ("LinearODIN", "ten.npy"),
         ("ODIN", "x.npy"),
         ("ODIN", "sixth.npy"),
-        ("ODIN, one epoch", "x.npy"),
         ("ODIN, exact prefixes, one epoch", "x.npy"),
         ("ODIN, NV network, batch 1,920", "sixth.npy"),
     ],

@@ -20,7 +20,6 @@ MODELS = {
     "LinearODIN": LinearODIN(5),
     "LinearODIN and transform": LinearODIN(5),
     "ODIN": ODIN(5, random_state=0),
-    "ODIN, one epoch": ODIN(5, epochs=1, random_state=0),
     "ODIN, exact prefixes, one epoch": ODIN(5, epochs=1, prefixes="exact", random_state=0),
     "ODIN, one epoch on all channels": ODIN(
         5, epochs=1, subspace=None, prefixes="sampled", random_state=0

@@ -1,5 +1,6 @@
 """The processes that fit one model together. A lone process is a group of one."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
@@ -34,6 +35,19 @@ class Group:
             dist.broadcast(sent, source)
             values.detach().copy_(sent)
 
+    def copy_first_ranks(self, tensors: Sequence[Tensor]) -> None:
+        """Overwrites the tensors with rank 0's, in one exchange."""
+        if self.size > 1:
+            joined = torch.cat([tensor.detach().flatten().double() for tensor in tensors])
+            self.broadcast(joined)
+            _hand_out(joined, tensors)
+
+    def average(self, tensors: Sequence[Tensor]) -> None:
+        """Overwrites the tensors with their means over the ranks, in one exchange."""
+        if self.size > 1 and tensors:
+            joined = torch.cat([tensor.detach().flatten() for tensor in tensors])
+            _hand_out(self.sum(joined).div_(self.size), tensors)
+
     def concatenate(self, rows: Tensor) -> Tensor:
         """Every rank's rows, in rank order."""
         if self.size == 1:
@@ -54,6 +68,11 @@ class Group:
         table = torch.zeros(self.size, len(numbers), dtype=torch.int64)
         table[self.rank] = torch.tensor(numbers)
         return self.sum(table).tolist()
+
+
+def _hand_out(joined: Tensor, tensors: Sequence[Tensor]) -> None:
+    for tensor, part in zip(tensors, joined.split([t.numel() for t in tensors]), strict=True):
+        tensor.detach().copy_(part.view(tensor.shape))
 
 
 def _exchanged_on(values: Tensor) -> torch.device | str:

@@ -17,7 +17,7 @@ def by_objective(held_out: Sample, codec: Codec, objective: Objective) -> Judgem
     sums, latents = zip(*(objective.over_rows(Batch(*chunk)) for chunk in chunks), strict=True)
     score = float(held_out.mean(torch.stack(sums).double()))
     score += float(objective.over_batch(torch.cat(latents), held_out.group))
-    return judgement(held_out, objective, score, held_out.errors(codec))
+    return judgement(held_out, objective, score, held_out.mean(held_out.errors(codec)))
 
 
 def with_similarities(
@@ -34,10 +34,10 @@ def by_prefixes(
     held_out: Sample, codec: Codec, objective: OdinObjective, weights: Tensor
 ) -> Judgement:
     """The score is the weighted mean of the errors, and of any anchors' loss."""
-    by_row = held_out.errors(codec)
+    errors = held_out.mean(held_out.errors(codec))
     anchoring = anchor_loss(held_out, codec, objective) * held_out.inputs.shape[1]
-    score = (weights * held_out.mean(by_row))[weights > 0].sum() + anchoring
-    return judgement(held_out, objective, float(score / weights.sum()), by_row)
+    score = (weights * errors)[weights > 0].sum() + anchoring
+    return judgement(held_out, objective, float(score / weights.sum()), errors)
 
 
 def anchor_loss(held_out: Sample, codec: Codec, objective: OdinObjective) -> float:
@@ -48,10 +48,12 @@ def anchor_loss(held_out: Sample, codec: Codec, objective: OdinObjective) -> flo
 
 
 def judgement(
-    held_out: Sample, objective: Objective, score: float, by_row: Tensor, acceptable: bool = True
+    held_out: Sample, objective: Objective, score: float, errors: Tensor, acceptable: bool = True
 ) -> Judgement:
     state = {name: value.clone() for name, value in objective.state_dict().items()}
-    return Judgement(score, acceptable, {"errors": held_out.in_data_units(by_row)}, state)
+    return Judgement(
+        score, acceptable, {"errors": (errors * held_out.to_data_units).tolist()}, state
+    )
 
 
 def _batch(held_out: Sample, objective: Objective) -> Batch:

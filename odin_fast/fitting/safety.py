@@ -62,17 +62,18 @@ class SafetyRule:
     def _judge_as_it_is(self) -> Judgement:
         held_out, objective, weights = self._held_out, self._objective, self._weights
         by_row = held_out.errors(self._codec)
-        ratios = (held_out.mean(by_row) + self._floor) / (self._start + self._floor)
+        ours, at_start = by_row[self._active], self._start_by_row[self._active]
+        excess = torch.cat([ours - _SLACK * at_start, ours[1:] - _SLACK * ours[:-1]])
+        # One mean, as each is an exchange between ranks, or a wait for a GPU.
+        parts = by_row, excess, excess.square()
+        errors, mean, square = held_out.mean(torch.cat(parts)).split([*map(len, parts)])
+
+        ratios = (errors + self._floor) / (self._start + self._floor)
         # The anchors' loss starts near the sum of the weights; here each counts as one prefix.
         anchoring = judges.anchor_loss(held_out, self._codec, objective) / len(weights)
         score = float(((weights * ratios)[self._active].sum() + anchoring) / weights.sum())
+        standard_error = ((square - mean.square()).clamp(min=0) / held_out.count).sqrt()
+        is_safe = bool((mean + _STANDARD_ERRORS * standard_error <= self._floor).all())
         # Anchors may rightly cost some error, so with them the score alone decides.
-        is_safe = objective.anchors is not None or self._is_safe(by_row)
-        return judges.judgement(held_out, objective, score, by_row, is_safe)
-
-    def _is_safe(self, by_row: Tensor) -> bool:
-        errors, at_start = by_row[self._active], self._start_by_row[self._active]
-        excess = torch.cat([errors - _SLACK * at_start, errors[1:] - _SLACK * errors[:-1]])
-        mean, square = self._held_out.mean(torch.stack([excess, excess.square()]))
-        error = ((square - mean.square()).clamp(min=0) / self._held_out.count).sqrt()
-        return bool((mean + _STANDARD_ERRORS * error <= self._floor).all())
+        is_acceptable = is_safe or objective.anchors is not None
+        return judges.judgement(held_out, objective, score, errors, is_acceptable)

@@ -1,13 +1,12 @@
 """The eager stepper: torch's own autograd, a step at a time. It can train anything."""
 
 import contextlib
-import warnings
 
 import torch
 from torch import Tensor, nn
 
 from odin_fast.data import randomness
-from odin_fast.nn.corrected import Ensemble
+from odin_fast.data.group import Group
 from odin_fast.nn.objectives import Batch, Objective
 from odin_fast.training.budget import Plan
 from odin_fast.training.feed import Draws
@@ -17,8 +16,7 @@ from odin_fast.training.optimiser import CLEAR_EVERY, Optimiser
 class EagerStepper:
     def __init__(self, objective: Objective, optimiser: Optimiser, plan: Plan, reason: str) -> None:
         self.description = f"eager, as {reason}"
-        self._objective, self._optimiser = _across_ranks(objective, plan), optimiser
-        self._plan = plan
+        self._objective, self._optimiser, self._plan = objective, optimiser, plan
 
     def run(self, draws: Draws) -> Tensor:
         losses, plan = [], self._plan
@@ -39,6 +37,7 @@ def take_step(
     with torch.autocast(plan.device.type, torch.bfloat16, plan.bfloat16, cache_enabled=False):
         loss: Tensor = objective(batch, plan.batch_rows, plan.sharing)
     loss.backward()
+    average_gradients(objective, plan.sharing)
     optimiser.step(rate)
     return loss.detach()
 
@@ -48,12 +47,11 @@ def seeded_step(plan: Plan, step: int) -> contextlib.AbstractContextManager[None
     return randomness.for_foreign_code(plan.is_foreign, key, plan.device)
 
 
-def _across_ranks(objective: Objective, plan: Plan) -> nn.Module:
-    if plan.sharing.size == 1:
-        return objective
-    may_skip_some = isinstance(objective.decoder.decoder, Ensemble)
-    # torch is renaming broadcast_buffers, but not in all the versions that we support.
-    with warnings.catch_warnings(action="ignore", category=FutureWarning):
-        return nn.parallel.DistributedDataParallel(
-            objective, broadcast_buffers=False, find_unused_parameters=may_skip_some
-        )
+def average_gradients(objective: nn.Module, sharing: Group) -> None:
+    """Not by `DistributedDataParallel`, which imports torch's compiler: that alone takes longer
+    than many a fit. A weight that this rank's rows did not reach still takes part."""
+    trained = [p for p in objective.parameters() if p.requires_grad] if sharing.size > 1 else []
+    for parameter in trained:
+        if parameter.grad is None:
+            parameter.grad = torch.zeros_like(parameter)
+    sharing.average([p.grad for p in trained if p.grad is not None])

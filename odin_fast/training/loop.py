@@ -48,8 +48,11 @@ def train(
     callback: Callback | None,
 ) -> Outcome:
     """Minimises the objective, and leaves it in its best state, which may be its first."""
+    # A user's own modules may have been made differently on each rank.
+    plan.ranks.copy_first_ranks([*objective.parameters(), *objective.buffers()])
     optimiser = Optimiser(objective)
     progress, best = checkpoint.restore(objective, optimiser) or (Progress(), {})
+    is_watched = plan.ranks.any(callback is not None)
 
     @torch.no_grad()
     def judged() -> Judgement:
@@ -67,7 +70,7 @@ def train(
         reply = callback(copy.deepcopy(progress.history[-1])) if callback else None
         # Not just any true value: a logger's `write` returns a count.
         is_flag = isinstance(reply, bool) or str(getattr(reply, "dtype", "")).endswith("bool")
-        if plan.ranks.any(is_flag and bool(reply)):
+        if is_watched and plan.ranks.any(is_flag and bool(reply)):
             progress.stop_reason = progress.stop_reason or "stopped"
 
     if checkpoint.is_version_1:
@@ -130,9 +133,7 @@ def _agree(objective: nn.Module, plan: Plan) -> None:
     """Gives all ranks the same state. Those that share out batches differ only in a user's batch
     norms. Those that train alone differ only in rounding, and only on unlike processors."""
     if plan.sharing != plan.ranks:
-        for tensor in (*objective.parameters(), *objective.buffers()):
-            plan.ranks.broadcast(tensor)
-    elif plan.ranks.size > 1:
-        for name, buffer in objective.named_buffers():
-            if name.endswith(("running_mean", "running_var")):
-                buffer.copy_(plan.ranks.sum(buffer) / plan.ranks.size)
+        plan.ranks.copy_first_ranks([*objective.parameters(), *objective.buffers()])
+    else:
+        names = "running_mean", "running_var"
+        plan.ranks.average([b for name, b in objective.named_buffers() if name.endswith(names)])

@@ -14,7 +14,7 @@ from odin_fast.training.budget import Plan
 from odin_fast.training.feed import Feed
 from odin_fast.training.steppers import Stepper
 
-_SECONDS_A_CALL = 0.2
+_SECONDS_A_CALL = 0.3
 _FASTEST_GROWTH = 8
 
 
@@ -36,16 +36,16 @@ def rounds(
             while step < last and not stop:
                 started, taken = perf_counter(), min(count, feed.most_steps, last - step)
                 draws = feed.draw(step, taken)
-                losses.append(stepper.run(draws).cpu())  # waits, so no backlog can build up
+                losses.append(stepper.run(draws).cpu().double())  # waits, so no backlog builds up
                 step += taken
                 bar.update(taken)
-                # The ranks must stop together, and so must agree on the next count too.
-                news = torch.tensor([interrupted.is_set(), perf_counter() - started])
-                stop, seconds = (plan.ranks.sum(news) / plan.ranks.size).tolist()
+                # One exchange: the ranks must stop together, and agree on the next count.
+                news = [interrupted.is_set(), perf_counter() - started, torch.cat(losses).mean()]
+                summed = plan.ranks.sum(torch.tensor(news, dtype=torch.float64))
+                stop, seconds, loss = (summed / plan.ranks.size).tolist()
                 affordable = int(taken * _SECONDS_A_CALL / max(seconds, 1e-6))
                 count = max(1, min(affordable, _FASTEST_GROWTH * count))
-            loss = plan.ranks.sum(torch.cat(losses).double().mean()) / plan.ranks.size
-            yield Round(step, float(loss), draws.rates[-1], bool(stop))
+            yield Round(step, loss, draws.rates[-1], bool(stop))
 
 
 @contextlib.contextmanager

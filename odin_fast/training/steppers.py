@@ -19,7 +19,7 @@ from odin_fast.training.optimiser import Optimiser
 from odin_fast.training.rehearsal import NotCapturableError
 
 # Past this the weights and their gradients leave the cache, and torch's large products win.
-_MOST_NATIVE_WEIGHTS = 2**20
+_MOST_NATIVE_WEIGHTS = 2**19
 # In weights times rows. A smaller step is mostly overhead, which sharing it out would only add to.
 _WORTH_SHARING = 2**26
 

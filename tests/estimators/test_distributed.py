@@ -35,8 +35,12 @@ def test_linear_results_match_one_process(name, ranks, curved):
 
 
 def test_the_gradient_is_that_of_the_global_batch(ranks, curved):
-    alone = two_ranks.gradient(curved[:100], 100, lambda objective: objective)
+    alone = two_ranks.gradient(curved[:100], 100)
     np.testing.assert_allclose(ranks[0]["gradient"], alone, atol=1e-7 * np.abs(alone).max())
+    alone = two_ranks.penalty_gradient(curved[:100])
+    np.testing.assert_allclose(
+        ranks[0]["penalty's gradient"], alone, atol=1e-7 * np.abs(alone).max()
+    )
 
 
 @pytest.mark.parametrize(("way", "stepper"), [("gathered", "native"), ("shared", "eager")])

@@ -13,20 +13,30 @@ from odin_fast.data.group import Group
 from odin_fast.nn import MLP, DendriticDecoder, OrthogonalityPenalty
 from odin_fast.nn.objectives import Batch, OdinObjective
 from odin_fast.training import feed
+from odin_fast.training.eager import average_gradients
 
 NETWORK = MLP((24, 24))
 TRAINING = {"network": NETWORK, "epochs": 10, "batch_size": 128, "learning_rate": 0.01}
 
 
-def gradient(x, rows, wrap):
+def gradient(x, rows):
     """On this rank's part of a batch of so many rows."""
     torch.manual_seed(0)
     decoder = DendriticDecoder(NETWORK.decoder(36, 3), 3, chunk_bytes=2000)
     objective = OdinObjective(NETWORK.encoder(36, 3), decoder, OrthogonalityPenalty(3), 50.0)
     batch = Batch(torch.tensor(x / 100, dtype=torch.float64), None, None, None)
-    model = wrap(objective.double())
-    model(batch, rows, Group.current()).backward()
+    objective.double()(batch, rows, Group.current()).backward()
+    average_gradients(objective, Group.current())
     return torch.cat([parameter.grad.flatten() for parameter in objective.parameters()]).numpy()
+
+
+def penalty_gradient(x):
+    """As in a user's own model."""
+    torch.manual_seed(0)
+    layer = torch.nn.Linear(36, 3).double()
+    model = torch.nn.parallel.DistributedDataParallel(layer) if dist.is_initialized() else layer
+    OrthogonalityPenalty(3, distributed=True)(model(torch.tensor(x).double())).backward()
+    return layer.weight.grad.numpy()
 
 
 def fit_networks(x, rank):
@@ -35,11 +45,13 @@ def fit_networks(x, rank):
         model = ODIN(2, random_state=rank, **TRAINING).fit(shard)
         results[name], results[f"{name} stepper"] = model.transform(x), model.stepper_
         results[f"{name} gain"] = model.prefix_errors_ / model.pca_prefix_errors_
+    torch.manual_seed(rank)
     encoder = torch.nn.Sequential(
         torch.nn.Linear(36, 8), torch.nn.BatchNorm1d(8), torch.nn.Linear(8, 2)
     )
     model = ODIN(2, network=(encoder, torch.nn.Linear(2, 36)), init="random", epochs=2).fit(own)
     results["batch norm"] = model.transform(x)
+    results["untrained"] = model.fit(own, callback=lambda entry: True).transform(x)
     model = ODIN(2, **TRAINING).fit(own, callback=lambda entry: rank == 1 and entry["step"] > 0)
     results["stopped by one rank"] = model.stop_reason_
     lean = x[:, 22] - x[:, 13]
@@ -67,9 +79,8 @@ if __name__ == "__main__":
         for solver in ("krylov", "stiefel")
     }
     results["empty shard"] = LinearODIN(3).fit(all_or_none).components_
-    results["gradient"] = gradient(
-        np.split(x[:100], [70])[rank], 100, torch.nn.parallel.DistributedDataParallel
-    )
+    results["gradient"] = gradient(np.split(x[:100], [70])[rank], 100)
+    results["penalty's gradient"] = penalty_gradient(np.split(x[:100], [70])[rank])
     results |= {f"gathered: {name}": value for name, value in fit_networks(x, rank).items()}
     with mock.patch.object(feed, "_MOST_RESIDENT_VALUES", 0):  # too many rows to gather
         results |= {f"shared: {name}": value for name, value in fit_networks(x, rank).items()}
