@@ -29,7 +29,7 @@ class Plan:
     seed: int
     device: torch.device
     ranks: Group  # all that take part
-    sharing: Group  # those that share out each batch: all of them, or each on its own
+    sharing: Group  # those that share out each batch: all of them, or the first on its own
     is_foreign: bool  # whether the networks are a user's own
     show_progress: bool
 

@@ -131,7 +131,7 @@ def _record(
 
 def _agree(objective: nn.Module, plan: Plan) -> None:
     """Gives all ranks the same state. Those that share out batches differ only in a user's batch
-    norms. Those that train alone differ only in rounding, and only on unlike processors."""
+    norms. Otherwise only the first has taken the steps."""
     if plan.sharing != plan.ranks:
         plan.ranks.copy_first_ranks([*objective.parameters(), *objective.buffers()])
     else:

@@ -29,20 +29,23 @@ def rounds(
     stepper: Stepper, feed: Feed, plan: Plan, step: int, bar: tqdm
 ) -> Generator[Round, None, None]:
     """The clock decides how the steps are grouped into calls, which changes no bit of them."""
-    count = 1
+    # Where the ranks do not share out the batches they would all take the same steps, and slow one
+    # another on shared cores. So only the first does, and the others copy its weights to validate.
+    count, is_resting = 1, plan.ranks.rank >= plan.sharing.size
     with _interruptions() as interrupted:
         while step < plan.steps:
             last, losses, stop = min(step + plan.steps_per_round, plan.steps), [], 0.0
             while step < last and not stop:
                 started, taken = perf_counter(), min(count, feed.most_steps, last - step)
                 draws = feed.draw(step, taken)
-                losses.append(stepper.run(draws).cpu().double())  # waits, so no backlog builds up
+                own = torch.zeros(taken) if is_resting else stepper.run(draws)
+                losses.append(own.cpu().double())  # waits for a GPU, so no backlog builds up
                 step += taken
                 bar.update(taken)
                 # One exchange: the ranks must stop together, and agree on the next count.
                 news = [interrupted.is_set(), perf_counter() - started, torch.cat(losses).mean()]
                 summed = plan.ranks.sum(torch.tensor(news, dtype=torch.float64))
-                stop, seconds, loss = (summed / plan.ranks.size).tolist()
+                stop, seconds, loss = (summed / plan.sharing.size).tolist()
                 affordable = int(taken * _SECONDS_A_CALL / max(seconds, 1e-6))
                 count = max(1, min(affordable, _FASTEST_GROWTH * count))
             yield Round(step, loss, draws.rates[-1], bool(stop))

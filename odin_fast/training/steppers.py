@@ -56,8 +56,8 @@ def sharing_ranks(
     bfloat16: bool,
     is_foreign: bool,
 ) -> Group:
-    """The ranks that share out each batch. Where a step is cheaper than an exchange, each rank
-    gathers all the reduced rows and takes the whole of every step alone."""
+    """The ranks that share out each batch. Where a step is cheaper than an exchange, the reduced
+    rows are gathered, and one rank takes the whole of every step."""
     ranks, total = source.rows.group, source.rows.total
     if ranks.size == 1:
         return ranks
