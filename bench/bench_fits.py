@@ -27,7 +27,7 @@ def nv(rows: int) -> NDArray[np.float32]:
 
 
 def odin(k: int, race: Race, **options: Any) -> ODIN:
-    return ODIN(k, random_state=0, device=race.device, epochs=race.size(0, 20) or None, **options)
+    return ODIN(k, random_state=0, device=race.device, epochs=race.size(0, 80) or None, **options)
 
 
 def note_errors(race: Race, model: ODIN) -> None:
