@@ -13,7 +13,7 @@ from torch import Tensor
 
 from odin_fast.data.rows import Rows
 from odin_fast.estimators.base import Estimator, model_and_rows
-from odin_fast.model.model import Model
+from odin_fast.model.model import Model, pieces
 from odin_fast.nn import Conv
 
 Array = NDArray[np.float64]
@@ -83,11 +83,8 @@ def survey(estimator: Estimator, X: Any, *, with_q: bool = False) -> Survey:
 
 
 def scan(model: Model, rows: Rows) -> Iterator[tuple[Tensor, Tensor]]:
-    """Rows and their latents in float64, in pieces that stay in the cache and may be written to."""
-    size = max(1, 2**18 // rows.width)
     for block, latents in model.with_latents(rows):
-        for x, z in zip(block.split(size), latents.split(size), strict=True):
-            yield x.to(torch.float64, copy=True), z
+        yield from pieces(block, latents)
 
 
 def spreads(latents: Array) -> Array:

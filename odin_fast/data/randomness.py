@@ -13,12 +13,13 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
+from odin_fast.data.rows import CPU
+
 Key = tuple[int, ...]
-_CPU = torch.device("cpu")
 _GLOBAL_GENERATORS = threading.RLock()
 
 
-def permutation(size: int, key: Key, device: torch.device = _CPU) -> Tensor:
+def permutation(size: int, key: Key, device: torch.device = CPU) -> Tensor:
     if device.type == "cpu":  # in NumPy: in a reading thread, torch would start a second team
         return torch.from_numpy(np.random.default_rng(key).permutation(size))
     return torch.randperm(size, generator=_generator(key, device), device=device)
@@ -47,7 +48,7 @@ class InitialWeights(TorchFunctionMode):
 
 
 @contextlib.contextmanager
-def for_foreign_code(is_foreign: bool, key: Key, device: torch.device = _CPU) -> Iterator[None]:
+def for_foreign_code(is_foreign: bool, key: Key, device: torch.device = CPU) -> Iterator[None]:
     """A user's modules, such as dropout, can draw only from torch's global generators. Fits take
     turns with those, and leave them as they were."""
     if not is_foreign:

@@ -85,10 +85,8 @@ class Model:
 
     def with_q(self, rows: Rows) -> Iterator[tuple[Tensor, Tensor]]:
         """Each block's latents, and the squared length of what they leave of each row."""
-        size = max(1, 2**18 // rows.width)  # so that the float64 copies stay in the cache
         for block, latents in self.with_latents(rows):
-            parts = zip(block.split(size), latents.split(size), strict=True)
-            q = [self.residuals(x.double(), z).square_().sum(1) for x, z in parts]
+            q = [self.residuals(x, z).square_().sum(1) for x, z in pieces(block, latents)]
             yield latents, torch.cat(q)
 
     def _checked_latents(self, rows: Rows, block: Tensor, dtype: torch.dtype) -> Tensor:
@@ -122,6 +120,13 @@ class Model:
     @cached_property
     def _on_device(self) -> tuple[Preprocessing, Codec]:
         return self.preprocessing.to(self.device), copy.deepcopy(self.codec).to(self.device)
+
+
+def pieces(block: Tensor, latents: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+    """Rows and their latents in float64, in pieces that stay in the cache and may be written to."""
+    size = max(1, 2**18 // block.shape[1])
+    for x, z in zip(block.split(size), latents.split(size), strict=True):
+        yield x.to(torch.float64, copy=True), z
 
 
 def _joined(parts: list[Tensor]) -> Tensor:

@@ -50,7 +50,9 @@ def seeded_step(plan: Plan, step: int) -> contextlib.AbstractContextManager[None
 def average_gradients(objective: nn.Module, sharing: Group) -> None:
     """Not by `DistributedDataParallel`, which imports torch's compiler: that alone takes longer
     than many a fit. A weight that this rank's rows did not reach still takes part."""
-    trained = [p for p in objective.parameters() if p.requires_grad] if sharing.size > 1 else []
+    if sharing.size == 1:
+        return
+    trained = [p for p in objective.parameters() if p.requires_grad]
     for parameter in trained:
         if parameter.grad is None:
             parameter.grad = torch.zeros_like(parameter)

@@ -4,12 +4,13 @@ A failed capture can leave CUDA in a bad way. Worse is one that succeeds and fre
 Python changes from step to step, for then a different model is trained without a word.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
 
 _READS_BACK = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
 _INDEXING = "index", "index_put", "index_put_"
@@ -56,10 +57,10 @@ class _Trace(TorchDispatchMode):
         result = op(*args, **(kwargs or {}))
         if op.namespace == "profiler":
             return result
-        inputs = list(_leaves([args, list((kwargs or {}).values())]))
+        inputs = tree_leaves((args, kwargs or {}))
         is_on_gpu = any(isinstance(value, Tensor) and not value.is_cpu for value in inputs)
         self.calls.append(f"{op} {[_outline(value, is_on_gpu) for value in inputs]}")
-        if _involves_the_host(op, args, [*inputs, *_leaves(result)]):
+        if _involves_the_host(op, args, [*inputs, *tree_leaves(result)]):
             self.obstacles.append(str(op.overloadpacket))
         return result
 
@@ -70,14 +71,6 @@ def _involves_the_host(op: Any, args: Any, values: list[Any]) -> bool:
         is_masked = any(index is not None and index.dtype == torch.bool for index in args[1])
         return is_masked or len(devices) > 1
     return bool(_READS_BACK & set(op.tags)) or (name in _COPYING and len(devices) > 1)
-
-
-def _leaves(value: Any) -> Iterator[Any]:
-    if isinstance(value, list | tuple):
-        for item in value:
-            yield from _leaves(item)
-    else:
-        yield value
 
 
 def _outline(value: Any, is_on_gpu: bool) -> Any:
