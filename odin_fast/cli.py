@@ -38,8 +38,13 @@ def _add_data(parser: argparse.ArgumentParser) -> None:
     add("--drop-bad-rows", action="store_true", help="leave out spectra with NaN or bad cells")
 
 
-def count_or_fraction(text: str) -> float:
-    return float(text) if 0 < float(text) < 1 else int(text)
+def count_or_fraction(text: str) -> float | str:
+    return text if text == "auto" else float(text) if 0 < float(text) < 1 else int(text)
+
+
+def height_x_width(text: str) -> tuple[int, int]:
+    height, width = map(int, text.lower().split("x"))
+    return height, width
 
 
 def _add_meta(parser: argparse.ArgumentParser) -> None:
@@ -58,13 +63,22 @@ def _parser() -> argparse.ArgumentParser:
     fit = commands.add_parser("fit", help="train a model and save it")
     _add_data(fit)
     add = fit.add_argument
-    add("-k", type=count_or_fraction, default=5, help="latents (default 5), or a share of variance")
+    add(
+        "-k",
+        type=count_or_fraction,
+        default=5,
+        help="latents (default 5), a share of variance, or auto",
+    )
     add("-o", "--output", type=Path, required=True, metavar="MODEL")
     choose = fit.add_mutually_exclusive_group().add_argument
     choose("--model", choices=["odin", "polca", "autoencoder", "vae"], help="(default odin)")
     choose("--linear", action="store_true", help="fit LinearODIN, which gives PCA")
     choose("--lin", dest="linear", action="store_true", help=argparse.SUPPRESS)  # still its prefix
-    add("--solver", choices=["krylov", "stiefel", "adam"], help="for --linear (default krylov)")
+    add(
+        "--solver",
+        choices=["auto", "ridge", "adam", "krylov", "stiefel"],
+        help="auto (default), ridge or adam; with --linear, krylov (default), stiefel or adam",
+    )
     add("--seed", type=int, default=0)
     add("--epochs", type=int, help="by default 500, or 2,000 steps if that is less")
     add(
@@ -75,7 +89,19 @@ def _parser() -> argparse.ArgumentParser:
     add("--remove-mean", action="store_true", help="subtract each spectrum's own mean")
     add("--device", default="auto", help="auto, cpu or cuda")
     add("--resume", action="store_true", help="carry on from MODEL.checkpoint")
+    add("--start-from", type=Path, metavar="MODEL", help="an earlier model, whose signs are kept")
+    add("--limit-level", type=float, metavar="LEVEL", help="of the outlier limits (default 0.99)")
     _add_meta(fit)
+    add(
+        "--groups",
+        metavar="NAME",
+        help="a known variable; rows that share it are held out together",
+    )
+    arrange = fit.add_mutually_exclusive_group().add_argument
+    arrange("--unordered", action="store_true", help="the order of the rows means nothing")
+    arrange(
+        "--image-shape", type=height_x_width, metavar="HxW", help="the rows are an image's pixels"
+    )
     add(
         "--anchor",
         action="append",

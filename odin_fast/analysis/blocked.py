@@ -1,8 +1,11 @@
 """Statistics that stay honest when neighbouring rows are near copies of each other."""
 
+import itertools
+
 import numpy as np
 
 from odin_fast.analysis.survey import Array
+from odin_fast.data.splitter import Splitter
 
 _FOLDS = 5
 _GAP = 0.02
@@ -21,8 +24,9 @@ def held_out_errors(features: Array, values: Array, widths: list[int]) -> Array:
     standard = (features - features.mean(0)) / np.where(spread > 0, spread, 1)
     table = np.column_stack([np.ones(count), standard, values - values.mean()])
     whole, gap, squares = table.T @ table, int(_GAP * count), np.zeros(len(widths))
-    for fold in range(_FOLDS):
-        start, stop = count * fold // _FOLDS, count * (fold + 1) // _FOLDS
+    # Whole stretches, as a slow variable could be interpolated across a short one.
+    edges = Splitter.in_order(count).runs(_FOLDS).searchsorted(np.arange(_FOLDS + 1))
+    for start, stop in itertools.pairwise(edges):
         near = table[max(start - gap, 0) : stop + gap]
         products = whole - near.T @ near
         if products[-1, -1] - products[0, -1] ** 2 / products[0, 0] < 0.05 * whole[-1, -1]:

@@ -9,7 +9,6 @@ from odin_fast.analysis.judging import DEPENDENT, FOLLOWS, NOISE, UNEXPLAINED
 from odin_fast.analysis.known import Known
 from odin_fast.estimators.base import Estimator
 from odin_fast.estimators.linear_odin import LinearODIN
-from odin_fast.model.limits import FALSE_ALARMS
 
 _REAL_GAIN = 0.1
 _FAR = 4
@@ -120,11 +119,12 @@ def on_outliers(outliers: pd.DataFrame | None) -> Finding:
         detail = "The model was saved without limits; fit it again to get them."
         return Finding("note", "Outliers were not checked.", detail)
     q, t2 = outliers["q_high"].mean(), outliers["t2_high"].mean()
+    usual = 1 - outliers.attrs["level"]
     detail = (
         f"{q:.1%} fit the model badly (Q), and {t2:.1%} have extreme latents (T²). Of spectra "
-        f"like the training rows, about {FALSE_ALARMS:.0%} would do each."
+        f"like the training rows, about {100 * usual:.2g}% would do each."
     )
-    if max(q, t2) > 3 * FALSE_ALARMS + 3 * (FALSE_ALARMS / len(outliers)) ** 0.5:
+    if max(q, t2) > 3 * usual + 3 * (usual / len(outliers)) ** 0.5:
         return Finding("warning", "Many spectra are unlike those that the model knows.", detail)
     is_far = [outliers[s] > _FAR * outliers.attrs[f"{s}_limit"] for s in ("q", "t2")]
     if len(far := outliers.index[is_far[0] | is_far[1]]):

@@ -38,7 +38,8 @@ def outliers(model: Estimator, X: Any) -> pd.DataFrame:
     latents; and `q_high` and `t2_high`, whether each is over the model's limit.
 
     A high Q is something that the model has not seen. A high T² is an extreme amount of something
-    that it has. Of spectra like the training rows, about 1% pass each limit.
+    that it has. Of spectra like the training rows, about 1% pass each limit, or
+    whatever share the model's `limit_level` leaves.
     """
     tables = [table for _, table in checked_blocks(*model_and_rows(model, X))]
     table = pd.concat(tables, ignore_index=True)
@@ -55,7 +56,7 @@ def outliers_of(model: Model, latents: Array, q: Array) -> pd.DataFrame:
     limits = stored(model.limits)
     t2 = limits.cloud.t_squared(torch.tensor(latents)).numpy()
     table = pd.DataFrame({"q": q, "t2": t2, "q_high": q > limits.q, "t2_high": t2 > limits.t2})
-    table.attrs.update(q_limit=limits.q, t2_limit=limits.t2)
+    table.attrs.update(q_limit=limits.q, t2_limit=limits.t2, level=limits.level)
     return table
 
 

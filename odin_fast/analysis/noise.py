@@ -43,8 +43,9 @@ def recurrence(seen: Survey) -> Array:
     patterns, rows, preprocessing = seen.innovations, seen.rows, seen.model.preprocessing
     n, middle, rank = rows.width, len(rows) // 2, _rank_of_halves(seen)
     units, halves = (preprocessing.scale, preprocessing.remove_mean), []
-    for seed, span in enumerate([(0, middle), (middle, len(rows))]):
-        scatter = Scatter(rows.select([span]), torch.device("cpu"))
+    is_early = np.arange(len(rows)) < middle
+    for seed, is_in_half in enumerate([is_early, ~is_early]):
+        scatter = Scatter(rows.where(is_in_half), torch.device("cpu"))
         noise = random_basis(n, min(n, rank + 2), seed, scatter.device)
         start = warm_start(preprocessed(scatter.of_sample, *units), noise)
         solution = krylov.solve(

@@ -31,7 +31,7 @@ _MODELS = {
 }
 _APPLIES_TO = {
     **dict.fromkeys(("epochs", "remove_mean"), _MODELS.keys() - {"linear"}),
-    "solver": {"linear"},
+    **dict.fromkeys(("solver", "start_from"), frozenset({"linear", "odin"})),
     "anchor": {"odin"},
     **dict.fromkeys(("classes", "linear_decoder"), frozenset({"polca"})),
     **dict.fromkeys(("beta", "dendritic"), frozenset({"vae"})),
@@ -41,17 +41,27 @@ _APPLIES_TO = {
 def run(options: Namespace) -> int:
     model = _estimator(options)
     chosen_device(options.device)  # a mistake in it should not have to wait for the reading
+    how: dict[str, Any] = {
+        "arrangement": options.image_shape or ("unordered" if options.unordered else "series")
+    }
+    if options.start_from:
+        how["start_from"] = odin_fast.load(options.start_from)
     checkpoint = Path(f"{options.output}.checkpoint")
     with _process_group(options.device) as group, _quiet_unless(group.rank == 0):
         if group.rank == 0:
-            check_output(options.output, [*options.data, options.meta, _noise_file(options)])
+            check_output(
+                options.output,
+                [*options.data, options.meta, _noise_file(options), options.start_from],
+            )
         spectra = read_spectra(options)
         model.set_params(scaling=_scaling(options, spectra))
-        spectra = replace(spectra, labels=_supervision(options, spectra))
+        spectra = replace(spectra, labels=_variables(options, spectra))
         spectra = spectra.shard(group.rank, group.size)
+        how["groups"] = spectra.labels.get(options.groups)
+        y = {name: spectra.labels[name] for name in _supervising(options)}
         started = time.perf_counter()
         if options.linear:
-            model.fit(spectra)
+            model.fit(spectra, **how)
             shares = [
                 [j + 1, f"{share:.4%}"] for j, share in enumerate(model.explained_variance_ratio_)
             ]
@@ -63,10 +73,12 @@ def run(options: Namespace) -> int:
                     if checkpoint.exists()
                     else "There is no checkpoint, so starting anew."
                 )
-            model.fit(spectra, spectra.labels, checkpoint=checkpoint, resume=options.resume)
+            model.fit(spectra, y, checkpoint=checkpoint, resume=options.resume, **how)
             print_errors(model)
             for j, name in enumerate(options.anchor or ()):
                 print(f"Latent {j + 1} gives {name}, to ±{model.anchor_errors_[j]:.2g} held out.")
+        if model.n_components_reason_:
+            print(f"Chose k = {model.n_components_}. {model.n_components_reason_}")
         if group.rank == 0:
             model.save(options.output)
         if options.linear:
@@ -95,17 +107,18 @@ def _estimator(options: Namespace) -> Any:
             f"a linear fit keeps no checkpoint, so --resume would replace {options.output}; "
             "leave it out to do that"
         )
-    if options.meta and not (options.anchor or options.classes):
-        raise ValueError("--meta needs --anchor or --classes, to say which of its columns to use")
+    if options.meta and not (options.anchor or options.classes or options.groups):
+        raise ValueError("--meta needs --anchor, --classes or --groups, to say which column to use")
     if len(set(options.anchor or ())) < len(options.anchor or ()):
         raise ValueError("--anchor names a variable twice")
-    if len(options.anchor or ()) > options.k:
+    if options.anchor and (options.k == "auto" or len(options.anchor) > options.k):
         raise ValueError(f"there are {len(options.anchor)} anchors, but -k is {options.k}")
     model = getattr(odin_fast, _MODELS[kind])(
         options.k, random_state=options.seed, device=options.device
     )
     given = {
         **{name: getattr(options, name) for name in _APPLIES_TO if name in model.get_params()},
+        "limit_level": options.limit_level,
         "anchors": list(range(len(options.anchor))) if options.anchor else None,
         "classification_weight": 1.0 if options.classes else None,
     }
@@ -131,8 +144,12 @@ def _scaling(options: Namespace, spectra: Spectra) -> Any:
     return np.ravel(noise.values[:])
 
 
-def _supervision(options: Namespace, spectra: Spectra) -> Columns:
-    names = options.anchor or [options.classes] * bool(options.classes)
+def _supervising(options: Namespace) -> list[str]:
+    return options.anchor or [options.classes] * bool(options.classes)
+
+
+def _variables(options: Namespace, spectra: Spectra) -> Columns:
+    names = [*_supervising(options), *[options.groups] * bool(options.groups)]
     known = known_variables(options, spectra) if names else {}
     if missing := [name for name in names if name not in known]:
         raise ValueError(f"there is no variable {missing[0]!r}; DATA and --meta have {list(known)}")

@@ -12,8 +12,14 @@ def print_errors(model: Any) -> None:
         [j, f"{ours:.5g}", f"{pca:.5g}", f"{ours / pca:.2f}" if pca else ""]
         for j, (ours, pca) in pairs
     ]
-    print_table(["latents", type(model).__name__, "PCA", "ratio"], rows)
-    if model.best_step_ == 0 and getattr(model, "init", None) == "linear":
+    header, decoders = (
+        ["latents", type(model).__name__, "PCA", "ratio"],
+        getattr(model, "decoders_", []),
+    )
+    for row, name in zip(rows, decoders, strict=False):
+        row.append(name)
+    print_table(header + ["decoder"] * bool(decoders), rows)
+    if set(decoders) == {"linear"} and model.best_step_ == 0:
         outcome = "is linear" if model.anchors else "is PCA"
         print(f"No correction could be trusted to beat the linear start, so the model {outcome}.")
 

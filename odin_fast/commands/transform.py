@@ -34,5 +34,6 @@ def run(options: Namespace) -> int:
     print(f"Wrote {len(spectra):,} x {model.n_components_} scores to {options.output}.")
     if options.outliers:
         q, t2 = (f"{over:,} ({over / len(spectra):.1%})" for over in high)
-        print(f"Over the limit: {q} in Q, and {t2} in T2. About 1% of each is usual.")
+        usual = f"{100 * (1 - model.limit_level):.2g}%"
+        print(f"Over the limit: {q} in Q, and {t2} in T2. About {usual} of each is usual.")
     return 0

@@ -15,7 +15,7 @@ from torch import Tensor
 
 from odin_fast.data.files import PathLike, replacing
 
-VERSIONS = {"model": 1, "checkpoint": 2}
+VERSIONS = {"model": 2, "checkpoint": 2}
 
 
 def write(path: PathLike, kind: str, header: dict[str, Any], tensors: dict[str, Tensor]) -> None:

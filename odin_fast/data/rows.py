@@ -1,6 +1,6 @@
 """Rows of a data set of any size, served in blocks."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from types import SimpleNamespace
@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
 from odin_fast.data.group import Group
@@ -15,6 +16,7 @@ from odin_fast.data.group import Group
 BLOCK_BYTES = 16 * 2**20
 # A block costs a pass over the weights as well as over its rows, which a few rows do not repay.
 _WIDE, _FEW_ROWS = 8192, 128
+_CLOSE = 32
 CPU = torch.device("cpu")
 Span = tuple[int, int]
 _Job = TypeVar("_Job")
@@ -38,14 +40,21 @@ def fits_on_gpu(nbytes: int, device: torch.device) -> bool:
     return nbytes < torch.cuda.mem_get_info(device)[0] / 2
 
 
-def spread_runs(total: int, count: int, runs: int) -> list[Span]:
-    """`count` of `total` rows, as contiguous runs spread evenly through them."""
-    runs = min(runs, count)
-    spans = []
-    for run in range(runs):
-        skipped = (total - count) * (2 * run + 1) // (2 * runs)
-        spans.append((skipped + count * run // runs, skipped + count * (run + 1) // runs))
-    return spans
+def spread_runs(total: int, count: int, runs: int) -> NDArray[np.int64]:
+    """The numbers of `count` of `total` rows, in contiguous runs spread evenly through them."""
+    runs = max(min(runs, count), 1)
+    run = np.arange(runs)
+    skipped, edges = (
+        (total - count) * (2 * run + 1) // (2 * runs),
+        count * np.arange(runs + 1) // runs,
+    )
+    return numbers_in(np.c_[skipped + edges[:-1], skipped + edges[1:]])
+
+
+def numbers_in(spans: ArrayLike) -> NDArray[np.int64]:
+    starts, stops = np.array(spans, np.int64).reshape(-1, 2).T
+    sizes = stops - starts
+    return np.arange(sizes.sum()) + np.repeat(stops - sizes.cumsum(), sizes)
 
 
 def _packed(spans: list[Span], most_rows: int) -> list[list[Span]]:
@@ -59,6 +68,18 @@ def _packed(spans: list[Span], most_rows: int) -> list[list[Span]]:
         blocks[-1].append((start, stop))
         room -= stop - start
     return blocks
+
+
+def _clustered(spans: Sequence[Span], most_rows: int) -> list[list[Span]]:
+    """Spans so close that reading the rows between them costs less than reading each alone."""
+    clusters: list[list[Span]] = []
+    for start, stop in spans:
+        last = clusters[-1] if clusters else None
+        if last and start - last[-1][1] <= _CLOSE and stop - last[0][0] <= most_rows:
+            last.append((start, stop))
+        else:
+            clusters.append([(start, stop)])
+    return clusters
 
 
 @dataclass(frozen=True)
@@ -119,25 +140,16 @@ class Rows:
             done += len(block)
         return replace(self, source=copy)
 
-    def select(self, wanted: list[Span]) -> "Rows":
-        """Those of our rows that fall in `wanted`, which counts rows of the whole data set."""
-        spans, position = [], self.first
-        for start, stop in self.spans:
-            shift = start - position
-            spans += [(max(a + shift, start), min(b + shift, stop)) for a, b in wanted]
-            position += stop - start
+    def where(self, chosen: NDArray[np.bool_]) -> "Rows":
+        """Those of our rows that are chosen, by a flag for each row of all the ranks."""
+        own = numbers_in(self.spans)[chosen[self.first : self.first + len(self)]]
+        starts, lasts = own[np.diff(own, prepend=-2) > 1], own[np.diff(own, append=-2) != 1]
         return replace(
             self,
-            spans=tuple((start, stop) for start, stop in spans if start < stop),
-            first=sum(max(0, min(b, self.first) - a) for a, b in wanted),
-            total=sum(b - a for a, b in wanted),
+            spans=tuple(zip(starts.tolist(), (lasts + 1).tolist(), strict=True)),
+            first=int(chosen[: self.first].sum()),
+            total=int(chosen.sum()),
         )
-
-    def split(self, held_out: int, runs: int) -> tuple["Rows", "Rows"]:
-        """The remaining rows, and `held_out` rows in contiguous runs."""
-        taken = spread_runs(self.total, held_out, runs)
-        edges = [0, *(edge for span in taken for edge in span), self.total]
-        return self.select(list(zip(edges[::2], edges[1::2], strict=True))), self.select(taken)
 
     @property
     def largest_sample(self) -> int:
@@ -146,11 +158,13 @@ class Rows:
     def spread(self, most: int) -> "Rows":
         """Up to `most` rows from all over the data set, and fewer if they are very wide."""
         size = min(self.total, most, self.largest_sample)
-        return self.select(spread_runs(self.total, size, 64))
+        chosen = np.zeros(self.total, bool)
+        chosen[spread_runs(self.total, size, 64)] = True
+        return self.where(chosen)
 
     def gathered(self, device: torch.device, dtype: torch.dtype) -> Tensor:
         """A copy of our rows as one tensor."""
-        parts = [self.read(span).to(device) for span in ((0, 0), *self.spans)]
+        parts = [part.to(device) for part in (self.read((0, 0)), *self._parts(self.spans))]
         return torch.cat(parts, out=parts[0].new_empty(len(self), self.width, dtype=dtype))
 
     def sample(self, most: int, device: torch.device = CPU) -> Tensor:
@@ -159,7 +173,7 @@ class Rows:
 
     def take(self, table: Tensor) -> Tensor:
         """Our rows of a table that has a row for each of the source's."""
-        return torch.cat([table[:0], *(table[start:stop] for start, stop in self.spans)])
+        return table[numbers_in(self.spans)]
 
     def pieces(self, rows: int) -> list[Span]:
         """Our spans, cut to at most `rows` each."""
@@ -195,8 +209,18 @@ class Rows:
         if device.type != "cpu" and device == self.device:
             size = max(len(self), 1) if self.source.dtype == self.dtype else 16 * size
         jobs = _packed(self.pieces(size), size)
-        for parts in (map if in_memory else prefetched)(lambda job: [*map(self.read, job)], jobs):
+        for parts in (map if in_memory else prefetched)(self._parts, jobs):
             yield (torch.cat(parts) if parts[1:] else parts[0]).to(device)
+
+    def _parts(self, spans: Sequence[Span]) -> list[Tensor]:
+        parts = []
+        for cluster in _clustered(spans, BLOCK_BYTES // (self.width * self.dtype.itemsize)):
+            part = self.read((cluster[0][0], cluster[-1][1]))
+            if cluster[1:]:  # in NumPy: in a reading thread, torch would start a second team
+                wanted = numbers_in(cluster) - cluster[0][0]
+                part = torch.from_numpy(part.numpy()[wanted]) if part.is_cpu else part[wanted]
+            parts.append(part)
+        return parts
 
     def small_blocks(
         self, device: torch.device = CPU, values: int | None = None

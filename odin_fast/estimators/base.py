@@ -18,13 +18,14 @@ from odin_fast.data.group import Group
 from odin_fast.data.rows import Rows
 from odin_fast.data.spectra import LazyArray, Spectra, axis_difference
 from odin_fast.estimators.parameters import chosen_device
+from odin_fast.fitting.earlier import Earlier
 from odin_fast.model import file
 from odin_fast.model.model import Model
 from odin_fast.model.standalone import Standalone, standalone
 
 _SHARED_ATTRIBUTES = (
     *("n_components_", "n_features_in_", "feature_names_in_", "axis_"),
-    *("prefix_errors_", "q_limit_", "t2_limit_"),
+    *("prefix_errors_", "q_limit_", "t2_limit_", "n_components_reason_"),
 )
 
 
@@ -32,7 +33,9 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
     device: Any
     distributed: bool
     random_state: Any
+    limit_level: float
     n_components_: int
+    n_components_reason_: str | None
     n_features_in_: int
     axis_: NDArray[np.float64] | None
     q_limit_: float
@@ -80,6 +83,7 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         raise NotImplementedError
 
     def _restore(self, saved: file.Saved) -> None:
+        self.n_components_reason_ = None
         self.__dict__.update(among(saved.attributes, *_SHARED_ATTRIBUTES))
 
     @contextlib.contextmanager
@@ -124,6 +128,21 @@ def model_of(estimator: Estimator, X: Any = None) -> Model:
 def model_and_rows(estimator: Estimator, X: Any) -> tuple[Model, Rows]:
     """The fitted model, and `X` checked against what it was fitted to."""
     return model_of(estimator, X), _checked_rows(estimator, X, Group(), reset=False)
+
+
+def earlier_of(start_from: object, estimator: Estimator, rows: Rows) -> Earlier | None:
+    """`start_from` must be as it was before the fit began."""
+    if start_from is None:
+        return None
+    if not isinstance(start_from, Estimator) or not start_from.__sklearn_is_fitted__():
+        raise ValueError(f"start_from must be a fitted model of this library, got {start_from!r}")
+    if start_from.n_features_in_ != rows.width:
+        raise ValueError(
+            f"start_from has {start_from.n_features_in_} channels, but the data has {rows.width}"
+        )
+    if difference := axis_difference(start_from.axis_, estimator.axis_):
+        raise ValueError(f"the data's axis differs from start_from's: {difference}")
+    return Earlier.of(start_from._model(), rows)
 
 
 def score_blocks(estimator: Estimator, X: Any) -> Iterator[NDArray[Any]]:

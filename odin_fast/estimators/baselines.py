@@ -3,7 +3,10 @@
 from dataclasses import dataclass
 from typing import Any, Self
 
+from numpy.typing import ArrayLike
+
 from odin_fast.data.files import PathLike
+from odin_fast.data.splitter import Arrangement
 from odin_fast.estimators import parameters
 from odin_fast.estimators.neural import NeuralEstimator
 from odin_fast.fitting import gradient
@@ -22,13 +25,15 @@ class Autoencoder(NeuralEstimator):
         X: Any,
         y: Any = None,
         *,
+        groups: ArrayLike | None = None,
+        arrangement: Arrangement = "series",
         checkpoint: PathLike | None = None,
         resume: bool = False,
         callback: Callback | None = None,
     ) -> Self:
         """As `ODIN.fit`. `y` is ignored."""
         parameters.check_shared(self, self._network())
-        with self._running(X, checkpoint, resume, callback) as run:
+        with self._running(X, groups, arrangement, checkpoint, resume, callback) as run:
             problem = gradient.prepare(run)
             codec = self._codec(problem.start.width, run.k, run.seed)
             decoder = gradient.whole_decoder(codec, 1 / problem.start.width)
@@ -63,6 +68,8 @@ class BetaVAE(NeuralEstimator):
         X: Any,
         y: Any = None,
         *,
+        groups: ArrayLike | None = None,
+        arrangement: Arrangement = "series",
         checkpoint: PathLike | None = None,
         resume: bool = False,
         callback: Callback | None = None,
@@ -71,7 +78,7 @@ class BetaVAE(NeuralEstimator):
         parameters.check_shared(self, self._network())
         parameters.require_weights(self, "beta")
         parameters.require_choice(self, "dendritic", False, True)
-        with self._running(X, checkpoint, resume, callback) as run:
+        with self._running(X, groups, arrangement, checkpoint, resume, callback) as run:
             problem = gradient.prepare(run)
             codec = self._codec(problem.start.width, run.k, run.seed)
             objective = self._objective(codec, run.k)

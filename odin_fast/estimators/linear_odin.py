@@ -1,5 +1,6 @@
 """The linear model, whose optimum is PCA."""
 
+import copy
 import warnings
 from dataclasses import replace
 from typing import Any, Literal, Self
@@ -12,20 +13,24 @@ from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
 from odin_fast.data.preprocessing import Projection
+from odin_fast.data.splitter import MOST_SEARCHED, Arrangement, splitter_of
 from odin_fast.estimators import base
 from odin_fast.estimators.parameters import (
     chosen_scaling,
+    is_auto,
     is_count,
     is_fraction,
     is_number,
+    least_latents,
     require_choice,
+    require_level,
     require_of,
 )
-from odin_fast.fitting import pca, pca_check
-from odin_fast.linear.scatter import Scatter, Standardised, null_components, peak_signs
+from odin_fast.fitting import counting, pca, pca_check, targets
+from odin_fast.linear.scatter import Scatter, Standardised, null_components, with_fixed_signs
 from odin_fast.model import file
 from odin_fast.model.codec import Codec, Rescale
-from odin_fast.model.limits import Limits
+from odin_fast.model.limits import LEVEL, Limits
 from odin_fast.model.model import Model, Reference
 
 _ATTRIBUTES = (
@@ -33,13 +38,17 @@ _ATTRIBUTES = (
     *("noise_variance_", "mean_", "n_samples_", "n_iter_"),
 )
 _SUMMARY_KEYS = "_summary_vectors", "_summary_values", "_centre", "_trace", "n_samples_"
+# A twin that stays in the fit lowers a row's Q by about k / N of itself. With more rows than this
+# for each component, finding twins would cost a pass and change nothing.
+_ROWS_A_LEAK = 500
 
 
 class LinearODIN(base.Estimator):
     """Linear ODIN: ordered principal components, from a few passes over data of any size.
 
     Args:
-        n_components: how many; or a fraction of the variance to explain; or None for all.
+        n_components: how many; or a fraction of the variance to explain; or None for all; or
+            `"auto"`, for as many as clearly lower the held-out error.
         solver: `"krylov"` takes a handful of passes. `"stiefel"` descends the ODIN loss on the
             manifold of orthonormal weights. `"adam"` is the paper's training, for comparison.
         whiten: give each latent unit variance. One that holds only rounding noise is set to 0.
@@ -48,6 +57,7 @@ class LinearODIN(base.Estimator):
             those of the divided channels.
         tol: stop when each component's residual is this fraction of its variance.
         max_iter: the most passes over the data; by default 100, 1,000 and 3,000 by solver.
+        limit_level: the share of ordinary spectra that each outlier limit should let pass.
         device: `"auto"`, `"cpu"` or a CUDA device.
         distributed: if torch has a process group, fit on all ranks' `X` together.
 
@@ -56,7 +66,8 @@ class LinearODIN(base.Estimator):
             found, and `partial_fit` then keeps its sign.
         scale_: (n,) what `scaling` divides by, or None.
         prefix_errors_: (k,) mean squared errors of up to 1,024 rows, each as if held out.
-        q_limit_, t2_limit_: what 99% of those rows stay under; see `analysis.outliers`.
+        q_limit_, t2_limit_: what `limit_level` of those rows stay under; see `analysis.outliers`.
+        n_components_reason_: why `"auto"` chose as it did; otherwise None.
         n_iter_: the passes over the data that the last fit took.
 
     `explained_variance_`, `explained_variance_ratio_`, `singular_values_`, `noise_variance_`,
@@ -71,13 +82,14 @@ class LinearODIN(base.Estimator):
 
     def __init__(
         self,
-        n_components: int | float | None = None,
+        n_components: int | float | Literal["auto"] | None = None,
         *,
         solver: Literal["krylov", "stiefel", "adam"] = "krylov",
         whiten: bool = False,
         scaling: Literal["channel", "poisson"] | ArrayLike | None = None,
         tol: float = 1e-5,
         max_iter: int | None = None,
+        limit_level: float = LEVEL,
         device: str | torch.device = "auto",
         distributed: bool = True,
         random_state: int | np.random.RandomState | None = 0,
@@ -88,23 +100,56 @@ class LinearODIN(base.Estimator):
         self.scaling = scaling
         self.tol = tol
         self.max_iter = max_iter
+        self.limit_level = limit_level
         self.device = device
         self.distributed = distributed
         self.random_state = random_state
 
-    def fit(self, X: Any, y: object = None) -> Self:
-        """Fits to an array, memory map, DataFrame, HDF5 data set or `read(...)`, without a copy."""
+    def fit(
+        self,
+        X: Any,
+        y: object = None,
+        *,
+        groups: ArrayLike | None = None,
+        arrangement: Arrangement = "series",
+        start_from: base.Estimator | None = None,
+    ) -> Self:
+        """Fits to an array, memory map, DataFrame, HDF5 data set or `read(...)`, without a copy.
+
+        Args:
+            groups, arrangement: as for `ODIN.fit`. They change no component, only the held-out
+                errors, the limits and an automatic `n_components`.
+            start_from: an earlier model, whose signs are kept and whose axes start the solver.
+        """
         self._check_parameters()
+        start_from = copy.copy(start_from)  # it may be this one
         with self._fitting(X) as (rows, device, seed):
-            how, wanted = self._solving(seed), self.n_components or min(rows.total, rows.width)
-            base.check_enough_rows(rows, int(wanted))
+            wanted = self.n_components or min(rows.total, rows.width)
+            base.check_enough_rows(rows, least_latents(wanted))
+            earlier = base.earlier_of(start_from, self, rows)
+            labels = None if groups is None else targets.groups(groups, rows)
+            searched = _ROWS_A_LEAK * int(wanted) if is_count(wanted) else MOST_SEARCHED
+            splitter = splitter_of(rows, labels, arrangement, device, searched)
+
             scatter = Standardised(Scatter(rows, device), chosen_scaling(self, rows.width))
+            how = self._solving(seed)._replace(near=earlier.axes if earlier else None)
+            self.n_components_reason_ = None
+            if is_auto(wanted):
+                wanted, self.n_components_reason_, _ = counting.by_held_out_error(
+                    scatter, splitter, seed
+                )
             if is_fraction(wanted):
-                components = pca.solve_for_share(scatter, wanted, how)
+                components = pca.solve_for_share(scatter, float(wanted), how)
             else:
                 components = pca.solve(scatter, int(wanted), how)
-            checked = pca_check.of_all_rows(scatter, components.summary, len(components.residuals))
-            self._adopt(components, scatter, *checked)
+
+            summary, k = components.summary, len(components.residuals)
+            axes = with_fixed_signs(torch.from_numpy(summary.vectors[:, :k]))
+            if earlier:
+                axes *= earlier.signs(earlier.rows / scatter.scale.cpu() @ axes)
+            self.scale_ = None if self.scaling is None else scatter.scale.cpu().numpy()
+            checked = pca_check.of_all_rows(scatter, splitter, summary, k)
+            self._adopt(components, scatter, *checked, signed_like=axes.T.numpy())
         return self
 
     def partial_fit(self, X: Any, y: object = None) -> Self:
@@ -116,26 +161,30 @@ class LinearODIN(base.Estimator):
         also streams.
         """
         self._check_parameters()
-        require_of(
-            self, "n_components", not is_fraction(self.n_components), "a count for partial_fit"
-        )
+        is_fixed = self.n_components is None or is_count(self.n_components)
+        require_of(self, "n_components", is_fixed, "a count for partial_fit")
         is_first = not self.__sklearn_is_fitted__()
         with self._fitting(X, reset=is_first) as (rows, device, seed):
             if is_first:
                 k = int(self.n_components or min(rows.total, rows.width))
                 base.check_enough_rows(rows, k)
-                before, kept, like = pca.Summary.of_nothing(rows.width), np.empty((0, 1)), None
+                before, kept = pca.Summary.of_nothing(rows.width), np.empty((0, 1))
                 scaling = chosen_scaling(self, rows.width)
             else:
                 k, before, kept = self.n_components_, self._summary, self._kept
                 is_same = self.n_components in (k, None)
                 require_of(self, "n_components", is_same, "what it was when fitted")
-                like = self.components_
                 scaling = None if self.scale_ is None else torch.tensor(self.scale_)
             scatter = Standardised(Scatter(rows, device), scaling)
             components = pca.update(before, scatter, k, self._solving(seed))
             checked = pca_check.with_batch(scatter, components.summary, k, before, kept)
-            self._adopt(components, scatter, *checked, signed_like=like)
+            if is_first:
+                like = with_fixed_signs(
+                    torch.from_numpy(components.summary.vectors[:, :k])
+                ).T.numpy()
+                self.scale_ = None if self.scaling is None else scatter.scale.cpu().numpy()
+                self.n_components_reason_ = None
+            self._adopt(components, scatter, *checked, like if is_first else self.components_)
         return self
 
     def score_samples(self, X: Any) -> NDArray[np.float64]:
@@ -183,8 +232,9 @@ class LinearODIN(base.Estimator):
 
     def _check_parameters(self) -> None:
         k = self.n_components
-        is_valid = k is None or is_count(k) or is_fraction(k)
-        require_of(self, "n_components", is_valid, "a positive count, a fraction below 1, or None")
+        is_valid = k is None or is_count(k) or is_fraction(k) or is_auto(k)
+        require_of(self, "n_components", is_valid, "a positive count, a fraction, 'auto' or None")
+        require_level(self)
         require_choice(self, "solver", *pca.MOST_PASSES)
         require_choice(self, "whiten", False, True)
         require_of(self, "tol", is_number(self.tol, 1e-300), "positive")
@@ -200,17 +250,13 @@ class LinearODIN(base.Estimator):
         scatter: Standardised,
         checked: NDArray[np.float64],
         kept: NDArray[np.float64],
-        signed_like: NDArray[Any] | None = None,
+        signed_like: NDArray[Any],
     ) -> None:
         (summary, residuals), rows = components, scatter.rows
         k, count, dtype = len(residuals), summary.rows, np.float32 if rows.is_float32 else float
         values, most = summary.values[:k], min(count, rows.width)
         axes, scale = summary.vectors[:, :k].T, scatter.scale.cpu().numpy()
-        if signed_like is None:
-            signs = peak_signs(torch.from_numpy(axes.T)).numpy()
-            self.scale_ = None if self.scaling is None else scale
-        else:
-            signs = np.where((axes * signed_like).sum(1) < 0, -1, 1)
+        signs = np.where((axes * signed_like).sum(1) < 0, -1, 1)
         self.components_ = (signs[:, None] * axes).astype(dtype, "C")
         self.mean_ = (summary.mean * scale).astype(dtype)
         self.explained_variance_ = variance = values / (count - 1)
@@ -225,7 +271,9 @@ class LinearODIN(base.Estimator):
         )
         self._summary, self._spread = summary, np.where(is_null.numpy(), 0, np.sqrt(variance))
         self._kept = kept
-        self._limits = limits = pca_check.limits_of(checked, summary, self._spread, rows.dtype)
+        self._limits = limits = pca_check.limits_of(
+            checked, summary, self._spread, rows.dtype, float(self.limit_level)
+        )
         if self.whiten:
             whitened = limits.cloud._replace(covariance=np.sign(limits.cloud.covariance))
             self._limits = limits._replace(cloud=whitened)

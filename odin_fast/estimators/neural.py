@@ -1,10 +1,11 @@
 """What the models with a network share: their options, and what a fit leaves on them."""
 
 import contextlib
+import copy
 import sys
 import warnings
 from collections.abc import Iterator
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -15,14 +16,15 @@ from torch import Tensor
 
 from odin_fast.data.files import PathLike
 from odin_fast.data.rows import Rows
-from odin_fast.data.scaling import Scaling
+from odin_fast.data.splitter import Arrangement, Numbers, Splitter, splitter_of
 from odin_fast.estimators import base, parameters
-from odin_fast.fitting import pca
+from odin_fast.fitting import counting, pca, targets
 from odin_fast.fitting.gradient import Problem
 from odin_fast.fitting.run import Run
 from odin_fast.linear.scatter import Scatter, Standardised
 from odin_fast.model import file
 from odin_fast.model.codec import Codec, Network
+from odin_fast.model.limits import LEVEL
 from odin_fast.model.model import Model
 from odin_fast.nn import MLP
 from odin_fast.training import budget
@@ -32,7 +34,7 @@ from odin_fast.training.optimiser import Schedule
 
 _ATTRIBUTES = (
     *("pca_prefix_errors_", "history_", "best_step_", "stop_reason_", "stepper_"),
-    *("anchor_errors_", "explained_variance_ratio_"),
+    *("anchor_errors_", "decoders_", "explained_variance_ratio_"),
 )
 
 
@@ -40,7 +42,7 @@ _ATTRIBUTES = (
 class NeuralEstimator(base.Estimator):
     """The options that `ODIN`, `POLCA`, `Autoencoder` and `BetaVAE` share."""
 
-    n_components: int | float = 2
+    n_components: int | float | Literal["auto"] = 2
     _: KW_ONLY
     network: Network | None = None
     subspace: int | Literal["auto"] | None = "auto"
@@ -51,6 +53,7 @@ class NeuralEstimator(base.Estimator):
     learning_rate: float = 3e-3
     schedule: Schedule = "cosine"
     validation_fraction: float = 0.1
+    limit_level: float = LEVEL
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
     device: str | torch.device = "auto"
     distributed: bool = True
@@ -71,23 +74,35 @@ class NeuralEstimator(base.Estimator):
 
     @contextlib.contextmanager
     def _running(
-        self, X: Any, path: PathLike | None, resume: bool, callback: Callback | None
+        self,
+        X: Any,
+        groups: ArrayLike | None,
+        arrangement: Arrangement,
+        path: PathLike | None,
+        resume: bool,
+        callback: Callback | None,
+        start_from: base.Estimator | None = None,
     ) -> Iterator[Run]:
         if not (callback is None or callable(callback)):
             raise ValueError(f"callback must be a function or None, got {callback!r}")
+        start_from = copy.copy(start_from)  # it may be this one
         with self._fitting(X) as (rows, device, seed), torch.enable_grad():
-            base.check_enough_rows(rows, int(self.n_components))
+            base.check_enough_rows(rows, k := parameters.least_latents(self.n_components))
             scaling = parameters.chosen_scaling(self, rows.width)
+            labels = None if groups is None else targets.groups(groups, rows)
+            earlier = base.earlier_of(start_from, self, rows)
             checkpoint = Checkpoint(path, resume, rows.group)
             seed = seed if checkpoint.seed is None else checkpoint.seed
             options = file.as_json(self.get_params(deep=False))
-            del options["verbose"], options["device"]
+            del options["verbose"], options["device"], options["limit_level"]
             checkpoint.claim(seed=seed, ranks=rows.group.size, model=base.kind_of(self), **options)
             checkpoint.claim(**{"data size": [rows.total, rows.width]})
-            k = self._count_latents(rows, scaling, device)
-            yield Run(
+            splitter = _splitter(rows, labels, arrangement, device, checkpoint)
+            run = Run(
                 rows,
-                *budget.split(rows, self.validation_fraction, k),
+                rows,
+                rows,
+                splitter,
                 k=k,
                 network=self._network(),
                 subspace=self.subspace if self.subspace in ("auto", None) else int(self.subspace),
@@ -98,31 +113,46 @@ class NeuralEstimator(base.Estimator):
                 learning_rate=float(self.learning_rate),
                 schedule=self.schedule,
                 precision=self.precision,
+                limit_level=float(self.limit_level),
                 device=device,
                 seed=seed,
                 show_progress=_is_watched() if self.verbose is None else bool(self.verbose),
                 checkpoint=checkpoint,
                 callback=callback,
+                earlier=earlier,
             )
+            k, self.n_components_reason_ = self._count_latents(run)
+            is_enough = not isinstance(run.subspace, int) or run.subspace >= k
+            parameters.require_of(self, "subspace", is_enough, f"at least the {k} latents needed")
+            training, held_out = budget.split(rows, splitter, self.validation_fraction, k)
+            yield replace(run, k=k, training=training, held_out=held_out)
 
-    def _count_latents(self, rows: Rows, scaling: Scaling, device: torch.device) -> int:
-        if not parameters.is_fraction(self.n_components):
-            return int(self.n_components)
-        scatter = Standardised(Scatter(rows, device), scaling, bool(self.remove_mean))
+    def _count_latents(self, run: Run) -> tuple[int, str | None]:
+        if parameters.is_count(self.n_components):
+            return run.k, None
+        scatter = Standardised(Scatter(run.rows, run.device), run.scaling, run.remove_mean)
+        if parameters.is_auto(self.n_components):
+            return self._fewer(run, counting.by_held_out_error(scatter, run.splitter, 0))[:2]
         how = pca.Solving("krylov", tol=1e-3, max_passes=None, seed=0)
-        k = len(pca.solve_for_share(scatter, self.n_components, how).residuals)
-        is_enough = not parameters.is_count(self.subspace) or int(self.subspace or 0) >= k
-        parameters.require_of(self, "subspace", is_enough, f"at least the {k} latents needed")
-        return k
+        return len(pca.solve_for_share(scatter, float(self.n_components), how).residuals), None
 
-    def _adopt(self, problem: Problem, model: Model, outcome: Outcome) -> None:
+    def _fewer(self, run: Run, linear: counting.Count) -> counting.Count:
+        """How many latents this kind of model needs, where PCA needs `linear`."""
+        return linear
+
+    def _adopt(
+        self, problem: Problem, model: Model, outcome: Outcome, by_row: Tensor | None = None
+    ) -> None:
+        """`by_row` are the held-out errors, where they are not those of the best step."""
         assert model.limits is not None
         (progress, self.stepper_), held_out = outcome, problem.held_out
         self._fitted, self.n_components_ = model, model.n_components
         self.q_limit_, self.t2_limit_ = model.limits.q, model.limits.t2
         self.history_, self.best_step_ = progress.history, progress.best_step
         self.stop_reason_ = progress.stop_reason
-        self.prefix_errors_ = np.array(progress.best_entry()["errors"])
+        self.prefix_errors_ = np.array(
+            progress.best_entry()["errors"] if by_row is None else held_out.in_data_units(by_row)
+        )
         self.pca_prefix_errors_ = np.array(held_out.in_data_units(held_out.pca_errors))
         errors = np.r_[held_out.in_data_units(held_out.squares[None]), self.prefix_errors_]
         self.explained_variance_ratio_ = -np.diff(errors) / (errors[0] or 1)
@@ -150,6 +180,21 @@ class NeuralEstimator(base.Estimator):
         self._fitted = file.network_model(
             saved, bool(self.remove_mean), lambda width: self._codec(width, self.n_components_, 0)
         )
+
+
+def _splitter(
+    rows: Rows,
+    groups: Numbers | None,
+    arrangement: Arrangement,
+    device: torch.device,
+    checkpoint: Checkpoint,
+) -> Splitter:
+    """A run that was saved before twins were sought goes on with the split that it had."""
+    if not checkpoint.is_from_before_ridge:
+        return splitter_of(rows, groups, arrangement, device)
+    if groups is not None or not (isinstance(arrangement, str) and arrangement == "series"):
+        raise checkpoint.refusal("groups or arrangement")
+    return Splitter.in_order(rows.total)
 
 
 def _is_watched() -> bool:

@@ -1,22 +1,28 @@
 """The non-linear model."""
 
+import copy
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Literal, Self
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor
 
 from odin_fast.data.files import PathLike
+from odin_fast.data.splitter import Arrangement
 from odin_fast.estimators import parameters
+from odin_fast.estimators.base import Estimator
 from odin_fast.estimators.neural import NeuralEstimator
-from odin_fast.fitting import gradient, judges, odin, targets
+from odin_fast.fitting import counting, decoders, gradient, judges, odin, ridge, targets
 from odin_fast.fitting.anchors import Anchoring, fit_anchoring, plain_units
+from odin_fast.fitting.run import Run
 from odin_fast.fitting.safety import SafetyRule
-from odin_fast.fitting.start import Start, on_all_rows, start_of
+from odin_fast.fitting.start import Start, of_all_rows, start_of
+from odin_fast.model import file
 from odin_fast.model.codec import Codec, built, correcting, ensemble_of, seeded
 from odin_fast.nn.moments import Kind
 from odin_fast.nn.objectives import OdinObjective
@@ -27,12 +33,15 @@ from odin_fast.training.loop import Callback
 class ODIN(NeuralEstimator):
     """An autoencoder whose latents come out ordered, uncorrelated and the same on every run.
 
-    By default it starts from PCA, learns a non-linear correction, and keeps that correction only
-    if held-out rows show it to be safe at every prefix.
+    By default it starts from PCA, trains a non-linear correction, and solves a regression for each
+    prefix. Each prefix keeps the best decoder that held-out rows show to be safe.
 
     Args:
         n_components: the number of latents, k; or a fraction, for as many as PCA needs in order to
-            explain that share of the variance.
+            explain that share of the variance; or `"auto"`, to go by the held-out error.
+        solver: `"ridge"` solves the decoders on the linear latents, with no training and no seed.
+            `"adam"` only trains. `"auto"` does both, unless you give a `network`, an `ensemble` or
+            a random `init`: those keep their trained decoders.
         network: `MLP(...)` (the default), `Conv(...)`, or your own (encoder, decoder) modules.
         init: `"linear"` corrects PCA; `"random"` trains the bare network, as the paper does.
         subspace: train within this many leading linear components, or None for all channels.
@@ -54,8 +63,9 @@ class ODIN(NeuralEstimator):
         epochs: passes over the data; by default 500, or 2,000 steps if that is less.
         batch_size, learning_rate: for Adam. The batch is shared out among the ranks.
         schedule: `"cosine"`, or `"step"`, which halves the rate four times and stops on a plateau.
-        validation_fraction: the share held out, in contiguous blocks and up to 32,768 rows.
+        validation_fraction: the share held out, up to 32,768 rows; `fit` says how it is chosen.
             With 0 the training rows judge the model, so nothing guards against overfitting.
+        limit_level: the share of ordinary spectra that each outlier limit should let pass.
         precision: `"auto"` uses bfloat16 for large networks, where the hardware has it.
         device: `"auto"`, `"cpu"` or a CUDA device.
         distributed: if torch has a process group, fit on all ranks' `X` together.
@@ -63,18 +73,22 @@ class ODIN(NeuralEstimator):
 
     Attributes:
         prefix_errors_, pca_prefix_errors_: (k,) held-out mean squared errors, after `scaling`.
+        decoders_: for each prefix, `"ridge"`, `"network"` or `"linear"`.
+        n_components_reason_: why `"auto"` chose as it did; otherwise None.
         explained_variance_ratio_: (k,) the share of the held-out variance that each latent adds.
         anchor_errors_: with anchors, their held-out root mean squared errors; or, where no
             held-out row has a label, the linear start's cross-validated ones.
-        q_limit_, t2_limit_: what 99% of held-out rows stay under; see `analysis.outliers`.
-        history_: a dict for each validation: step, learning_rate, loss, score and errors.
-        best_step_: the step whose state was kept; 0 is the start.
+        q_limit_, t2_limit_: the outlier limits, from the held-out rows; see `analysis.outliers`.
+        history_: a dict for each validation: step, learning_rate, loss, score, and the network's
+            errors.
+        best_step_: the step whose latents and network were kept; 0 is the start.
         stop_reason_: `"finished"`, `"plateau"`, `"diverged"`, `"interrupted"`, or `"stopped"` by
             the callback.
         stepper_: what took the steps, such as `"native, on the avx2 kernels"`. Its first word is
             `native`, `graphed`, `eager` or `none`.
     """
 
+    solver: Literal["auto", "ridge", "adam"] = "auto"
     init: Literal["linear", "random"] = "linear"
     ensemble: bool = False
     stiefel: bool = False
@@ -90,6 +104,9 @@ class ODIN(NeuralEstimator):
         X: Any,
         y: Any = None,
         *,
+        groups: ArrayLike | None = None,
+        arrangement: Arrangement = "series",
+        start_from: Estimator | None = None,
         checkpoint: PathLike | None = None,
         resume: bool = False,
         callback: Callback | None = None,
@@ -100,6 +117,12 @@ class ODIN(NeuralEstimator):
 
         Args:
             y: the anchors' variables, with NaN where unknown. Without anchors it is ignored.
+            groups: a label for each row, such as its sample or batch. A group is held out whole.
+                Near-identical rows count as a group in any case.
+            arrangement: `"series"` holds out runs of neighbouring rows; `"unordered"`, rows that do
+                not depend on their order; and an image's `(height, width)`, tiles.
+            start_from: an earlier model. Its signs are kept, and training starts from its weights
+                if its networks have the same shape and are still safe.
             checkpoint: a file to keep the run's state in.
             resume: carry on from that file if it exists, to the same model as an unbroken run.
             callback: called after each validation with its entry of `history_`. If it returns
@@ -108,35 +131,73 @@ class ODIN(NeuralEstimator):
         parameters.check_shared(self, self._network())
         parameters.check_odin(self, self._network())
         is_corrected, anchored = self.init == "linear", self._anchored()
-        with self._running(X, checkpoint, resume, callback) as run:
+        with self._running(X, groups, arrangement, checkpoint, resume, callback, start_from) as run:
+            with_ridge = self._uses_ridge(run)
             known = targets.variables(y, run.rows, len(anchored)) if anchored else None
-            start = start_of(run, is_corrected=is_corrected, with_targets=bool(anchored))
+            start = start_of(
+                run, is_corrected=is_corrected, is_regressed=with_ridge or bool(anchored)
+            )
             anchoring = None
             if known is not None:
                 anchoring = fit_anchoring(run.training, known, anchored, start, run.device)
                 known = anchoring.standardised(known)
             problem = gradient.prepare(run, start, known)
 
-            codec = self._codec(start.width, run.k, run.seed, start, anchoring)
-            objective, weights = self._objective(codec, start, anchoring), self._weights(run.k)
+            def untrained(start: Start) -> Codec:
+                return self._codec(start.width, run.k, run.seed, start, anchoring)
+
+            codec, weights, errors = untrained(start), self._weights(run.k), None
+            objective = self._objective(codec, start, anchoring)
             if is_corrected:
                 rule = SafetyRule(problem.held_out, start, codec, objective, weights)
-                outcome = gradient.descend(problem, objective, rule.judge, rule.could_accept())
+                trains = self.solver != "ridge" and rule.could_accept()
+                is_warm = trains and odin.starts_from_earlier(run, codec, rule)
+                outcome = gradient.descend(problem, objective, rule.judge, trains)
+                model, errors, is_trained = decoders.keep_the_best(
+                    problem,
+                    rule,
+                    codec if is_warm or outcome.progress.best_step > 0 else None,
+                    untrained,
+                    with_ridge=with_ridge,
+                    may_refit=not anchored and outcome.progress.stop_reason != "interrupted",
+                )
+                outcome.progress.best_step *= is_trained
             else:
+                odin.starts_from_earlier(run, codec, rule=None)
                 judge = partial(judges.by_prefixes, problem.held_out, codec, objective, weights)
                 outcome = gradient.descend(problem, objective, judge)
-                codec = gradient.with_upward_modes(problem, codec, leave=anchored)
-            misses = anchoring and anchoring.held_out_misses(problem.held_out, codec)
+                model = gradient.finish(
+                    problem, gradient.with_upward_modes(problem, codec, anchored)
+                )
 
-            model, progress = gradient.finish(problem, codec), outcome.progress
-            is_pca = is_corrected and not anchored and progress.best_step == 0
-            if is_pca and progress.stop_reason != "interrupted":  # then no row need be held back
-                start = on_all_rows(run, start)
-                codec = self._codec(start.width, run.k, run.seed, start)
-                model = gradient.refitted(problem, model, start, codec)
-            self._adopt(problem, model, outcome)
-            self._adopt_anchors(anchoring, misses)
+            model = run.earlier.signed(model, leave=anchored) if run.earlier else model
+            self._adopt(problem, model, outcome, errors)
+            self.decoders_ = model.codec.decoder_names()
+            self._adopt_anchors(problem, anchoring)
         return self
+
+    def _restore(self, saved: file.Saved) -> None:
+        super()._restore(saved)
+        if "decoders_" not in saved.attributes:  # version 1 had one decoder for all prefixes
+            is_linear = self.init == "linear" and self.best_step_ == 0
+            self.decoders_ = ["linear" if is_linear else "network"] * self.n_components_
+
+    def _uses_ridge(self, run: Run) -> bool:
+        if run.checkpoint.is_from_before_ridge and self.solver == "ridge":
+            raise run.checkpoint.refusal("solver")
+        is_default = self.network is None and self.init == "linear" and not self.ensemble
+        return self.solver != "adam" and is_default and not run.checkpoint.is_from_before_ridge
+
+    def _fewer(self, run: Run, linear: counting.Count) -> counting.Count:
+        if linear.k == 1 or not self._uses_ridge(run):
+            return linear
+        run = replace(run, k=min(linear.k + counting.FEWEST_LATER, len(linear.errors) - 1))
+        start = of_all_rows(run)
+        codec = gradient.for_use(self._codec(start.width, run.k, 0, start), run.device)
+        gains = (
+            ridge.solve(run.rows, run.splitter, start, codec).gains * start.preprocessing.unit**2
+        )
+        return counting.with_bent_decoders(linear, gains.numpy(), run.rows.width)
 
     def _anchored(self) -> list[int]:
         return [] if self.anchors is None else [int(latent) for latent in self.anchors]
@@ -177,15 +238,18 @@ class ODIN(NeuralEstimator):
             tether=float(self.tether),
         )
 
-    def _adopt_anchors(self, anchoring: Anchoring | None, misses: Tensor | None) -> None:
+    def _adopt_anchors(self, problem: gradient.Problem, anchoring: Anchoring | None) -> None:
         self.anchor_errors_ = np.empty(0)
-        if anchoring is None or misses is None:
+        if anchoring is None:
             return
+        codec = copy.deepcopy(self._fitted.codec).to(problem.run.device)
+        misses = anchoring.held_out_misses(problem.held_out, codec)
         self.anchor_errors_ = (misses.sqrt() * anchoring.scale).numpy()
         for column in (misses > 0.5).nonzero().flatten().tolist():
             message = f"the spectra hardly predict column {column} of y, so its anchor is weak"
             warnings.warn(message, stacklevel=3)
-        if self.best_step_ == 0 and self.prefix_errors_[-1] > 1.5 * self.pca_prefix_errors_[-1]:
+        is_linear = self.best_step_ == 0 and self.decoders_[-1] == "linear"
+        if is_linear and self.prefix_errors_[-1] > 1.5 * self.pca_prefix_errors_[-1]:
             warnings.warn(
                 "no correction was better than the anchored linear start, which decodes "
                 "worse than PCA; it may need more rows or epochs",

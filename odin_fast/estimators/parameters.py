@@ -28,6 +28,15 @@ def is_fraction(value: object) -> bool:
     return is_number(value, 1e-300, 1)
 
 
+def is_auto(value: object) -> bool:
+    return isinstance(value, str) and value == "auto"
+
+
+def least_latents(n_components: Any) -> int:
+    """As far as is known before the rows have been read."""
+    return int(n_components) if is_count(n_components) else 1
+
+
 def require_of(model: Any, name: str, holds: bool, rule: str) -> None:
     if not holds:
         raise ValueError(f"{name} must be {rule}, got {getattr(model, name)!r}")
@@ -42,6 +51,10 @@ def require_choice(model: Any, name: str, *choices: object) -> None:
 def require_weights(model: Any, *names: str) -> None:
     for name in names:
         require_of(model, name, is_number(getattr(model, name), 0), "at least 0")
+
+
+def require_level(model: Any) -> None:
+    require_of(model, "limit_level", is_number(model.limit_level, 0.5, 1), "from 0.5 to below 1")
 
 
 def chosen_device(wanted: Any, data: Any = None, *, or_cpu: bool = False) -> torch.device:
@@ -82,14 +95,16 @@ def check_shared(model: Any, network: Network) -> None:
     require, k = partial(require_of, model), model.n_components
     require_choice(model, "schedule", "cosine", "step")
     require_choice(model, "precision", "auto", "float32", "bfloat16")
-    require("n_components", is_count(k) or is_fraction(k), "a positive integer, or a fraction")
+    is_valid = is_count(k) or is_fraction(k) or is_auto(k)
+    require("n_components", is_valid, "a positive integer, a fraction or 'auto'")
+    require_level(model)
     require("batch_size", is_count(model.batch_size), "a positive integer")
     require("epochs", model.epochs is None or is_count(model.epochs), "a positive integer or None")
     require("learning_rate", is_number(model.learning_rate, 1e-300), "positive")
     require("validation_fraction", is_number(model.validation_fraction, 0, 1), "from 0 to below 1")
     has_size = model.subspace not in ("auto", None)
     if has_size:
-        is_enough = is_count(model.subspace) and model.subspace >= k
+        is_enough = is_count(model.subspace) and model.subspace >= least_latents(k)
         require("subspace", is_enough, "'auto', None, or at least n_components")
 
     if not isinstance(network, MLP | Conv):
@@ -99,7 +114,7 @@ def check_shared(model: Any, network: Network) -> None:
         require("n_components", is_count(k), "an integer for your own modules")
     if isinstance(network, Conv):
         require("subspace", not has_size, "None for images")
-    if ends_in_sigmoid(network, k):
+    if ends_in_sigmoid(network, least_latents(k)):
         require("subspace", not has_size, f"None {_FOR_SIGMOID}")
         require("scaling", model.scaling is None, f"off {_FOR_SIGMOID}")
         require("remove_mean", not model.remove_mean, f"off {_FOR_SIGMOID}")
@@ -108,6 +123,16 @@ def check_shared(model: Any, network: Network) -> None:
 def check_odin(odin: Any, network: Network) -> None:
     require, k = partial(require_of, odin), odin.n_components
     require_choice(odin, "init", "linear", "random")
+    require_choice(odin, "solver", "auto", "ridge", "adam")
+    if odin.solver == "ridge":
+        for name, unused in (
+            ("network", None),
+            ("init", "linear"),
+            ("ensemble", False),
+            ("stiefel", False),
+        ):
+            is_unused = getattr(odin, name) == unused
+            require(name, is_unused, f"{unused!r} with solver='ridge', which trains nothing")
     require_choice(odin, "prefixes", "auto", "exact", "sampled")
     require_choice(odin, "penalty", *penalty.KINDS)
     require_weights(odin, "orth_weight", "tether")
@@ -124,6 +149,6 @@ def check_odin(odin: Any, network: Network) -> None:
     if odin.ensemble:
         require("ensemble", isinstance(network, MLP | Conv), "off for your own modules")
         require("prefixes", odin.prefixes != "sampled", "'exact' for an ensemble")
-    if ends_in_sigmoid(network, k):
+    if ends_in_sigmoid(network, least_latents(k)):
         require("init", odin.init == "random", f"'random' {_FOR_SIGMOID}")
         require("stiefel", not odin.stiefel, f"off {_FOR_SIGMOID}")

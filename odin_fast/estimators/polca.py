@@ -5,10 +5,12 @@ from functools import partial
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from torch import nn
 
 from odin_fast.data.files import PathLike
 from odin_fast.data.randomness import InitialWeights
+from odin_fast.data.splitter import Arrangement
 from odin_fast.estimators import parameters
 from odin_fast.estimators.neural import NeuralEstimator
 from odin_fast.fitting import gradient, judges, targets
@@ -59,13 +61,15 @@ class POLCA(NeuralEstimator):
         X: Any,
         y: Any = None,
         *,
+        groups: ArrayLike | None = None,
+        arrangement: Arrangement = "series",
         checkpoint: PathLike | None = None,
         resume: bool = False,
         callback: Callback | None = None,
     ) -> Self:
         """As `ODIN.fit`. `y` holds the classes for the class loss, with NaN where unknown."""
         self._check_parameters()
-        with self._running(X, checkpoint, resume, callback) as run:
+        with self._running(X, groups, arrangement, checkpoint, resume, callback) as run:
             classes = targets.classes(y, run.rows) if self.classification_weight else None
             problem = gradient.prepare(run, targets=classes)
             codec = self._codec(problem.start.width, run.k, run.seed)
@@ -79,7 +83,7 @@ class POLCA(NeuralEstimator):
         names = "orth_weight", "mass_weight", "variance_weight", "classification_weight"
         parameters.require_weights(self, *names)
         parameters.require_choice(self, "linear_decoder", False, True)
-        if ends_in_sigmoid(self._network(), int(self.n_components)):
+        if ends_in_sigmoid(self._network(), parameters.least_latents(self.n_components)):
             rule = "off with a sigmoid output"
             parameters.require_of(self, "linear_decoder", not self.linear_decoder, rule)
 

@@ -38,7 +38,7 @@ def prepare(run: Run, start: Start | None = None, targets: Tensor | None = None)
     """By default for a network that starts at random, and has no targets."""
     if targets is None:
         targets = torch.empty(len(run.rows), 0, dtype=torch.float64)
-    start = start or start_of(run, is_corrected=False, with_targets=bool(targets.shape[1]))
+    start = start or start_of(run, is_corrected=False, is_regressed=bool(targets.shape[1]))
     problem = Problem(run, start, targets, Sample.of(run.held_out, targets, start, run.device))
     run.checkpoint.claim(data=_digest(problem))
     return problem
@@ -107,24 +107,25 @@ def with_upward_modes(problem: Problem, codec: Codec, leave: Sequence[int] = ())
     modes = held_out.group.sum(latents @ held_out.inputs.double()).cpu().T
     signs = peak_signs(modes if basis is None else basis @ modes).float()
     signs[list(leave)] = 1
-    return Codec(codec.encoder, codec.decoder, signs, codec.units)
+    return codec.with_signs(signs)
 
 
 @torch.no_grad()
-def finish(problem: Problem, codec: Codec) -> Model:
-    """Takes over the trained codec, and sets the limits."""
+def finish(problem: Problem, codec: Codec, out_of_fold: Tensor | None = None) -> Model:
+    """Takes over the trained codec, and sets the limits. A solved decoder fits its own rows too
+    well to show the tail of Q, so it gives theirs `out_of_fold`."""
     run, start = problem.run, problem.start
     training = Sample.of(run.training.spread(_CLOUD_ROWS), problem.targets, start, run.device)
-    codec = _for_use(codec, run.device)
+    codec = for_use(codec, run.device)
     (z, q), (seen_z, seen_q) = (part.latents_and_q(codec) for part in (problem.held_out, training))
+    seen_q = seen_q if out_of_fold is None else out_of_fold
     cloud, square = Cloud.of(seen_z), start.preprocessing.unit**2
     centre, variance = start.mean / start.preprocessing.scale, float(start.errors[0]) * square
     floor = limits.rounding_floor(centre, variance, run.rows.dtype)
-    q_limit = max(square * limits.limit_from_few(q, seen_q), floor)
-    t2_limit = limits.limit_from_few(cloud.t_squared(z), cloud.t_squared(seen_z))
-    return Model(
-        start.preprocessing, codec.cpu(), start.reference, Limits(q_limit, t2_limit, cloud)
-    )
+    q_limit = max(square * limits.limit_from_few(q, seen_q, run.limit_level), floor)
+    t2_limit = limits.limit_from_few(cloud.t_squared(z), cloud.t_squared(seen_z), run.limit_level)
+    found = Limits(q_limit, t2_limit, cloud, run.limit_level)
+    return Model(start.preprocessing, codec.cpu(), start.reference, found)
 
 
 @torch.no_grad()
@@ -132,7 +133,7 @@ def refitted(problem: Problem, model: Model, start: Start, codec: Codec) -> Mode
     """`codec` on a start of all the rows. No row is then held out, so it keeps `model`'s limits."""
     run = problem.run
     sample = Sample.of(run.rows.spread(_CLOUD_ROWS), problem.targets, start, run.device)
-    cloud = Cloud.of(sample.latents_and_q(_for_use(codec, run.device))[0])
+    cloud = Cloud.of(sample.latents_and_q(for_use(codec, run.device))[0])
     assert model.limits is not None
     return replace(
         model,
@@ -143,7 +144,7 @@ def refitted(problem: Problem, model: Model, start: Start, codec: Codec) -> Mode
     )
 
 
-def _for_use(codec: Codec, device: torch.device) -> Codec:
+def for_use(codec: Codec, device: torch.device) -> Codec:
     return codec.to(device).double().eval().requires_grad_(False)
 
 

@@ -6,14 +6,12 @@ import torch
 from scipy.special import chdtri
 from torch import Tensor
 
-from odin_fast.model.limits import FALSE_ALARMS
-
 _GROSS, _ALONE = 50, 4  # times the median, and times the runner-up
 _FEWEST_TO_TRIM = 8
 
 
-def limit(values: Tensor) -> float:
-    """What a new value, like these, exceeds with a chance of `FALSE_ALARMS`.
+def limit(values: Tensor, level: float) -> float:
+    """What a new value, like these, stays under with a chance of `level`.
 
     That is an order statistic, whatever the distribution. Where the values are too few to have
     one, a chi-squared of their mean and variance (Box 1954) reaches past the largest.
@@ -23,22 +21,22 @@ def limit(values: Tensor) -> float:
         is_gross |= values > _ALONE * values.topk(2).values[1]
     if values.median() > 0 and is_gross.sum() <= max(1, 0.03 * len(values)):
         values = values[~is_gross]  # or one spike in a small set would hide all others
-    rank = math.ceil((1 - FALSE_ALARMS) * (len(values) + 1))
+    rank = math.ceil(level * (len(values) + 1))
     if rank <= len(values):
         return float(values.kthvalue(rank).values)
     mean, variance = float(values.mean()), float(values.var()) if len(values) > 1 else 0.0
     if not (variance > 0 and mean**2 > 0):
         return float(values.max())
-    fitted = variance / (2 * mean) * chdtri(2 * mean**2 / variance, FALSE_ALARMS)
+    fitted = variance / (2 * mean) * chdtri(2 * mean**2 / variance, 1 - level)
     return max(float(fitted), float(values.max()))
 
 
-def limit_from_few(held_out: Tensor, training: Tensor) -> float:
+def limit_from_few(held_out: Tensor, training: Tensor, level: float) -> float:
     """A few held-out values show the level but not the tail, so the training rows lend theirs."""
-    if len(held_out) * FALSE_ALARMS >= 1:
-        return limit(held_out)
+    if len(held_out) * (1 - level) >= 1:
+        return limit(held_out, level)
     growth = (held_out.median() / training.median()).nan_to_num(1, 1).clamp(min=1)
-    return max(limit(held_out), limit(training) * float(growth))
+    return max(limit(held_out, level), limit(training, level) * float(growth))
 
 
 def rounding_floor(centre: Tensor, variance: float, dtype: torch.dtype) -> float:

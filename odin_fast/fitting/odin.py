@@ -1,9 +1,12 @@
-"""ODIN's linear path, and the balance of the terms in its objective."""
+"""ODIN's linear path, its first weights, and the balance of the terms in its objective."""
 
 import torch
 from torch import Tensor, nn
 
 from odin_fast.fitting.anchors import Anchoring
+from odin_fast.fitting.earlier import network_state
+from odin_fast.fitting.run import Run
+from odin_fast.fitting.safety import SafetyRule
 from odin_fast.fitting.start import Start
 from odin_fast.model.codec import Codec
 from odin_fast.nn import DendriticDecoder, OrthogonalityPenalty
@@ -62,6 +65,19 @@ def objective(
         tether if is_corrected else 0,
         anchors,
     )
+
+
+def starts_from_earlier(run: Run, codec: Codec, rule: SafetyRule | None) -> bool:
+    """Gives `codec` an earlier model's weights, if they fit it and are safe and better here."""
+    weights = run.earlier.weights_for(codec, with_path=rule is None) if run.earlier else {}
+    if not weights:
+        return False
+    fresh, to_beat = network_state(codec, with_path=True), rule.judge().score if rule else 0
+    codec.load_state_dict(weights, strict=False)
+    if rule and not ((judged := rule.judge()).acceptable and judged.score < 0.99 * to_beat):
+        codec.load_state_dict(fresh, strict=False)
+        return False
+    return True
 
 
 def _stiefel(width: int, k: int) -> nn.Module:

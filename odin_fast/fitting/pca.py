@@ -21,6 +21,7 @@ class Solving(NamedTuple):
     tol: float
     max_passes: int | None
     seed: int
+    near: Tensor | None = None  # (n, any) axes to start from
 
 
 class Summary(NamedTuple):
@@ -93,12 +94,24 @@ def _solution(scatter: Standardised, k: int, how: Solving) -> Solution:
     stopping = {"epsilon": scatter.epsilon, "tol": how.tol, "max_passes": most}
     size = k if how.solver == "adam" else krylov.block_size(k, n)
     noise = random_basis(n, size, how.seed, scatter.device)
+    start = noise if how.solver == "adam" else warm_start(scatter.of_sample, noise)
+    if how.near is not None:
+        start = _starting_near(how.near[:, :k].to(scatter.device), start, noise)
     if how.solver == "adam":
-        return descent.unconstrained(scatter, noise, **stopping)  # type: ignore[arg-type]
-    start = warm_start(scatter.of_sample, noise)
+        return descent.unconstrained(scatter, start, **stopping)  # type: ignore[arg-type]
     if how.solver == "stiefel":
         return descent.on_manifold(scatter, start[:, :k], **stopping)  # type: ignore[arg-type]
     return krylov.solve(scatter, start, k, **stopping)  # type: ignore[arg-type]
+
+
+def _starting_near(axes: Tensor, start: Tensor, noise: Tensor) -> Tensor:
+    """The axes, and then what they lack of `start`. They may be exact and yet not the leading
+    ones any more, so some noise keeps the solver from stopping at once."""
+    lacking = torch.linalg.svd(start - axes @ (axes.T @ start), full_matrices=False).U
+    block: Tensor = torch.linalg.qr(
+        torch.cat([axes, lacking], 1)[:, : start.shape[1]] + 1e-2 * noise
+    ).Q
+    return block
 
 
 def _kept(k: int) -> int:

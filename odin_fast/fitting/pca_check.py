@@ -4,24 +4,43 @@ The sample is kept, in few numbers a row, so that it can still speak for its row
 batches have turned the axes.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
+from odin_fast.data import twins
+from odin_fast.data.splitter import Splitter
 from odin_fast.fitting import limits
 from odin_fast.fitting.pca import Array, Summary
 from odin_fast.linear.scatter import Standardised
 from odin_fast.model.limits import Cloud, Limits
 
 _MOST_ROWS = 1024
-_FOLDS, _RUNS = 5, 20
+_FOLDS, _SAMPLED_RUNS = 5, 64
+
+_Sums = tuple[int, Tensor]  # how many rows, and their `_sums`
 
 
-def of_all_rows(scatter: Standardised, summary: Summary, k: int) -> tuple[Array, Array]:
+def of_all_rows(
+    scatter: Standardised, splitter: Splitter, summary: Summary, k: int
+) -> tuple[Array, Array]:
     """The sample's held-out latents followed by their Q; and the sample, to keep."""
-    vectors, values, mean = (torch.tensor(part, device=scatter.device) for part in summary[:3])
-    centred = _sample(scatter, _MOST_ROWS).sub_(mean)
-    checked = _cross_validated(centred, vectors[:, :k], values[:k], summary.rows)
+    rows, device = scatter.rows, scatter.device
+    vectors, values, mean = (torch.tensor(part, device=device) for part in summary[:3])
+    is_chosen = splitter.sample(min(_MOST_ROWS, rows.largest_sample), _SAMPLED_RUNS)
+    own = rows.where(is_chosen).gathered(device, torch.float64)
+    centred = scatter.standardise_(rows.group.concatenate(own)).sub_(mean)
+    axes, sampled = vectors[:, :k], splitter.among(is_chosen)
+
+    # A group leaves the fit whole, so its rows outside the sample may have to be read again.
+    folds = np.full(splitter.n_places, -1)
+    folds[splitter.places[is_chosen]] = sampled.folds(_FOLDS)
+    folds = np.where(is_chosen, -1, folds[splitter.places])
+    outside = [_sums_of_rows(scatter, folds == fold, mean, axes) for fold in range(_FOLDS)]
+    checked = _cross_validated(centred, sampled, axes, values[:k], summary.rows, outside)
     return checked, _compressed(centred, vectors).cpu().numpy()
 
 
@@ -40,14 +59,19 @@ def with_batch(
     # The remainders are mostly noise, so each is given a direction of its own.
     centred = torch.cat([table[:, :-1], table[:, -1].sqrt().diag()], 1)
     axes = torch.eye(centred.shape[1], k, dtype=torch.float64)
-    return _cross_validated(centred, axes, values[:k], summary.rows), table.numpy()
+    points = table[:, :-1] / table[:, :-1].abs().max().clamp(min=1e-300)
+    splitter = Splitter.in_order(len(table)).joining(twins.pairs(points.float()))
+    return _cross_validated(centred, splitter, axes, values[:k], summary.rows), table.numpy()
 
 
-def limits_of(checked: Array, summary: Summary, spread: Array, dtype: torch.dtype) -> Limits:
+def limits_of(
+    checked: Array, summary: Summary, spread: Array, dtype: torch.dtype, level: float
+) -> Limits:
     z, q = torch.tensor(checked[:, :-1]), torch.tensor(checked[:, -1])
     floor = limits.rounding_floor(torch.tensor(summary.mean), summary.trace / summary.rows, dtype)
     cloud = Cloud(np.zeros(len(spread)), np.diag(spread**2))
-    return Limits(max(limits.limit(q), floor), limits.limit(cloud.t_squared(z)), cloud)
+    q_limit, t2_limit = (limits.limit(values, level) for values in (q, cloud.t_squared(z)))
+    return Limits(max(q_limit, floor), t2_limit, cloud, level)
 
 
 def summed_errors(checked: Array) -> Array:
@@ -84,17 +108,41 @@ def _moved(kept: Tensor, before: Summary, after: Summary) -> Tensor:
     return torch.cat([coordinates @ along, remainder[:, None]], 1)
 
 
-def _cross_validated(centred: Tensor, axes: Tensor, values: Tensor, count: int) -> Array:
+def _sums_of_rows(
+    scatter: Standardised, is_chosen: NDArray[np.bool_], mean: Tensor, axes: Tensor
+) -> _Sums:
+    count, sums = int(is_chosen.sum()), mean.new_zeros(axes.shape[1] + 1, len(mean))
+    if count:
+        for block in scatter.rows.where(is_chosen).small_blocks(mean.device):
+            centred = scatter.standardise_(block.to(torch.float64, copy=True)).sub_(mean)
+            sums += _sums(centred, axes)
+        sums = scatter.rows.group.sum(sums)
+    return count, sums
+
+
+def _sums(centred: Tensor, axes: Tensor) -> Tensor:
+    """(k + 1, n): the rows' scatter times the axes, and then their plain sum."""
+    return torch.nn.functional.pad(centred @ axes, (0, 1), value=1).T @ centred
+
+
+def _cross_validated(
+    centred: Tensor,
+    splitter: Splitter,
+    axes: Tensor,
+    values: Tensor,
+    count: int,
+    outside: Sequence[_Sums] = (),
+) -> Array:
     """Taking a fold's rows out of the scatter matrix is a cheap downdate of its product with the
     axes. That product lies in the span of the other rows, and is their PCA to first order."""
-    folds = np.arange(len(centred)) * min(_RUNS, len(centred)) // len(centred) % _FOLDS
+    folds = splitter.folds(_FOLDS)
     by_fold = torch.tensor(folds.argsort(kind="stable"), device=centred.device)
     checked = []
-    for chosen in by_fold.split(np.bincount(folds).tolist()):
-        held = centred[chosen]
-        rest = max(count - len(held), 1)
-        shift = held.sum(0) / rest  # from the other rows' mean to that of all
-        taken = ((held @ axes).T @ held).T + rest * shift[:, None] * (shift @ axes)
+    for fold, chosen in enumerate(by_fold.split(np.bincount(folds).tolist())):
+        held, (more, sums) = centred[chosen], outside[fold] if outside else (0, 0)
+        sums, rest = sums + _sums(held, axes), max(count - len(held) - more, 1)
+        shift = sums[-1] / rest  # from the other rows' mean to that of all
+        taken = sums[:-1].T + rest * shift[:, None] * (shift @ axes)
         own = torch.linalg.qr(axes * values - taken).Q
         checked.append(_compressed(held.add_(shift), own))
     return torch.cat(checked).cpu().numpy()

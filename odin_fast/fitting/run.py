@@ -6,6 +6,8 @@ import torch
 
 from odin_fast.data.rows import Rows
 from odin_fast.data.scaling import Scaling
+from odin_fast.data.splitter import Splitter
+from odin_fast.fitting.earlier import Earlier
 from odin_fast.model.codec import Network
 from odin_fast.training.checkpoint import Checkpoint
 from odin_fast.training.loop import Callback
@@ -17,6 +19,7 @@ class Run:
     rows: Rows
     training: Rows
     held_out: Rows
+    splitter: Splitter  # of all the rows
     k: int
     network: Network
     subspace: int | str | None
@@ -27,8 +30,10 @@ class Run:
     learning_rate: float
     schedule: Schedule
     precision: str
+    limit_level: float
     device: torch.device
     seed: int
     show_progress: bool
     checkpoint: Checkpoint
     callback: Callback | None
+    earlier: Earlier | None

@@ -1,5 +1,6 @@
 """Rows in the network's units, on which a network is measured beside PCA."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import torch
@@ -58,6 +59,17 @@ class Sample:
         misses = [codec.round_trips(x).sub_(x).square_().sum(2) for x in parts]
         return self.discarded + torch.cat(misses, 1)
 
+    def linear_errors(self, codec: Codec) -> Tensor:
+        """The same with the linear path as the decoder, for the price of k products a row."""
+        patterns = codec.path.decoding().double()
+        overlaps = patterns.T @ patterns
+        overlaps, parts = 2 * overlaps.triu() - overlaps.diagonal().diag(), []
+        for chunk in self._chunks(codec, 1):
+            z, x = evaluate(codec.encoder, chunk).double(), chunk.double()
+            steps = z * torch.addmm(z @ overlaps, x, patterns, alpha=-2)
+            parts.append(x.square().sum(1, keepdim=True) + steps.cumsum(1))
+        return self.discarded + torch.cat(parts).T.clamp(min=0)
+
     def network_latents(self, codec: Codec) -> Tensor:
         """As the encoder gives them: before any signs or units."""
         return torch.cat([evaluate(codec.encoder, x) for x in self._chunks(codec, 1)])
@@ -65,7 +77,7 @@ class Sample:
     def latents_and_q(self, codec: Codec) -> tuple[Tensor, Tensor]:
         """All ranks' rows, on the CPU, by a finished codec. Q is in the network's units."""
         parts = []
-        for x in (chunk.double() for chunk in self._chunks(codec, 2)):
+        for x in self._chunks(codec, 2):
             z = codec.encode(x)
             parts.append(torch.cat([z, (codec.decode(z) - x).square_().sum(1, keepdim=True)], 1))
         table = torch.cat(parts)
@@ -73,8 +85,9 @@ class Sample:
         table = self.group.concatenate(table).cpu()
         return table[:, :-1], table[:, -1]
 
-    def _chunks(self, codec: Codec, copies: int) -> tuple[Tensor, ...]:
+    def _chunks(self, codec: Codec, copies: int) -> Iterator[Tensor]:
         """They stay in a CPU's cache, or keep a GPU busy. Other networks keep more activations."""
         values = (2**19 if self.inputs.is_cpu else 2**24) // (1 if codec.is_dense else 2)
         width = max(self.inputs.shape[1], 32 if codec.is_dense else 128)
-        return self.inputs.split(max(16, values // (copies * width)))
+        size = max(16, values // (copies * width))
+        return (chunk.to(codec.signs.dtype) for chunk in self.inputs.split(size))

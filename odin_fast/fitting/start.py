@@ -77,15 +77,15 @@ class Start(NamedTuple):
         return torch.eye(width, k), Scales(*of_latents, 1 / sizes, gain)
 
 
-def start_of(run: Run, *, is_corrected: bool, with_targets: bool) -> Start:
+def start_of(run: Run, *, is_corrected: bool, is_regressed: bool) -> Start:
     """The start of the training rows; or, on resuming, the one that the weights were trained on.
 
-    Targets are regressed on as many axes as a subspace would have, even where there is none.
+    A regression needs as many axes as a subspace would have, even where there is none.
     """
     subspace, checkpoint = run.subspace, run.checkpoint
     if subspace == "auto" and not (is_corrected and isinstance(run.network, MLP)):
         subspace = None
-    rank = max(32, 2 * run.k) if subspace or with_targets else run.k
+    rank = max(32, 2 * run.k) if subspace or is_regressed else run.k
     rank = subspace if isinstance(subspace, int) else rank
     if saved := checkpoint.saved("start."):
         start, scatter = _from_tensors(saved, run.remove_mean), Scatter(run.training, run.device)
@@ -100,7 +100,13 @@ def start_of(run: Run, *, is_corrected: bool, with_targets: bool) -> Start:
             run = replace(run, scaling=shot_noise_in_version_1)
         start = _solved(run, run.training, rank, bool(subspace), as_in_version_1=True)
     else:
-        start = _solved(run, run.training, rank, bool(subspace), may_grow=subspace == "auto")
+        # An earlier model's networks need a subspace of the size that they had.
+        basis = run.earlier.model.preprocessing.basis if run.earlier else None
+        is_fixed = subspace == "auto" and basis is not None and basis.shape[1] >= rank
+        rank = basis.shape[1] if is_fixed and basis is not None else rank
+        may_grow = subspace == "auto" and not is_fixed
+        start = _solved(run, run.training, rank, bool(subspace), may_grow=may_grow)
+        start = _turned(start, run.earlier.rotation(start.leading, run.k)) if run.earlier else start
     checkpoint.keep_start(_as_tensors(start))
     return start
 
@@ -109,6 +115,19 @@ def on_all_rows(run: Run, start: Start) -> Start:
     """The same start, with the held-out rows in it."""
     in_subspace, rank = start.preprocessing.basis is not None, start.leading.shape[1]
     return _solved(run, run.rows, rank, in_subspace, near=start.leading)
+
+
+def of_all_rows(run: Run) -> Start:
+    """The start of all the rows, for a solve that has no network to suit."""
+    return _solved(run, run.rows, max(32, 2 * run.k), in_subspace=True)
+
+
+def _turned(start: Start, rotation: Tensor) -> Start:
+    leading, preprocessing = start.leading @ rotation, start.preprocessing
+    if preprocessing.basis is not None:
+        preprocessing = replace(preprocessing, basis=leading)
+    variances = start.variances @ rotation.square()
+    return start._replace(preprocessing=preprocessing, leading=leading, variances=variances)
 
 
 def _solved(

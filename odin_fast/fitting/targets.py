@@ -1,4 +1,4 @@
-"""`fit`'s `y`, checked and turned into columns of numbers with NaN where a row is unlabelled."""
+"""`fit`'s `y` and `groups`, checked and turned into numbers. In `y`, NaN means unlabelled."""
 
 import contextlib
 import hashlib
@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from odin_fast.data.group import Group
@@ -44,6 +45,24 @@ def classes(y: Any, rows: Rows) -> Tensor:
     return torch.tensor(np.append(known.searchsorted(keys), np.nan)[codes, None])
 
 
+def groups(labels: Any, rows: Rows) -> NDArray[np.int64]:
+    """A number for the group of each of all the ranks' rows. One with no label is on its own."""
+    with _on_all_ranks(rows.group):
+        given = labels.cpu().numpy() if isinstance(labels, Tensor) else labels
+        if np.shape(given) not in ((len(rows),), (len(rows), 1)):
+            raise ValueError(
+                f"groups must have a label for each of the {len(rows):,} spectra, got shape "
+                f"{np.shape(given)}"
+            )
+        codes, names = pd.factorize(np.asarray(given, object).ravel())
+    keys = np.array([*map(_key, names), 0], np.int64)[codes]
+    keys = np.where(codes < 0, -1 - rows.first - np.arange(len(rows)), keys)
+    everyones = rows.group.concatenate(torch.from_numpy(keys)).numpy()
+    if (everyones == everyones[0]).all():
+        raise ValueError("groups has only one label, so no group can be held out; leave it out")
+    return everyones
+
+
 def count_classes(classes: Tensor, group: Group) -> int:
     largest = int(classes.nan_to_num().max()) if len(classes) else 0
     return 1 + max(index for (index,) in group.gather(largest))
@@ -68,7 +87,7 @@ def _on_all_ranks(group: Group) -> Iterator[None]:
         group.gather(1)
         raise
     if any(failed for (failed,) in group.gather(0)):
-        raise ValueError("another rank's y was refused")
+        raise ValueError("another rank's y or groups was refused")
 
 
 def _table(y: Any, rows: Rows, count: int, option: str) -> pd.DataFrame:

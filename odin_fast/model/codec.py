@@ -2,13 +2,15 @@
 
 import contextlib
 import copy
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from odin_fast.data import randomness
 from odin_fast.nn import MLP, Conv, prefixes
+from odin_fast.nn.closed_form import ClosedForm
 from odin_fast.nn.corrected import (
     CorrectedDecoder,
     CorrectedEncoder,
@@ -24,6 +26,8 @@ Pair = tuple[nn.Module, nn.Module]
 
 
 class Codec(nn.Module):
+    """A prefix is decoded by its closed form, which is kept under its length, or by `decoder`."""
+
     signs: Tensor
     units: Tensor | None  # offsets, then the triangular map that puts anchors in their own units
 
@@ -34,12 +38,42 @@ class Codec(nn.Module):
         self.encoder, self.decoder = encoder, decoder
         self.register_buffer("signs", signs)
         self.register_buffer("units", units)
+        self.closed_forms: Any = nn.ModuleDict()
 
     @staticmethod
     def untrained(
         encoder: nn.Module, decoder: nn.Module, k: int, units: Tensor | None = None
     ) -> "Codec":
         return Codec(encoder.float(), decoder.float(), torch.ones(k, dtype=torch.float32), units)
+
+    def with_decoders(self, decoders: Sequence[ClosedForm | None]) -> "Codec":
+        """One that shares our networks. None leaves a prefix to the network."""
+        codec = Codec(self.encoder, self.decoder, self.signs, self.units)
+        codec.closed_forms.update({str(j): d for j, d in enumerate(decoders, 1) if d is not None})
+        return codec
+
+    def straightened(self, is_linear: Sequence[bool]) -> "Codec":
+        """Of a codec with a closed form for every prefix: these lose their bends."""
+        pairs = zip(self.closed_forms.values(), is_linear, strict=True)
+        return self.with_decoders([ClosedForm(d.patterns) if flag else d for d, flag in pairs])
+
+    def with_signs(self, signs: Tensor) -> "Codec":
+        codec = Codec(self.encoder, self.decoder, signs, self.units)
+        codec.closed_forms = self.closed_forms
+        return codec
+
+    def decoder_names(self) -> list[str]:
+        solved = {int(length): decoder.name for length, decoder in self.closed_forms.items()}
+        return [solved.get(length, "network") for length in range(1, len(self.signs) + 1)]
+
+    @property
+    def path(self) -> LinearPath:
+        assert isinstance(self.encoder, CorrectedEncoder)
+        return self.encoder.path
+
+    def linear_decoders(self) -> list[ClosedForm]:
+        patterns = self.path.decoding().detach().T.contiguous()
+        return [ClosedForm(patterns[: j + 1].clone()) for j in range(len(patterns))]
 
     @property
     def is_dense(self) -> bool:
@@ -66,15 +100,28 @@ class Codec(nn.Module):
                 mixing, latents - offset, upper=True, left=False
             )
         latents = latents * self.signs[:length]
+        if not self.closed_forms or isinstance(self.decoder, Ensemble) or latents[:, -1].all():
+            return self._decode_prefix(latents)
+        # As for one shared decoder, latents that are masked with zeros count as left out.
+        lengths = ((latents != 0) * torch.arange(1, length + 1, device=latents.device)).amax(1)
+        decoded = latents.new_empty(len(latents), len(self.path.weight))
+        for own in lengths.unique().tolist():
+            decoded[lengths == own] = self._decode_prefix(latents[lengths == own, : max(own, 1)])
+        return decoded
+
+    def _decode_prefix(self, z: Tensor) -> Tensor:
+        if str(z.shape[1]) in self.closed_forms:
+            decoded: Tensor = self.closed_forms[str(z.shape[1])](z)
+            return decoded
         if not isinstance(self.decoder, Ensemble):
-            latents = nn.functional.pad(latents, (0, len(self.signs) - length))
-        return evaluate(self.decoder, latents)
+            z = nn.functional.pad(z, (0, len(self.signs) - z.shape[1]))
+        return evaluate(self.decoder, z)
 
     def round_trips(self, inputs: Tensor) -> Tensor:
         """(k, N, width): each row, decoded from each prefix of its own latents."""
         z, lengths = evaluate(self.encoder, inputs), range(1, len(self.signs) + 1)
-        if isinstance(self.decoder, Ensemble):
-            return self.decoder.decode_prefixes(z, lengths)
+        if self.closed_forms or isinstance(self.decoder, Ensemble):
+            return torch.stack([self._decode_prefix(z[:, :length]) for length in lengths])
         masked = prefixes.masked(z, lengths)
         return evaluate(self.decoder, masked.flatten(0, 1)).unflatten(0, masked.shape[:2])
 

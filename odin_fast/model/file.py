@@ -15,14 +15,16 @@ from odin_fast.data import archive
 from odin_fast.data.files import PathLike
 from odin_fast.data.preprocessing import Preprocessing
 from odin_fast.model.codec import Codec, Pair
-from odin_fast.model.limits import Cloud, Limits
+from odin_fast.model.limits import LEVEL, Cloud, Limits
 from odin_fast.model.model import Model, Reference
 from odin_fast.nn import MLP, Conv
+from odin_fast.nn.closed_form import Bend, ClosedForm
 from odin_fast.nn.corrected import CorrectedDecoder, CorrectedEncoder, Ensemble
 from odin_fast.nn.gaussian import Gaussian
 
 _NETWORKS = {"MLP": MLP, "Conv": Conv}
 _USER_NETWORK = {"type": "user"}
+_BEND = "scales", "centres", "reach", "heights", "directions"
 
 
 class Saved(NamedTuple):
@@ -72,6 +74,7 @@ def limits_attributes(limits: Limits | None) -> dict[str, Any]:
     return {
         "q_limit_": limits.q,
         "t2_limit_": limits.t2,
+        "_limit_level": limits.level,
         "_latent_mean": limits.cloud.mean,
         "_latent_covariance": limits.cloud.covariance,
     }
@@ -81,7 +84,8 @@ def limits_from(attributes: dict[str, Any]) -> Limits | None:
     if "q_limit_" not in attributes:
         return None
     cloud = Cloud(attributes["_latent_mean"], attributes["_latent_covariance"])
-    return Limits(attributes["q_limit_"], attributes["t2_limit_"], cloud)
+    level = attributes.get("_limit_level", LEVEL)
+    return Limits(attributes["q_limit_"], attributes["t2_limit_"], cloud, level)
 
 
 def reference_attributes(reference: Reference | None) -> dict[str, Any]:
@@ -106,6 +110,9 @@ def network_tensors(model: Model) -> dict[str, Tensor]:
     for key, part in _parts(model.codec):
         is_tensor = isinstance(part, Tensor)
         tensors |= {key: part} if is_tensor else archive.with_prefix(key, part.state_dict())
+    for length, decoder in model.codec.closed_forms.items():
+        bend = {key: getattr(decoder.bend, key) for key in _BEND} if decoder.bend else {}
+        tensors |= archive.with_prefix(f"prefix.{length}.", {"patterns": decoder.patterns, **bend})
     return tensors
 
 
@@ -124,6 +131,8 @@ def network_model(saved: Saved, remove_mean: bool, build: Callable[[int], Codec]
                 part.copy_(left.pop(key).view_as(part))
             else:
                 part.load_state_dict(take(key))
+        shapes = [(length, preprocessing.width) for length in range(1, len(codec.signs) + 1)]
+        codec = codec.with_decoders([_closed_form(take(f"prefix.{s[0]}."), s) for s in shapes])
         if left:
             raise KeyError(*left)
     except (RuntimeError, KeyError) as error:
@@ -132,6 +141,15 @@ def network_model(saved: Saved, remove_mean: bool, build: Callable[[int], Codec]
     if "_pca_axes" in attributes:
         reference = Reference(*(torch.tensor(attributes[key]) for key in ("_centre", "_pca_axes")))
     return Model(preprocessing, codec, reference, limits_from(attributes))
+
+
+def _closed_form(tensors: dict[str, Tensor], shape: tuple[int, int]) -> ClosedForm | None:
+    if not tensors:
+        return None
+    bend = Bend(*(tensors[key] for key in _BEND)) if len(tensors) > 1 else None
+    decoder = ClosedForm(tensors["patterns"].view(shape), bend)
+    decoder(torch.zeros(1, shape[0], dtype=torch.float64))  # raises if the shapes do not agree
+    return decoder
 
 
 def _parts(codec: Codec) -> Iterator[tuple[str, Any]]:

@@ -7,7 +7,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-FALSE_ALARMS = 0.01
+LEVEL = 0.99
 
 
 class Cloud(NamedTuple):
@@ -36,3 +36,4 @@ class Limits(NamedTuple):
     q: float
     t2: float
     cloud: Cloud
+    level: float  # the share of ordinary rows that should stay under each

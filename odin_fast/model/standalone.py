@@ -1,11 +1,12 @@
 """A fitted model as a module of stock torch operations, to fine-tune or to export."""
 
 import copy
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from odin_fast.model.codec import Rescale
+from odin_fast.model.codec import Codec, Rescale
 from odin_fast.model.model import Model
 from odin_fast.nn.corrected import REACH, CorrectedDecoder, CorrectedEncoder, Ensemble
 from odin_fast.nn.gaussian import Gaussian
@@ -47,7 +48,7 @@ def standalone(model: Model, dtype: torch.dtype) -> Standalone:
         before.append(_linear(preprocessing.basis.T))
         after.insert(0, _linear(preprocessing.basis))
     encoder = nn.Sequential(*before, _plain(codec.encoder), _IntoUnits(offset, mixing))
-    decoder = nn.Sequential(_FromPrefix(offset, mixing, _plain(codec.decoder)), *after)
+    decoder = nn.Sequential(_FromPrefix(offset, mixing, codec), *after)
     return Standalone(encoder, decoder).to(dtype).requires_grad_().eval()
 
 
@@ -142,15 +143,18 @@ class _FromPrefix(_Fixed):
     offset: Tensor
     unmixing: Tensor
 
-    def __init__(self, offset: Tensor, mixing: Tensor, network: nn.Module) -> None:
+    def __init__(self, offset: Tensor, mixing: Tensor, codec: Codec) -> None:
         super().__init__(offset=offset, unmixing=mixing.inverse())
-        self.network = network
+        self.closed_forms = copy.deepcopy(codec.closed_forms)
+        self.network: Any = _plain(codec.decoder) if len(self.closed_forms) < len(offset) else None
 
     def forward(self, z: Tensor) -> Tensor:
         length, k = z.shape[1], len(self.offset)
         if length > k:
             raise ValueError(f"z has {length} latents, but the model has {k}")
         z = (z - self.offset[:length]) @ self.unmixing[:length, :length]
-        padding = 0 if isinstance(self.network, Ensemble) else k - length
-        decoded: Tensor = self.network(nn.functional.pad(z, (0, padding)))
+        is_solved = str(length) in self.closed_forms
+        decoder = self.closed_forms[str(length)] if is_solved else self.network
+        padding = 0 if is_solved or isinstance(decoder, Ensemble) else k - length
+        decoded: Tensor = decoder(nn.functional.pad(z, (0, padding)))
         return decoded

@@ -8,11 +8,11 @@ from torch import nn
 
 from odin_fast.data.group import Group
 from odin_fast.data.rows import Rows
+from odin_fast.data.splitter import RUNS, Splitter
 from odin_fast.training.optimiser import Schedule
 
 _DEFAULT_EPOCHS = 500
 _DEFAULT_STEPS = 2000
-_VALIDATION_BLOCKS = 20
 _FEWEST_ROUNDS, _MOST_ROUNDS = 10, 25
 _VALIDATION_SHARE = 0.1
 
@@ -34,17 +34,17 @@ class Plan:
     show_progress: bool
 
 
-def split(rows: Rows, fraction: float, keep_at_least: int) -> tuple[Rows, Rows]:
-    """Training and validation rows; with none to spare, the same rows serve as both.
-
-    Neighbours in time or space are near copies, so a shuffled split would validate on what was
-    learned. Contiguous blocks do not, and spreading them out still covers the whole range.
-    """
-    most = min(2**15, max(2**25 // rows.width, 256), rows.total - max(keep_at_least, 2))
-    held_out = min(round(fraction * rows.total), most)
-    if held_out < 1:
-        return rows, rows.split(min(rows.total, max(most, 256)), _VALIDATION_BLOCKS)[1]
-    return rows.split(held_out, _VALIDATION_BLOCKS)
+def split(rows: Rows, splitter: Splitter, fraction: float, keep_at_least: int) -> tuple[Rows, Rows]:
+    """Training and validation rows; with none to spare, the same rows serve as both."""
+    spare = rows.total - max(keep_at_least, 2)
+    most = min(2**15, max(2**25 // rows.width, 256))
+    wanted = min(round(fraction * rows.total), most, spare)
+    if wanted < 1 or not (is_held := splitter.held_out(wanted, spare)).any():
+        return rows, rows.where(splitter.sample(max(min(most, spare), 256), RUNS))
+    # One group may be more than there is need to measure.
+    return rows.where(~is_held), rows.where(is_held).where(
+        splitter.among(is_held).sample(most, RUNS)
+    )
 
 
 def batch_rows(rows: Rows, batch_size: int, sharing: Group) -> tuple[int, int]:

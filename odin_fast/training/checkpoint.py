@@ -45,7 +45,11 @@ class Checkpoint:
         self.is_version_1 = self._saved is not None and not self.saved("start.")
         if self._saved and self.is_version_1:  # its digest of the data hangs on its own rounding
             self._saved[0]["run"]["data size"] = self._saved[0]["run"].pop("data")[:2]
-        self._run: dict[str, Any] = {}
+        # Such a run stays one through later saves: it trains by Adam alone, on its plain split.
+        self.is_from_before_ridge = bool(
+            self._saved and self._saved[0]["run"].get("before ridge", True)
+        )
+        self._run: dict[str, Any] = {"before ridge": self.is_from_before_ridge}
         self._start: dict[str, Tensor] = {}
 
     @property
@@ -62,12 +66,11 @@ class Checkpoint:
         if changed := [name for name in run if saved.get(name, run[name]) != run[name]]:
             raise self.refusal(", ".join(changed))
 
-    def require_saved_errors(self, errors: list[float]) -> None:
-        """Knows the data by what the restored weights make of its held-out rows."""
+    def had_errors(self, errors: list[float], entry: int) -> bool:
+        """Knows the data by what the weights of one validation make of its held-out rows."""
         assert self._saved is not None
-        saved = self._saved[0]["progress"]["history"][-1]["errors"]
-        if not np.allclose(errors, saved, rtol=0.01, atol=1e-6 * saved[0], equal_nan=True):
-            raise self.refusal("data")
+        saved = self._saved[0]["progress"]["history"][entry]["errors"]
+        return np.allclose(errors, saved, rtol=0.01, atol=1e-6 * saved[0], equal_nan=True)
 
     @staticmethod
     def refusal(changed: str) -> ValueError:

@@ -51,7 +51,6 @@ def train(
     # A user's own modules may have been made differently on each rank.
     plan.ranks.copy_first_ranks([*objective.parameters(), *objective.buffers()])
     optimiser = Optimiser(objective)
-    progress, best = checkpoint.restore(objective, optimiser) or (Progress(), {})
     is_watched = plan.ranks.any(callback is not None)
 
     @torch.no_grad()
@@ -73,8 +72,11 @@ def train(
         if is_watched and plan.ranks.any(is_flag and bool(reply)):
             progress.stop_reason = progress.stop_reason or "stopped"
 
-    if checkpoint.is_version_1:
-        checkpoint.require_saved_errors(judged().details["errors"])
+    # A linear start can be measured again; a random one was drawn differently in version 1.
+    is_same = not checkpoint.is_version_1 or checkpoint.had_errors(judged().details["errors"], 0)
+    progress, best = checkpoint.restore(objective, optimiser) or (Progress(), {})
+    if not (is_same or checkpoint.had_errors(judged().details["errors"], -1)):
+        raise checkpoint.refusal("data")
     if not progress.history:
         validate(None, 0.0)
         report()

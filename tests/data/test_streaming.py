@@ -30,12 +30,15 @@ def numbers(rows):
 @given(st.integers(2, 300), st.data())
 def test_a_split_is_the_same_however_the_rows_are_sharded(total, data):
     held_out, cut = data.draw(st.integers(1, total - 1)), data.draw(st.integers(0, total))
-    whole = Rows.of(numbered(total)).split(held_out, 5)
+    is_held = np.random.default_rng(total).permutation(total) < held_out
+    whole = [Rows.of(numbered(total)).where(chosen) for chosen in (~is_held, is_held)]
     assert sorted(numbers(whole[0]) + numbers(whole[1])) == list(range(total))
-    assert len(whole[1]) == held_out
-    assert len(whole[1].spans) <= 5
+    assert numbers(whole[1]) == np.flatnonzero(is_held).tolist()
     shards = [
-        Rows(numbered(total)[a:b], ((0, b - a),), Group(), a, total).split(held_out, 5)
+        [
+            Rows(numbered(total)[a:b], ((0, b - a),), Group(), a, total).where(c)
+            for c in (~is_held, is_held)
+        ]
         for a, b in ((0, cut), (cut, total))
     ]
     for part, first, second in zip(whole, *shards, strict=True):
@@ -51,7 +54,7 @@ def take(count, rows, **options):
 @pytest.mark.parametrize("buffer_rows", [7, 300, 10**6])
 def test_each_epoch_has_every_row_once_and_any_step_can_be_resumed(buffer_rows, monkeypatch):
     monkeypatch.setattr(batches, "_BUFFER_BYTES", 4 * buffer_rows)
-    rows = Rows.of(numbered(1000)).split(100, 3)[0]
+    rows = Rows.of(numbered(1000)).where(np.arange(1000) % 250 >= 25)
     seen = take(30, rows, batch_size=64)
     first, second = seen.flatten()[:1800].view(2, 900).tolist()
     assert sorted(first) == sorted(second) == numbers(rows)

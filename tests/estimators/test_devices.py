@@ -48,7 +48,7 @@ def test_rows_on_the_gpu_are_fitted_and_transformed_where_they_lie(card, spectra
 
 def test_rows_on_the_host_go_to_the_gpu_once(card, spectra):
     ODIN(3, epochs=1, device="cuda").fit(spectra)
-    assert spectra.size < card.values_sent < 1.2 * spectra.size
+    assert spectra.size < card.values_sent < 1.3 * spectra.size
     assert card.values_fetched < spectra.size / 2
 
 

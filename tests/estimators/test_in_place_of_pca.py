@@ -104,8 +104,8 @@ def test_a_network_takes_noise_levels_and_resumes_only_with_the_same(curved, tmp
     levels, where = np.geomspace(1, 9, 36), {"checkpoint": tmp_path / "state", "resume": True}
     x = curved.astype(float)
     model, plain = (
-        quick(scaling=levels, subspace=8).fit(x * levels, **where),
-        quick(subspace=8).fit(x),
+        quick(scaling=levels, subspace=8, validation_fraction=0).fit(x * levels, **where),
+        quick(subspace=8, validation_fraction=0).fit(x),
     )
     np.testing.assert_allclose(model.prefix_errors_, plain.prefix_errors_, rtol=0.02)
     with pytest.raises(ValueError, match="different scaling"):

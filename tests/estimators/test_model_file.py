@@ -59,9 +59,9 @@ def test_damage_is_named(damage, saved):
 def test_newer_and_foreign_files_are_named(saved, monkeypatch):
     header, tensors = archive.read(saved, "model")
     with monkeypatch.context() as future:
-        future.setitem(archive.VERSIONS, "model", 2)
+        future.setitem(archive.VERSIONS, "model", 99)
         archive.write(saved, "model", header, tensors)
-    with pytest.raises(ValueError, match=r"version 2, which is newer.*upgrade"):
+    with pytest.raises(ValueError, match=r"version 99, which is newer.*upgrade"):
         load(saved)
     archive.write(saved, "model", header | {"class": "Later"}, tensors)
     with pytest.raises(ValueError, match="Later, which needs a newer"):

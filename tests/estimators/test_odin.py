@@ -14,6 +14,7 @@ from torch import nn
 from odin_fast import ODIN, load
 from odin_fast.data import simulate_nv
 from odin_fast.data.rows import Rows
+from odin_fast.data.splitter import splitter_of
 from odin_fast.estimators.base import model_of
 from odin_fast.nn import MLP, Conv
 from odin_fast.training import budget
@@ -44,6 +45,11 @@ def errors(model, x):
     )
 
 
+def split(x):
+    rows = Rows.of(x)
+    return budget.split(rows, splitter_of(rows, None, "series", rows.device), 0.1, 2)
+
+
 def over_pca(model, train, test):
     return errors(model, test) / errors(PCA(model.n_components_).fit(train.astype(float)), test)
 
@@ -61,7 +67,7 @@ def test_a_grid_search_over_a_pipeline(curved):
 
 
 def test_the_parameters_fit_on_one_screen():
-    assert len(inspect.signature(ODIN).parameters) <= 24
+    assert len(inspect.signature(ODIN).parameters) <= 25
 
 
 def test_real_spectra_with_defaults(indian_pines):
@@ -87,17 +93,16 @@ def test_simulated_nv_latents_follow_intensity_then_temperature():
     assert model.prefix_errors_[1] < 0.8 * model.pca_prefix_errors_[1]
 
 
-def test_a_correction_that_would_harm_one_prefix_is_weakened_and_not_dropped():
+def test_a_correction_that_would_harm_one_prefix_still_serves_the_others():
     # The second factor bends, so a decoder that fits it gives the wrong mean where it is masked.
     random = np.random.default_rng(0)
     first, second = random.standard_normal(6000), random.uniform(-1.7, 1.7, 6000)
     x = np.c_[3 * first, second, 0.35 * second**2, 0.05 * random.standard_normal((6000, 3))]
     model = quick(epochs=10).fit(x[:4000])
     ratios = over_pca(model, x[:4000], x[4000:])
-    last = model.history_[-1]["errors"] / model.pca_prefix_errors_
-    assert last[0] < 1.03
-    assert last[1] < 0.6
-    assert ratios[0] < 1.05
+    assert model.history_[-1]["errors"][0] > 1.03 * model.pca_prefix_errors_[0]
+    assert model.decoders_ == ["linear", "network"]
+    assert ratios[0] < 1.03
     assert ratios[1] < 0.6
 
 
@@ -139,7 +144,7 @@ OPTIONS = {
     "poisson-scaling": {"scaling": "poisson"},
     "cosine": {"penalty": "cosine"},
     "conv": {"network": Conv((6, 6), (8, 8)), "epochs": 40},
-    "random-start": {"init": "random", "epochs": 50},
+    "random-start": {"init": "random", "epochs": 80},
     "random-ensemble": {"init": "random", "ensemble": True, "epochs": 50},
 }
 
@@ -218,22 +223,21 @@ def test_your_own_networks(curved, tmp_path):
 @pytest.mark.parametrize("options", [{"subspace": 2}, {"init": "random"}])
 def test_reported_errors_are_the_true_held_out_ones(options, curved):
     model = quick(**options).fit(curved)
-    train, held_out = (
-        torch.cat(list(rows.blocks())).numpy() for rows in budget.split(Rows.of(curved), 0.1, 2)
-    )
+    train, held_out = (torch.cat(list(rows.blocks())).numpy() for rows in split(curved))
     np.testing.assert_allclose(model.prefix_errors_, errors(model, held_out), rtol=1e-3)
     np.testing.assert_allclose(
         model.pca_prefix_errors_, errors(PCA(2).fit(train.astype(float)), held_out), rtol=1e-3
     )
 
 
-def test_preprocessing_never_sees_the_validation_rows(curved):
-    spoiled = curved.copy()
-    for start, stop in budget.split(Rows.of(curved), 0.1, 2)[1].spans:
+def test_preprocessing_never_sees_the_validation_rows():
+    x = np.random.default_rng(0).normal(5, 1, (400, 36))  # with no twins to move the split
+    spoiled = x.copy()
+    for start, stop in split(x)[1].spans:
         spoiled[start:stop] *= 3
     first, second = (
-        model_of(quick(init="random", scaling="channel", epochs=1).fit(x)).preprocessing
-        for x in (curved, spoiled)
+        model_of(quick(init="random", scaling="channel", epochs=1).fit(rows)).preprocessing
+        for rows in (x, spoiled)
     )
     assert torch.equal(first.mean, second.mean)
     assert torch.equal(first.scale, second.scale)
@@ -303,7 +307,7 @@ def test_the_progress_bar(curved, capsys):
         *({"n_components": value} for value in (0, 2.5, 37)),
         *(
             {name: "wrong"}
-            for name in ("network", "init", "subspace", "prefixes", "penalty", "scaling")
+            for name in ("network", "solver", "init", "subspace", "prefixes", "penalty", "scaling")
         ),
         *(
             {name: -1}
@@ -311,6 +315,11 @@ def test_the_progress_bar(curved, capsys):
         ),
         {"validation_fraction": 1},
         {"subspace": 1},
+        *({"limit_level": value} for value in (1, 99, 0.01)),
+        *(
+            {name: value, "solver": "ridge"}
+            for name, value in (("network", SMALL), ("init", "random"), ("ensemble", True))
+        ),
         {"tether": -1},
         *({"anchors": value} for value in (0, [2], [0, 0], ["heat"])),
         {"stiefel": True, "anchors": [0]},

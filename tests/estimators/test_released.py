@@ -59,10 +59,21 @@ def test_saving_a_model_again_loses_nothing(name, tmp_path):
         archive.read(path, "model")
         for path in (tmp_path / "model", FOLDER / f"823e3a9-{name}.model")
     )
-    if name == "linear":
-        assert now[0]["parameters"].pop("scaling") is None
-    assert now[0] == then[0]
+    assert now[0]["class"] == then[0]["class"]
+    for part in ("parameters", "attributes"):
+        assert now[0][part].items() >= then[0][part].items()
     np.testing.assert_equal(*({key: t.numpy() for key, t in f[1].items()} for f in (now, then)))
+
+
+def test_what_was_saved_before_there_was_a_solver_is_adam(tmp_path):
+    model = opened("odin")
+    assert (model.solver, model.decoders_, model.limit_level) == ("adam", ["network"] * 2, 0.99)
+    x, where = released.spectra()[0], {"resume": True}
+    where["checkpoint"] = shutil.copy(FOLDER / "823e3a9-odin.checkpoint", tmp_path)
+    model = released.runs()["odin"][0]
+    with pytest.raises(ValueError, match="different groups"):
+        model.fit(x, groups=np.arange(len(x)) // 2, **where)
+    assert "ridge" not in model.fit(x, **where).decoders_
 
 
 def test_a_linear_model_takes_another_batch_as_it_did():

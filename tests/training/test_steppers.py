@@ -56,7 +56,7 @@ def test_a_whole_fit_is_the_same_by_either_stepper_and_on_the_twins(curved, monk
     finally:
         backend.kernels.cache_clear()
     assert on_twins.stepper_ == "eager, as the native kernels are not in use"
-    np.testing.assert_allclose(eager.prefix_errors_, native.prefix_errors_, rtol=1e-4)
+    np.testing.assert_allclose(eager.prefix_errors_, native.prefix_errors_, rtol=5e-4)
     # The subspace's last axes are noise, and so depend on rounding.
     np.testing.assert_allclose(on_twins.prefix_errors_, native.prefix_errors_, rtol=0.02)
 

@@ -1,0 +1,148 @@
+"""The one splitter, behind every held-out figure.
+
+It puts the rows in a line on which those that resemble each other are neighbours, and holds out
+whole runs of that line. Rows that must stay together share one place on it.
+"""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+
+from odin_fast.data import twins
+from odin_fast.data.rows import Rows, numbers_in, spread_runs
+
+Arrangement = Literal["series", "unordered"] | tuple[int, int]
+Numbers = NDArray[np.int64]
+
+RUNS = 20
+MOST_SEARCHED = 2**18  # rows, for twins
+_FEWEST_GROUPS = 10  # fewer than this are kinds of sample, not replicates
+
+
+@dataclass(frozen=True)
+class Splitter:
+    places: Numbers  # of all ranks' rows: from 0 up, with none left out
+
+    @staticmethod
+    def in_order(count: int) -> "Splitter":
+        return Splitter(np.arange(count))
+
+    @property
+    def n_places(self) -> int:
+        return int(self.places.max(initial=-1)) + 1
+
+    @property
+    def has_groups(self) -> bool:
+        return self.n_places < len(self.places)
+
+    def among(self, chosen: NDArray[np.bool_]) -> "Splitter":
+        return Splitter(_ranks(self.places[chosen]))
+
+    def of(self, rows: Rows) -> "Splitter":
+        """For all ranks' `rows`, which were chosen from those that this one splits."""
+        own = torch.from_numpy(numbers_in(rows.spans) + rows.origin)
+        return Splitter(_ranks(self.places[rows.group.concatenate(own).numpy()]))
+
+    def runs(self, most: int = RUNS) -> Numbers:
+        """Which of so many equal stretches of the line each row is in."""
+        return self.places * min(most, self.n_places) // self.n_places
+
+    def folds(self, count: int) -> Numbers:
+        """The runs, dealt out in turn, so that each fold covers the whole line."""
+        return self.runs() % count
+
+    def held_out(self, count: int, most: int) -> NDArray[np.bool_]:
+        """About `count` rows in 20 runs, and never more than `most`, which may mean none."""
+        sizes = np.bincount(self.places)
+        eligible = np.flatnonzero(sizes <= max(count, 2 * np.median(sizes)))
+        wanted = np.clip(round(count / sizes[eligible].mean()), 1, len(eligible))
+        chosen = eligible[spread_runs(len(eligible), wanted, RUNS)]
+        return np.isin(self.places, chosen[sizes[chosen].cumsum() <= most])
+
+    def sample(self, count: int, runs: int) -> NDArray[np.bool_]:
+        """Up to `count` rows from all along the line."""
+        total, chosen = len(self.places), np.zeros(len(self.places), bool)
+        in_line = self.places.argsort(kind="stable")
+        chosen[in_line[spread_runs(total, min(count, total), runs)]] = True
+        return chosen
+
+    def joining(self, pairs: twins.Pairs) -> "Splitter":
+        """With these pairs of rows together, unless that leaves too few groups to split."""
+        if not pairs.size:
+            return self
+        links = coo_array((np.ones(pairs.shape[1]), self.places[pairs]), (self.n_places,) * 2)
+        count, labels = connected_components(links, directed=False)
+        return self.grouped(labels[self.places]) if count >= _FEWEST_GROUPS else self
+
+    def grouped(self, labels: Numbers) -> "Splitter":
+        """Each group stands where the first of its rows did."""
+        labels = _ranks(labels)
+        firsts = np.full(labels.max() + 1, self.n_places)
+        np.minimum.at(firsts, labels, self.places)
+        return Splitter(_ranks(firsts[labels]))
+
+
+def splitter_of(
+    rows: Rows,
+    groups: Numbers | None,
+    arrangement: Arrangement,
+    device: torch.device,
+    most_searched: int = MOST_SEARCHED,
+) -> Splitter:
+    """`groups` numbers all ranks' rows. Twins are sought among at most `most_searched`."""
+    count = rows.total
+    splitter = Splitter(
+        _along_a_curve(*arrangement) if _is_image(arrangement, count) else np.arange(count)
+    )
+    is_searched = count <= min(most_searched, MOST_SEARCHED) and twins.may_abound(rows, device)
+    if is_searched or arrangement == "unordered":
+        points = twins.sketch(rows, device)
+    if arrangement == "unordered":  # a shuffle that follows from the values, and not their order
+        by_value = points[:, 0].argsort(stable=True).argsort().numpy()
+        splitter = Splitter(np.random.default_rng(0).permutation(count)[by_value])
+    if groups is not None:
+        splitter = splitter.grouped(groups)
+    if is_searched:
+        splitter = splitter.joining(twins.pairs(points))
+        rows.group.broadcast(torch.from_numpy(splitter.places))  # whatever each rank's rounding
+    return splitter
+
+
+def _is_image(arrangement: Arrangement, count: int) -> bool:
+    if isinstance(arrangement, str) and arrangement in ("series", "unordered"):
+        return False
+    shape = np.asarray(arrangement)
+    if shape.shape != (2,) or shape.dtype.kind not in "iu" or shape.min() < 1:
+        raise ValueError(
+            "arrangement must be 'series', 'unordered' or an image's (height, width), got "
+            f"{arrangement!r}"
+        )
+    if shape.prod() != count:
+        raise ValueError(
+            f"an image of {shape[0]} x {shape[1]} has {shape.prod():,} pixels, but there are "
+            f"{count:,} spectra"
+        )
+    return True
+
+
+def _along_a_curve(height: int, width: int) -> Numbers:
+    """Each pixel's place on a Hilbert curve, of which any run is a compact tile."""
+    y, x = np.divmod(np.arange(height * width), width)
+    distance = np.zeros_like(x)
+    for level in reversed(range(int(max(height, width) - 1).bit_length())):
+        side = 1 << level
+        (is_right, x), (is_lower, y) = np.divmod(x, side), np.divmod(y, side)
+        distance = 4 * distance + (3 * is_right ^ is_lower)
+        # In the first and the last quarter, the curve is mirrored in one of the diagonals.
+        mirrored = np.where(is_right, (side - 1 - y, side - 1 - x), (y, x))
+        x, y = np.where(is_lower, (x, y), mirrored)
+    return _ranks(distance)
+
+
+def _ranks(values: Numbers) -> Numbers:
+    return np.unique(values, return_inverse=True)[1].astype(np.int64)

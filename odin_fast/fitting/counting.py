@@ -1,0 +1,83 @@
+"""Chooses the number of latents from held-out errors, and says why.
+
+A latent counts if it takes a worthwhile share off the error that is left, as did those just before
+it; or if it stands apart from all later ones, as the last one above a floor of noise does.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from odin_fast.data.splitter import Splitter
+from odin_fast.fitting import pca, pca_check
+from odin_fast.fitting.pca import Array
+from odin_fast.linear.scatter import Standardised
+
+_MOST_TRIED = 32
+_WORTHWHILE = 0.1
+_APART, FEWEST_LATER = 3.0, 3
+_NEW = 0.25  # of a component's gain, what must be left once the earlier latents' decoder bends
+_ROUNDING = 1e-11  # of the variance
+
+
+class Count(NamedTuple):
+    k: int
+    reason: str
+    errors: Array  # of a row, from 0 latents up to all that were tried
+
+
+def by_held_out_error(scatter: Standardised, splitter: Splitter, seed: int) -> Count:
+    width = scatter.rows.width
+    tried = max(min(_MOST_TRIED, width, splitter.n_places // 2), 1)
+    # Components in the noise converge slowly, and need not: any of them gains as little.
+    summary = pca.solve(scatter, tried, pca.Solving("krylov", 1e-3, 10, seed)).summary
+    checked = pca_check.of_all_rows(scatter, splitter, summary, tried)[0]
+    errors = pca_check.summed_errors(np.c_[np.zeros(len(checked)), checked])
+    return _count(errors, width, np.ones(tried, bool))
+
+
+def with_bent_decoders(linear: Count, gains: Array, width: int) -> Count:
+    """Fewer, if the later components only follow a bend. `gains` are those over PCA's errors."""
+    of_pca = linear.errors[: len(gains) + 1]
+    errors = np.minimum.accumulate((of_pca - np.r_[0, gains]).clip(min=0))
+    is_new = (np.diff(errors) < _NEW * np.diff(of_pca)) & (np.arange(len(gains)) < linear.k)
+    count = _count(errors, width, is_new)
+    if count.k == linear.k:
+        return linear
+    reason = (
+        f"PCA would need {linear.k}, but with decoders that bend, those past {count.k} add little: "
+        f"the cross-validated error is {_percent(errors[count.k] / errors[0])} of the variance, "
+        f"and {_percent(errors[linear.k] / errors[0])} with {linear.k}."
+    )
+    return count._replace(reason=reason)
+
+
+def _count(errors: Array, width: int, is_eligible: NDArray[np.bool_]) -> Count:
+    gains, left, tried = -np.diff(errors), errors[:-1], len(errors) - 1
+    is_real = left > _ROUNDING * errors[0]
+    shares = np.divide(gains, left, out=np.zeros(tried), where=is_real)
+    of_noise = 1 / (width - np.arange(tried))  # even a direction of white noise takes its share
+    least = np.minimum(2 * of_noise, (1 + of_noise) / 2).clip(min=_WORTHWHILE)
+    is_worthwhile = np.r_[is_eligible & (shares > least), False, False]
+    in_a_row = int(np.flatnonzero(~is_worthwhile[:-1] & ~is_worthwhile[1:])[0])  # bar single misses
+
+    compared = range(tried - (1 if tried == width else FEWEST_LATER))
+    is_apart = [is_real[j] and gains[j] > _APART * gains[j + 1 :].max() for j in compared]
+    k = max(in_a_row, *(j + 1 for j in compared if is_apart[j] and is_eligible[j]), 0)
+    if k == 0:
+        return Count(1, "No latent lowers the held-out error much more than noise would.", errors)
+    reason = f"Latent {k} takes {_percent(shares[k - 1])} off the held-out error"
+    if k == tried:
+        reason += ", and no more were tried"
+    elif not is_real[k]:
+        reason += ", and only rounding is left"
+    elif k > in_a_row:
+        reason += f", over {_APART:g} times what any of the next {tried - k} takes"
+    else:
+        reason += f", and the next only {_percent(shares[k])} of what is left"
+    return Count(k, f"{reason}.", errors)
+
+
+def _percent(share: float) -> str:
+    return f"{float(f'{100 * share:.3g}'):g}%"

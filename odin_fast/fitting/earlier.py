@@ -1,0 +1,76 @@
+"""What a refit takes over from an earlier model: its signs, and its weights to start from."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from odin_fast.data.rows import CPU, Rows
+from odin_fast.model.codec import Codec
+from odin_fast.model.limits import Cloud
+from odin_fast.model.model import Model
+
+_MOST_ROWS = 1024
+
+
+class Earlier(NamedTuple):
+    model: Model
+    rows: Tensor  # a sample of the new ones
+
+    @staticmethod
+    def of(model: Model, rows: Rows) -> "Earlier":
+        return Earlier(replace(model, device=CPU), rows.sample(_MOST_ROWS))
+
+    def signs(self, latents: Tensor) -> Tensor:
+        """What makes each of these latents of `rows` rise with the earlier one of its number."""
+        before, signs = self.model.encode(self.rows), torch.ones_like(latents[0])
+        shared = min(len(signs), before.shape[1])
+        agreement = ((before - before.mean(0))[:, :shared] * latents[:, :shared]).sum(0)
+        signs[:shared] = torch.where(agreement < 0, -1, 1)
+        return signs
+
+    def signed(self, model: Model, leave: list[int]) -> Model:
+        """`model`, with the earlier signs on all latents but those to leave."""
+        assert model.limits is not None
+        signs, cloud = self.signs(model.encode(self.rows)), model.limits.cloud
+        signs[leave] = 1
+        turned = Cloud(
+            cloud.mean * signs.numpy(), cloud.covariance * np.outer(*[signs.numpy()] * 2)
+        )
+        codec = model.codec.with_signs(model.codec.signs * signs)
+        return replace(model, codec=codec, limits=model.limits._replace(cloud=turned))
+
+    @property
+    def axes(self) -> Tensor | None:
+        """Those that its networks worked in, or else its principal components."""
+        basis, reference = self.model.preprocessing.basis, self.model.reference
+        return reference.axes if basis is None and reference is not None else basis
+
+    def rotation(self, axes: Tensor, k: int) -> Tensor:
+        """What brings new principal axes nearest to the earlier ones, so that the earlier weights
+        still make sense of them. The first k may only change sign."""
+        rotation, before = torch.eye(axes.shape[1], dtype=axes.dtype), self.axes
+        if before is None or before.shape[1] < k:
+            return rotation
+        overlap = axes.T @ before
+        rotation[:k, :k] = torch.where(overlap.diagonal()[:k] < 0, -1, 1).diag()
+        if before.shape == axes.shape:
+            left, _, right = torch.linalg.svd(overlap[k:, k:])
+            rotation[k:, k:] = left @ right
+        return rotation
+
+    def weights_for(self, codec: Codec, *, with_path: bool) -> dict[str, Tensor]:
+        """Its networks' state, or nothing if `codec`'s are of another shape."""
+        before, now = (network_state(c, with_path=with_path) for c in (self.model.codec, codec))
+        shapes = [{name: t.shape for name, t in state.items()} for state in (before, now)]
+        return before if shapes[0] == shapes[1] else {}
+
+
+def network_state(codec: Codec, *, with_path: bool) -> dict[str, Tensor]:
+    return {
+        name: values.clone()
+        for name, values in codec.state_dict().items()
+        if name.startswith(("encoder.", "decoder.")) and (with_path or ".path." not in name)
+    }

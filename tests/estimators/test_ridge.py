@@ -1,0 +1,196 @@
+"""The closed-form decoders, and how `solver` combines them with training."""
+
+import numpy as np
+import pytest
+import torch
+from sklearn.decomposition import PCA
+
+from odin_fast import ODIN, load
+from odin_fast.data import archive
+from odin_fast.data.group import Group
+from odin_fast.fitting import regression
+from tests.estimators.test_odin import HARD, errors, over_pca, quick, split
+
+
+def moving_peak(count=3000, seed=0):
+    """Simulated: one band moves and grows, and another only grows."""
+    random, t = np.random.default_rng(seed), np.linspace(0, 1, 100)
+    a = random.standard_normal((3, count, 1))
+    moving = (1 + 0.2 * a[1]) * np.exp(-0.5 * ((t - 0.4 - 0.03 * a[0]) / 0.05) ** 2)
+    fixed = (0.5 + 0.1 * a[2]) * np.exp(-0.5 * ((t - 0.75) / 0.08) ** 2)
+    return moving + fixed + 0.01 * random.standard_normal((count, 100))
+
+
+def ridge(k=2, **options):
+    return ODIN(k, solver="ridge", **options)
+
+
+@pytest.fixture(scope="module")
+def solved():
+    return ridge(3).fit(moving_peak(400))
+
+
+def test_the_regression_is_the_textbooks_and_so_are_its_errors_out_of_fold(monkeypatch):
+    monkeypatch.setattr(regression, "_RIDGES", torch.tensor([0.5], dtype=torch.float64))
+    features = torch.rand(200, 7, dtype=torch.float64) / 3
+    targets = torch.stack([features @ torch.arange(7.0).double(), torch.randn(200)], 1)
+    runs, trust = torch.eye(20).repeat_interleave(10, 0), torch.ones(200, dtype=torch.float64)
+    parts = zip(*(part.split(25) for part in (features, targets, runs, trust)), strict=True)
+    blocks = [regression.Block(*part) for part in parts]
+    fit = regression.cross_validated([blocks[i : i + 2] for i in range(0, 8, 2)], Group())
+
+    def weights(first):
+        f = features[first:]
+        return torch.linalg.solve(f.T @ f + 0.5 * torch.eye(7), f.T @ targets[first:, 0])
+
+    torch.testing.assert_close(fit.weights[:, 0], weights(0))
+    assert not fit.weights[:, 1].any()  # noise stays exactly as it was
+    misses = targets[:50, 0] - features[:50] @ weights(50)
+    torch.testing.assert_close(fit.gains[:50], targets[:50, 0] ** 2 - misses**2)
+
+
+@pytest.mark.parametrize(("count", "most"), [(100, 0.93), (300, 0.75)])
+def test_a_few_real_spectra_beat_pca_on_fresh_ones(count, most, indian_pines):
+    shuffled = np.random.default_rng(0).permutation(indian_pines)
+    ratios = over_pca(ridge(6).fit(shuffled[:count]), shuffled[:count], shuffled[-3000:])
+    assert ratios.prod() ** (1 / 6) < most
+    assert ratios.max() < 1.05
+
+
+def test_the_seed_does_not_decide_the_moving_peak():
+    train, test = moving_peak(), moving_peak(1000, 1)
+    models = [ODIN(5, epochs=100, random_state=seed).fit(train) for seed in range(3)]
+    third = [over_pca(model, train, test)[2] for model in models]
+    assert max(third) < min(0.2, 1.1 * min(third))
+
+
+def test_ridge_has_pcas_latents_and_no_seed_and_takes_no_step(solved):
+    x = moving_peak(400)
+    z = solved.transform(x)
+    np.testing.assert_allclose(z, PCA(3, whiten=True).fit_transform(x), atol=0.02)
+    np.testing.assert_allclose(errors(ridge(3, random_state=5).fit(x), x), errors(solved, x), 0.01)
+    assert solved.decoders_ == ["ridge"] * 3
+    assert (len(solved.history_), solved.best_step_, solved.stop_reason_) == (1, 0, "finished")
+    assert solved.stepper_.startswith("none")
+
+
+def test_far_from_the_data_it_is_the_linear_decoder(solved):
+    pca = PCA(3, whiten=True).fit(moving_peak(400))
+    far = np.array([[30.0, 0.1, 0.1], [-9, 9, -9], [1e200, 1, 1]])
+    steps = np.diff(solved.inverse_transform(np.r_[far[:2], 2 * far[:2], 3 * far[:2]])[::2], 2, 0)
+    np.testing.assert_allclose(steps, 0, atol=1e-12)
+    np.testing.assert_allclose(
+        solved.inverse_transform(far), pca.inverse_transform(far), 0.01, 0.02
+    )
+
+
+def test_masking_with_zeros_still_decodes_a_prefix(solved):
+    z = solved.transform(moving_peak(3, 1))
+    masked = solved.inverse_transform(np.tril(z))
+    for j in range(3):
+        np.testing.assert_allclose(masked[j], solved.inverse_transform(z[[j], : j + 1])[0])
+
+
+@pytest.mark.parametrize("make", HARD.values(), ids=HARD)
+def test_where_there_is_no_bend_it_does_no_harm(make):
+    train, test = np.split(make(np.random.default_rng(1)), 2)
+    assert over_pca(ridge(3).fit(train), train, test).max() < 1.02
+
+
+def test_gaussian_rows_give_pca_exactly():
+    x = np.random.default_rng(0).standard_normal((500, 3)) * (9, 3, 1)
+    model = ridge().fit(x)
+    assert model.decoders_ == ["linear"] * 2
+    np.testing.assert_allclose(over_pca(model, x, x), 1, rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "x",
+    [
+        np.zeros((200, 5)),
+        np.outer(np.arange(200.0), np.arange(5)),
+        np.eye(3),
+        np.eye(4).repeat(9, 0),
+    ],
+)
+def test_degenerate_data_is_reconstructed(x):
+    model = ridge(3).fit(x)
+    np.testing.assert_allclose(model.inverse_transform(model.transform(x)), x, atol=1e-3)
+
+
+OPTIONS = {
+    "all-channels": {"subspace": None},
+    "small-subspace": {"subspace": 4},
+    "scaled": {"scaling": "channel"},
+    "no-validation": {"validation_fraction": 0},
+    "anchored": {"anchors": [0]},
+    "auto": {"solver": "auto", "epochs": 40},
+    "auto-anchored": {"solver": "auto", "epochs": 40, "anchors": [0], "subspace": None},
+    "auto-stiefel": {"solver": "auto", "epochs": 5, "stiefel": True},
+}
+
+
+@pytest.mark.parametrize("options", OPTIONS.values(), ids=OPTIONS)
+def test_every_option_beats_pca_and_survives_saving(options, curved, tmp_path):
+    train, test = curved[:600], curved[1200:].astype(float)
+    model = ridge(random_state=0).set_params(**options).fit(train, train[:, 22] - train[:, 13])
+    assert over_pca(model, train, test)[0] < 0.6
+    model.save(tmp_path / "model")
+    loaded = load(tmp_path / "model")
+    assert (loaded.decoders_, loaded.solver) == (model.decoders_, model.solver)
+    np.testing.assert_array_equal(errors(loaded, test), errors(model, test))
+
+
+def test_a_saved_decoder_of_the_wrong_shape_is_refused(solved, tmp_path):
+    solved.save(path := tmp_path / "model")
+    header, tensors = archive.read(path, "model")
+    archive.write(path, "model", header, tensors | {"network.prefix.2.heights": torch.ones(3, 3)})
+    with pytest.raises(ValueError, match="do not fit"):
+        load(path)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        quick(),
+        *(
+            ODIN(2, epochs=20, **o)
+            for o in ({"solver": "adam"}, {"ensemble": True}, {"init": "random"})
+        ),
+    ],
+    ids=["network", "adam", "ensemble", "random"],
+)
+def test_these_keep_their_trained_decoders(model, curved):
+    assert model.set_params(random_state=0).fit(curved).decoders_[0] == "network"
+    assert "ridge" not in model.decoders_
+
+
+def test_on_many_rows_ridge_decodes_the_trained_latents_and_its_errors_are_true(indian_pines):
+    x = indian_pines[::4]
+    model = ODIN(3, epochs=60, random_state=0).fit(x)
+    assert model.best_step_ > 0
+    assert model.decoders_[-1] == "ridge"
+    held_out = torch.cat(list(split(x)[1].blocks())).numpy()
+    np.testing.assert_allclose(model.prefix_errors_, errors(model, held_out), rtol=1e-3)
+
+
+def test_the_module_decodes_alike_and_can_be_tuned_and_exported(solved):
+    x, module = moving_peak(50, 1), solved.to_module()
+    z = solved.transform(x)
+    for length in (1, 2, 3):
+        decoded = module.decode(torch.tensor(z[:, :length]).float())
+        np.testing.assert_allclose(
+            decoded.detach(), solved.inverse_transform(z[:, :length]), atol=1e-3
+        )
+    decoded.square().sum().backward()
+    assert all(p.grad.isfinite().all() for p in module.parameters() if p.grad is not None)
+    given, any_batch = torch.tensor(z).float(), ({0: torch.export.Dim("rows")},)
+    program = torch.export.export(module.decoder, (given[:8],), dynamic_shapes=any_batch)
+    torch.testing.assert_close(program.module()(given), decoded)
+
+
+@pytest.mark.parametrize("solver", ["ridge", "auto"])
+def test_on_a_gpu(solver, gpu):
+    x = moving_peak(400)
+    there, here = (ODIN(3, solver=solver, epochs=5, device=d).fit(x) for d in ("cuda", "cpu"))
+    np.testing.assert_allclose(errors(there, x), errors(here, x), rtol=0.02)
