@@ -58,7 +58,10 @@ def bench_whole_fit(race: Race) -> None:
     x, model = nv(race.size(144_000, 1000)), odin(5, race)
     assert model.fit(x).prefix_errors_[1] < 0.9 * model.pca_prefix_errors_[1]
     note_errors(race, model)
-    rival = {"scikit-learn's `PCA(5).fit`": {"": lambda: PCA(5).fit(x)}}
+    rival = {
+        "scikit-learn's `PCA(5).fit`": {"": lambda: PCA(5).fit(x)},
+        "`adam`": {"": partial(odin(5, race, solver="adam").fit, x)},
+    }
     work = f"`ODIN(5).fit`, simulated NV, {len(x):,} x 1,340"
     race.run(work, partial(model.fit, x), rival, rounds=5, is_long=True)
 
@@ -75,6 +78,17 @@ def bench_indian_pines(race: Race) -> None:
     note_errors(race, model)
     rival = {"the same, by the eager stepper": {"": eagerly}}
     race.run("`ODIN(6).fit`, Indian Pines", partial(model.fit, x), rival, rounds=3, is_long=True)
+
+
+@pytest.mark.parametrize("rows", [300, 3000, 21_025])
+def bench_solvers(race: Race, rows: int) -> None:
+    x = np.ascontiguousarray(load_indian_pines().tensor.reshape(-1, 200), np.float32)
+    x = x[np.linspace(0, len(x) - 1, race.size(rows, 300)).astype(int)]
+    auto, adam, ridge = (odin(6, race, solver=name).fit(x) for name in ("auto", "adam", "ridge"))
+    assert (auto.prefix_errors_ / adam.prefix_errors_).mean() < 1
+    rivals = {f"`{m.solver}`": {"": partial(m.fit, x)} for m in (adam, ridge)}
+    work = f"`ODIN(6).fit` by `auto`, {len(x):,} rows of Indian Pines"
+    race.run(work, partial(auto.fit, x), rivals, rounds=5, is_long=True)
 
 
 @pytest.mark.parametrize("method", ["transform", "inverse_transform"])

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.decomposition import PCA
 
-from odin_fast import ODIN, read
+from odin_fast import ODIN
 from odin_fast.data import simulate_nv
 
 Array = NDArray[Any]
@@ -23,25 +23,34 @@ def prefix_errors(model: Any, x: Array) -> Array:
     )
 
 
-def assess(name: str, x: Array, k: int, seeds: int, known: dict[str, Array]) -> None:
-    is_test = np.random.default_rng(0).random(len(x)) < 0.2
-    train, test = x[~is_test], x[is_test][:: len(x) // 25_000 + 1]
+def assess(
+    name: str, x: Array, k: int, options: argparse.Namespace, known: dict[str, Array]
+) -> None:
+    seeds, random = options.seeds, np.random.default_rng(0)
+    is_test = (
+        np.arange(len(x)) * 10 // len(x) % 5 == 2 if options.blocks else random.random(len(x)) < 0.2
+    )
+    is_training = ~is_test
+    if options.most_rows:
+        is_training[random.permutation(np.flatnonzero(is_training))[options.most_rows :]] = False
+    train, test = x[is_training], x[is_test][:: len(x) // 25_000 + 1]
     pca = prefix_errors(PCA(k, svd_solver="covariance_eigh").fit(train.astype(float)), test)
     ratios, correlations, modes, follows = [], [], [], []
     for seed in range(seeds):
-        model = ODIN(k, random_state=seed).fit(train)
+        model = ODIN(k, solver=options.solver, random_state=seed).fit(train)
         z = model.transform(train)
         ratios.append(prefix_errors(model, test) / pca)
         correlations.append(np.abs(np.corrcoef(z.T) - np.eye(k)).max())
         mode = (z - z.mean(0, dtype=float)).astype(z.dtype).T @ (train - train.mean(0))
         modes.append(mode / np.linalg.norm(mode, axis=1, keepdims=True))
         follows.append(
-            [abs(np.corrcoef(z[:, j], v[~is_test])[0, 1]) for j, v in enumerate(known.values())]
+            [abs(np.corrcoef(z[:, j], v[is_training])[0, 1]) for j, v in enumerate(known.values())]
         )
     agreement = min((a * b).sum(1).min() for a, b in itertools.combinations(modes, 2))
     cells = [
-        f"{name}, k={k}, {seeds} seeds",
+        f"{name}, {len(train):,} rows",
         " ".join(f"{ratio:.2f}" for ratio in np.max(ratios, 0)),
+        f"{np.exp(np.log(ratios).mean(1)).max():.2f}",
         f"{max(correlations):.3f}",
         f"{agreement:.4f}",
         ", ".join(
@@ -55,19 +64,24 @@ def assess(name: str, x: Array, k: int, seeds: int, known: dict[str, Array]) -> 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m bench.quality", description=__doc__)
     parser.add_argument(
-        "data", type=Path, nargs="*", help="real data sets; with none, simulated NV"
+        "data", type=Path, nargs="*", help=".npz files with an x; with none, simulated NV"
     )
     parser.add_argument("--seeds", type=int, default=10)
     parser.add_argument("--rows", type=int, default=144_000, help="to simulate")
+    parser.add_argument("--solver", default="auto")
+    parser.add_argument("--blocks", action="store_true", help="test on two contiguous tenths")
+    parser.add_argument("--most-rows", type=int, help="to train on")
     options = parser.parse_args()
-    print("| Data | Test error over PCA's | Latent correlation | Mode agreement | Follows |")
-    print("| --- | --- | --- | --- | --- |")
+    print("| Data | Test error over PCA's | Mean | Latent correlation | Mode agreement | Follows |")
+    print("| --- | --- | --- | --- | --- | --- |")
     for path in options.data:
-        assess(path.stem, np.asarray(read(path).values, np.float32), 6, options.seeds, {})
+        with np.load(path) as file:
+            x = file["x"].astype(np.float32)
+        assess(path.stem, x[:, np.isfinite(x).all(0)], 6, options, {})
     if not options.data:
         data = simulate_nv(options.rows)
         known = {"intensity": data.intensity, "temperature": data.temperature}
-        assess("simulated NV", data.values, 5, options.seeds, known)
+        assess("simulated NV", data.values, 5, options, known)
 
 
 if __name__ == "__main__":

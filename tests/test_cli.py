@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 from sklearn.decomposition import PCA
 
-from odin_fast import analysis, load
+from odin_fast import ODIN, LinearODIN, analysis, load
 from odin_fast.cli import main
 from tests import processes
 
@@ -32,6 +32,8 @@ def run(curved, tmp_path, monkeypatch, capsys):
     "how",
     [
         "--epochs 5",
+        "--solver ridge --unordered",
+        "--solver adam --epochs 5 --image-shape 30x50",
         "--linear",
         "--linear --solver stiefel",
         *(
@@ -68,6 +70,25 @@ def test_noise_levels_from_a_file_and_a_share_of_the_variance(name, run, curved)
     assert load("model").n_components_ == PCA(0.99).fit(curved / levels).n_components_
 
 
+def test_the_options_for_held_out_rows_and_refits_reach_the_model(run, curved):
+    batches = np.arange(len(curved)) % 12
+    pd.DataFrame({"batch": [f"b{number}" for number in batches]}).to_csv("meta.csv", index=False)
+    earlier = LinearODIN(2).fit(curved)
+    earlier.components_ *= -1
+    earlier.save("earlier")
+    printed = run(
+        "fit data.npz -k auto -o model --solver ridge --meta meta.csv --groups batch "
+        "--limit-level 0.95 --start-from earlier"
+    )
+    wanted = ODIN("auto", solver="ridge", limit_level=0.95, random_state=0)
+    wanted.fit(curved, groups=batches, start_from=earlier)
+    assert f"Chose k = {wanted.n_components_}. {wanted.n_components_reason_}" in printed
+    assert printed.count("ridge") == wanted.decoders_.count("ridge") > 0
+    assert load("model").q_limit_ == pytest.approx(wanted.q_limit_)
+    np.testing.assert_allclose(load("model").transform(curved), wanted.transform(curved), atol=1e-5)
+    assert "About 5% of each" in run("transform model data.npz -o scores.csv --outliers")
+
+
 def test_labels_reach_the_scores_and_stay_text(run, curved, tmp_path):
     names = ["=1+1", "@x", "-2.5", "007", 'a,"b"\nc', "+cmd"]
     pd.DataFrame(curved[:6], pd.Index(names, name="=id"), AXIS).to_csv("new.csv")
@@ -99,6 +120,11 @@ def test_labels_reach_the_scores_and_stay_text(run, curved, tmp_path):
         ("fit data.npz -o new --scaling narrow.npy", "one noise level for each channel"),
         ("fit data.npz -o narrow.npy --scaling narrow.npy", "also an input"),
         ("fit data.npz -o new --beta 0", "--beta does not apply with --model odin"),
+        ("fit data.npz -o new --solver krylov", "solver must be one of 'auto'"),
+        ("fit data.npz -o new --linear --solver ridge", "solver must be one of 'krylov'"),
+        ("fit data.npz -o new --image-shape 30x40", "1,200 pixels, but there are 1,500"),
+        ("fit data.npz -o new --groups day", "no variable 'day'"),
+        ("fit data.npz -o model --start-from model", "also an input"),
         ("fit data.npz -o new --anchor heat", "no variable 'heat'"),
         ("fit data.npz -o new --meta meta.csv", "--meta needs --anchor"),
         ("report model data.npz -o page.txt", "must end in .html"),

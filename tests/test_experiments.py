@@ -1,20 +1,76 @@
 """Every experiment runs at its quick size."""
 
 import gzip
+import re
 
 import numpy as np
+import pandas as pd
 import pytest
+from sklearn.decomposition import PCA
 
 from bench.experiments import cloud, digits, images, polca, spectra, verdicts
 
 
-@pytest.mark.parametrize("experiment", [cloud, digits, spectra, verdicts, polca])
-def test_it_writes_a_table_and_a_figure(experiment, tmp_path):
-    experiment.main(["--quick", "--out", str(tmp_path)])
-    text = next(tmp_path.glob("*.md")).read_text()
-    assert "| --- |" in text
+def rehearse(experiment, folder):
+    """The tables that it writes."""
+    experiment.main(["--quick", "--out", str(folder)])
+    assert next(folder.glob("*.png")).read_bytes().startswith(b"\x89PNG")
+    text, tables = next(folder.glob("*.md")).read_text(), []
     assert "nan" not in text
-    assert next(tmp_path.glob("*.png")).read_bytes().startswith(b"\x89PNG")
+    for section in text.split("## ")[1:]:
+        _, _, head, _, *lines = section.strip().splitlines()
+        cells = [[cell.strip() for cell in line.split("|")[1:-1]] for line in (head, *lines)]
+        tables.append(pd.DataFrame(cells[1:], columns=cells[0]))
+    return tables
+
+
+def numbers(cell):
+    return [float(number) for number in re.findall(r"\d[\d.]*(?:e[-+]\d+)?", cell)]
+
+
+def test_the_cloud_reports_what_its_runs_found(tmp_path):
+    gaussian, curved = (table.set_index("model") for table in rehearse(cloud, tmp_path))
+    runs = [cloud.run("ODIN", cloud.CANDIDATES["ODIN"][0], False, seed, True) for seed in (0, 1)]
+    errors = sorted(run["error"] for run in runs)
+    assert numbers(gaussian.loc["ODIN", "equation 10"]) == pytest.approx(errors, rel=0.05)
+    assert list(curved.index) == list(cloud.MODELS)
+
+
+def test_the_digits_errors_are_pcas_on_the_test_images(tmp_path):
+    errors = rehearse(digits, tmp_path)[0].set_index("model")["mean test error, by prefix"]
+    data = images.small_digits().of_classes(1, 2).first(200)
+    wanted = [
+        np.square(pca.inverse_transform(pca.transform(data.test)) - data.test).mean()
+        for pca in (PCA(k).fit(data.train) for k in range(1, digits.K + 1))
+    ]
+    assert numbers(errors["PCA"]) == pytest.approx(wanted, abs=1e-4)
+    assert np.all(numbers(errors["ODIN, linear start"]) <= 1.05 * np.array(wanted))
+
+
+def test_the_spectras_latents_follow_their_causes(tmp_path):
+    causes, crossed = rehearse(spectra, tmp_path)
+    odin = causes.set_index("model").loc["ODIN"]
+    for latent, cause in enumerate(("intensity", "temperature"), 1):
+        found, least, _ = numbers(odin[f"{cause}: latent by run (correlation)"])
+        assert (found, least > 0.9) == (latent, True)
+    over = crossed.set_index(["trained on", "given"])["over the Q limit"].map(numbers)
+    assert over["fixed temperature", "temperature ramp"][0] > 50
+    assert over["fixed temperature", "fixed temperature"][0] < 3
+
+
+def test_the_verdicts_on_the_planted_case_are_right(tmp_path):
+    counts = rehearse(verdicts, tmp_path)[0].set_index("data")
+    assert list(counts.loc["planted", [*verdicts.VERDICTS, "wrong"]]) == [*"1112", "0.0%"]
+    assert counts.loc["pure noise", "noise"] == "5"
+
+
+def test_the_images_psnr_is_pcas_mean_over_the_test_images(tmp_path):
+    table = rehearse(polca, tmp_path)[0].set_index(["data", "model"])
+    data = images.synthetic("sinusoidal").first(50)
+    pca = PCA(3, svd_solver="full").fit(data.train)
+    errors = np.square(pca.inverse_transform(pca.transform(data.test)) - data.test).mean(1)
+    wanted = -10 * np.log10(errors).mean()
+    assert float(table.loc[("sinusoidal", "PCA"), "PSNR"]) == pytest.approx(wanted, abs=0.01)
 
 
 def test_gradient_training_from_a_random_start_finds_the_clouds_axes(monkeypatch):

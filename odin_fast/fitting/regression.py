@@ -30,15 +30,15 @@ class Fit(NamedTuple):
     gains: Tensor  # what it takes off each row's squared error out of fold, in the blocks' order
 
 
-def cross_validated(folds: Sequence[Sequence[Block]], group: Group) -> Fit | None:
+def cross_validated(folds: Sequence[Sequence[Block]], penalty: Tensor, group: Group) -> Fit | None:
     """None unless the gain is beyond doubt. The ranks exchange only sums of products,
-    and one eigendecomposition for each fold serves every ridge."""
+    and one eigendecomposition for each fold serves every ridge. `penalty` (m, m) adds to each."""
     grams = group.sum(torch.stack([_sum(b.features.T @ b.features for b in f) for f in folds]))
     pulls = group.sum(torch.stack([_sum(b.features.T @ b.targets for b in f) for f in folds]))
     ridges = _RIDGES.to(grams.device)[:, None]
 
     # Even the least ridge shrinks the weakest directions to nothing, so they are left out.
-    strengths, axes = torch.linalg.eigh(grams.sum(0))
+    strengths, axes = torch.linalg.eigh(grams.sum(0) + penalty)
     is_kept = strengths > 0.1 * _RIDGES[0]
     strengths, axes = strengths[is_kept], axes[:, is_kept]
 

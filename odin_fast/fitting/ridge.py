@@ -28,6 +28,8 @@ _CENTRES_ON_A_LINE = 32
 _WIDTH = 2.0
 _STRONG_LATENTS_COUNT = 0.4  # a latent's weight in a distance is its spread to this power
 _JITTER = 1e-9
+# The bumps count as this uncertain, or tall ones would cancel, and fail in `to_module`'s float32.
+_ROUNDING = 2e-6
 # A bend ends at this many times a typical row's distance from a centre, or at so many widths.
 _REACH, _FARTHEST = 4.0, 2.0
 _BLOCK_VALUES = 2**16
@@ -54,7 +56,9 @@ class _Sample(NamedTuple):
         count = 10 if rows.total <= 96 else 4 if rows.total <= 1536 else 2
         folds, runs = torch.from_numpy(splitter.folds(count)), torch.from_numpy(splitter.runs())
         own = slice(rows.first, rows.first + len(rows))
-        own_runs = runs[own, None].to(z.device) == torch.arange(runs.max() + 1, device=z.device)
+        own_runs = runs[own, None].to(z.device) == torch.arange(
+            int(runs.max()) + 1, device=z.device
+        )
         members = [(folds[own] == fold).nonzero()[:, 0].to(z.device) for fold in range(count)]
         latents = rows.group.concatenate(z).cpu()
         return _Sample(splitter, rows.group, latents, folds, z, own_runs.float(), members)
@@ -123,7 +127,8 @@ def _bend(
     nearest = sample.group.concatenate(torch.cat([b.trust for blocks in folds for b in blocks]))
     reach = (_REACH * nearest.median()).clamp(1e-3, _FARTHEST)
     folds = [[b._replace(trust=fading(b.trust, reach)) for b in blocks] for blocks in folds]
-    if not (fit := cross_validated(folds, sample.group)):
+    penalty = len(z) * _ROUNDING**2 * whitening.T @ whitening
+    if not (fit := cross_validated(folds, penalty, sample.group)):
         return None, gains
     gains[torch.cat(sample.members)] = fit.gains
     is_bent = fit.weights.any(0)

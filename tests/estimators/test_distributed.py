@@ -34,6 +34,11 @@ def test_linear_results_match_one_process(name, ranks, curved):
     np.testing.assert_allclose(ranks[0][name], alone.components_, atol=2e-6)
 
 
+def test_solved_decoders_and_their_splits_match_one_process(ranks, curved):
+    for name, alone in two_ranks.solve_decoders(curved, 1).items():
+        np.testing.assert_allclose(ranks[0][name], alone, rtol=0.01, err_msg=name)
+
+
 def test_the_gradient_is_that_of_the_global_batch(ranks, curved):
     alone = two_ranks.gradient(curved[:100], 100)
     np.testing.assert_allclose(ranks[0]["gradient"], alone, atol=1e-7 * np.abs(alone).max())

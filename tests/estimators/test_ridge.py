@@ -37,11 +37,12 @@ def test_the_regression_is_the_textbooks_and_so_are_its_errors_out_of_fold(monke
     runs, trust = torch.eye(20).repeat_interleave(10, 0), torch.ones(200, dtype=torch.float64)
     parts = zip(*(part.split(25) for part in (features, targets, runs, trust)), strict=True)
     blocks = [regression.Block(*part) for part in parts]
-    fit = regression.cross_validated([blocks[i : i + 2] for i in range(0, 8, 2)], Group())
+    folds = [blocks[i : i + 2] for i in range(0, 8, 2)]
+    fit = regression.cross_validated(folds, 0.2 * torch.eye(7).double(), Group())
 
     def weights(first):
         f = features[first:]
-        return torch.linalg.solve(f.T @ f + 0.5 * torch.eye(7), f.T @ targets[first:, 0])
+        return torch.linalg.solve(f.T @ f + 0.7 * torch.eye(7).double(), f.T @ targets[first:, 0])
 
     torch.testing.assert_close(fit.weights[:, 0], weights(0))
     assert not fit.weights[:, 1].any()  # noise stays exactly as it was

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from odin_fast import LinearODIN
+from odin_fast import ODIN, LinearODIN
 from odin_fast.nn import Conv
 from tests.estimators import released
 from tests.estimators.test_odin import quick
@@ -72,15 +72,18 @@ def test_torch_export_with_any_batch(name):
             torch.testing.assert_close(program.module()(given), part(given))
 
 
-def test_onnx_with_any_batch():
+@pytest.mark.parametrize("kind", ["trained", "solved"])
+def test_onnx_with_any_batch(kind):
     from onnx.reference import ReferenceEvaluator
 
-    module = opened("anchored").to_module()
+    model = opened("anchored") if kind == "trained" else ODIN(1, solver="ridge").fit(X)
+    assert model.decoders_[-1] == ("network" if kind == "trained" else "ridge")
+    module = model.to_module()
     both_ways = torch.nn.Sequential(module.encoder, module.decoder).eval()
     program = torch.onnx.export(both_ways, (torch.tensor(X[:5]),), dynamic_shapes=ANY_BATCH)
     graph = ReferenceEvaluator(program.model_proto)
     (decoded,) = graph.run(None, {graph.input_names[0]: X})
-    np.testing.assert_allclose(decoded, both_ways(torch.tensor(X)).detach(), rtol=1e-5)
+    np.testing.assert_allclose(decoded, both_ways(torch.tensor(X)).detach(), rtol=1e-4)
 
 
 def test_mistakes_are_named():

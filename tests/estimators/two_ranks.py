@@ -69,6 +69,22 @@ def fit_networks(x, rank):
     return results
 
 
+def solve_decoders(x, rank):
+    """With groups and copies that lie on both ranks."""
+    rows, groups = np.r_[x[:300], x[:50]], np.arange(350) % 70
+    own = np.split(np.arange(350), [250])[rank] if dist.is_initialized() else np.arange(350)
+    results = {}
+    for name, shard in (("uneven", own), ("empty", np.arange(350 * rank))):
+        for model in (ODIN("auto", solver="ridge"), LinearODIN(2)):
+            model.fit(rows[shard], arrangement="unordered")
+            model.fit(rows[shard], groups=groups[shard], start_from=model)
+            decoded = model.inverse_transform(model.transform(x[-9:])[:, :1])
+            results[f"{type(model).__name__} solved, {name}"] = np.r_[
+                decoded.ravel(), model.prefix_errors_, model.t2_limit_
+            ]
+    return results
+
+
 if __name__ == "__main__":
     dist.init_process_group("gloo")
     folder, rank = Path(sys.argv[1]), dist.get_rank()
@@ -81,6 +97,7 @@ if __name__ == "__main__":
     results["empty shard"] = LinearODIN(3).fit(all_or_none).components_
     results["gradient"] = gradient(np.split(x[:100], [70])[rank], 100)
     results["penalty's gradient"] = penalty_gradient(np.split(x[:100], [70])[rank])
+    results |= solve_decoders(x, rank)
     results |= {f"gathered: {name}": value for name, value in fit_networks(x, rank).items()}
     with mock.patch.object(feed, "_MOST_RESIDENT_VALUES", 0):  # too many rows to gather
         results |= {f"shared: {name}": value for name, value in fit_networks(x, rank).items()}
