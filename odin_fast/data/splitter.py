@@ -4,6 +4,7 @@ It puts the rows in a line on which those that resemble each other are neighbour
 whole runs of that line. Rows that must stay together share one place on it.
 """
 
+import warnings
 from dataclasses import dataclass
 from typing import Literal
 
@@ -12,6 +13,7 @@ import torch
 from numpy.typing import NDArray
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
+from torch import Tensor
 
 from odin_fast.data import twins
 from odin_fast.data.rows import Rows, numbers_in, spread_runs
@@ -21,7 +23,8 @@ Numbers = NDArray[np.int64]
 
 RUNS = 20
 MOST_SEARCHED = 2**18  # rows, for twins
-_FEWEST_GROUPS = 10  # fewer than this are kinds of sample, not replicates
+_FEWEST_GROUPS = 10  # fewer than this may well be kinds of sample, not replicates
+_LONGEST_CHAIN = 4
 
 
 @dataclass(frozen=True)
@@ -56,10 +59,13 @@ class Splitter:
         """The runs, dealt out in turn, so that each fold covers the whole line."""
         return self.runs() % count
 
-    def held_out(self, count: int, most: int) -> NDArray[np.bool_]:
+    def held_out(
+        self, count: int, most: int, is_barred: NDArray[np.bool_] | None = None
+    ) -> NDArray[np.bool_]:
         """About `count` rows in 20 runs, and never more than `most`, which may mean none."""
         sizes = np.bincount(self.places)
-        eligible = np.flatnonzero(sizes <= max(count, 2 * np.median(sizes)))
+        free = np.arange(len(sizes)) if is_barred is None else np.unique(self.places[~is_barred])
+        eligible = free[sizes[free] <= max(count, 2 * np.median(sizes[free]))]
         wanted = np.clip(round(count / sizes[eligible].mean()), 1, len(eligible))
         chosen = eligible[spread_runs(len(eligible), wanted, RUNS)]
         return np.isin(self.places, chosen[sizes[chosen].cumsum() <= most])
@@ -71,13 +77,31 @@ class Splitter:
         chosen[in_line[spread_runs(total, min(count, total), runs)]] = True
         return chosen
 
-    def joining(self, pairs: twins.Pairs) -> "Splitter":
-        """With these pairs of rows together, unless that leaves too few groups to split."""
+    def with_twins(self, points: Tensor) -> "Splitter":
+        """With near-identical rows together. `points` stand for the rows."""
+        copies, near = twins.pairs(points)
+        if self.has_groups:  # chance pairs could chain all the given groups into one
+            return self._joining(np.hstack([copies, near]), most=_LONGEST_CHAIN, fewest=2) or self
+        copied = self._joining(copies, most=self.n_places, fewest=2) or self
+        joined = copied._joining(near, most=self.n_places, fewest=_FEWEST_GROUPS)
+        if joined is None and len(np.unique(near)) > copied.n_places / 2 >= _FEWEST_GROUPS:
+            warnings.warn(
+                f"the spectra fall into under {_FEWEST_GROUPS} tight clusters, so the held-out "
+                "errors and limits hold only for more spectra of those. If they are replicates of "
+                "so few samples, say so with `groups`.",
+                stacklevel=2,
+            )
+        return joined or copied
+
+    def _joining(self, pairs: twins.Pairs, *, most: int, fewest: int) -> "Splitter | None":
+        """Joins up to `most` places at a time; None if fewer than `fewest` would be left."""
         if not pairs.size:
             return self
         links = coo_array((np.ones(pairs.shape[1]), self.places[pairs]), (self.n_places,) * 2)
-        count, labels = connected_components(links, directed=False)
-        return self.grouped(labels[self.places]) if count >= _FEWEST_GROUPS else self
+        labels = connected_components(links, directed=False)[1]
+        labels = np.where(np.bincount(labels)[labels] <= most, labels, -1 - np.arange(len(labels)))
+        joined = self.grouped(labels[self.places])
+        return joined if joined.n_places >= fewest else None
 
     def grouped(self, labels: Numbers) -> "Splitter":
         """Each group stands where the first of its rows did."""
@@ -100,15 +124,16 @@ def splitter_of(
         _along_a_curve(*arrangement) if _is_image(arrangement, count) else np.arange(count)
     )
     is_searched = count <= min(most_searched, MOST_SEARCHED) and twins.may_abound(rows, device)
-    if is_searched or arrangement == "unordered":
+    is_unordered = isinstance(arrangement, str) and arrangement == "unordered"
+    if is_searched or is_unordered:
         points = twins.sketch(rows, device)
-    if arrangement == "unordered":  # a shuffle that follows from the values, and not their order
+    if is_unordered:  # a shuffle that follows from the values, and not their order
         by_value = points[:, 0].argsort(stable=True).argsort().numpy()
         splitter = Splitter(np.random.default_rng(0).permutation(count)[by_value])
     if groups is not None:
         splitter = splitter.grouped(groups)
     if is_searched:
-        splitter = splitter.joining(twins.pairs(points))
+        splitter = splitter.with_twins(points)
         rows.group.broadcast(torch.from_numpy(splitter.places))  # whatever each rank's rounding
     return splitter
 

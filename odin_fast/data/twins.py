@@ -40,8 +40,8 @@ def sketch(rows: Rows, device: torch.device) -> Tensor:
     return points
 
 
-def pairs(points: Tensor) -> Pairs:
-    """Enough pairs to link every row to its twins."""
+def pairs(points: Tensor) -> tuple[Pairs, Pairs]:
+    """Enough pairs to link every row to its exact copies; and to its other twins."""
     mixers = np.random.default_rng(0).integers(2**63, size=points.shape[1])
     hashes = points.contiguous().numpy().view(np.int32) @ mixers
     _, firsts, kinds = np.unique(hashes, return_index=True, return_inverse=True)
@@ -50,7 +50,7 @@ def pairs(points: Tensor) -> Pairs:
     near = [_near_pairs(distinct, 0)]
     if len(distinct) > _FEW_ROWS and near[0].shape[1] > _HARMLESS * len(distinct):
         near += [_near_pairs(distinct, tree) for tree in (1, 2)]  # each parts a few pairs
-    return np.hstack([copies[:, copies[0] != copies[1]], firsts[np.hstack(near)]])
+    return copies[:, copies[0] != copies[1]], firsts[np.hstack(near)]
 
 
 def may_abound(rows: Rows, device: torch.device) -> bool:
@@ -59,7 +59,7 @@ def may_abound(rows: Rows, device: torch.device) -> bool:
         return True
     share = _PROBED / rows.total
     is_probed = np.random.default_rng(0).random(-(-rows.total // 8)).repeat(8)[: rows.total] < share
-    found = np.unique(pairs(sketch(rows.where(is_probed), device))).size
+    found = np.unique(np.hstack(pairs(sketch(rows.where(is_probed), device)))).size
     return rows.group.any(
         found > _HARMLESS * share * _PROBED
     )  # a twin is seen only if it too is probed

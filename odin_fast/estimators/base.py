@@ -142,7 +142,8 @@ def earlier_of(start_from: object, estimator: Estimator, rows: Rows) -> Earlier 
         )
     if difference := axis_difference(start_from.axis_, estimator.axis_):
         raise ValueError(f"the data's axis differs from start_from's: {difference}")
-    return Earlier.of(start_from._model(), rows)
+    fingerprints = getattr(start_from, "_fingerprints", np.empty(0, np.int64))
+    return Earlier.of(start_from._model(), rows, fingerprints)
 
 
 def score_blocks(estimator: Estimator, X: Any) -> Iterator[NDArray[Any]]:

@@ -34,7 +34,7 @@ from odin_fast.training.optimiser import Schedule
 
 _ATTRIBUTES = (
     *("pca_prefix_errors_", "history_", "best_step_", "stop_reason_", "stepper_"),
-    *("anchor_errors_", "decoders_", "explained_variance_ratio_"),
+    *("anchor_errors_", "decoders_", "_fingerprints", "explained_variance_ratio_"),
 )
 
 
@@ -96,7 +96,7 @@ class NeuralEstimator(base.Estimator):
             options = file.as_json(self.get_params(deep=False))
             del options["verbose"], options["device"], options["limit_level"]
             checkpoint.claim(seed=seed, ranks=rows.group.size, model=base.kind_of(self), **options)
-            checkpoint.claim(**{"data size": [rows.total, rows.width]})
+            checkpoint.claim(**{"data size": [rows.total, rows.width]}, start_from=bool(earlier))
             splitter = _splitter(rows, labels, arrangement, device, checkpoint)
             run = Run(
                 rows,
@@ -124,8 +124,7 @@ class NeuralEstimator(base.Estimator):
             k, self.n_components_reason_ = self._count_latents(run)
             is_enough = not isinstance(run.subspace, int) or run.subspace >= k
             parameters.require_of(self, "subspace", is_enough, f"at least the {k} latents needed")
-            training, held_out = budget.split(rows, splitter, self.validation_fraction, k)
-            yield replace(run, k=k, training=training, held_out=held_out)
+            yield _split(replace(run, k=k), self.validation_fraction)
 
     def _count_latents(self, run: Run) -> tuple[int, str | None]:
         if parameters.is_count(self.n_components):
@@ -180,6 +179,17 @@ class NeuralEstimator(base.Estimator):
         self._fitted = file.network_model(
             saved, bool(self.remove_mean), lambda width: self._codec(width, self.n_components_, 0)
         )
+
+
+def _split(run: Run, fraction: float) -> Run:
+    """Holds out no row that an earlier model trained on; or, failing that, leaves its weights."""
+    rows, earlier, is_barred = run.rows, run.earlier, None
+    if earlier:
+        is_barred = np.isin(run.splitter.places, run.splitter.places[earlier.knows(rows)])
+        if np.mean(~is_barred) < fraction / 2:
+            earlier, is_barred = earlier._replace(lends_weights=False), None
+    training, held_out = budget.split(rows, run.splitter, fraction, run.k, is_barred)
+    return replace(run, training=training, held_out=held_out, earlier=earlier)
 
 
 def _splitter(

@@ -17,8 +17,11 @@ from odin_fast.data.splitter import Arrangement
 from odin_fast.estimators import parameters
 from odin_fast.estimators.base import Estimator
 from odin_fast.estimators.neural import NeuralEstimator
-from odin_fast.fitting import counting, decoders, gradient, judges, odin, ridge, targets
+from odin_fast.fitting import counting, gradient, judges, odin, ridge, targets
 from odin_fast.fitting.anchors import Anchoring, fit_anchoring, plain_units
+from odin_fast.fitting.decoders import Kept, keep_the_best
+from odin_fast.fitting.earlier import fingerprints_to_keep
+from odin_fast.fitting.gradient import Problem
 from odin_fast.fitting.run import Run
 from odin_fast.fitting.safety import SafetyRule
 from odin_fast.fitting.start import Start, of_all_rows, start_of
@@ -26,7 +29,7 @@ from odin_fast.model import file
 from odin_fast.model.codec import Codec, built, correcting, ensemble_of, seeded
 from odin_fast.nn.moments import Kind
 from odin_fast.nn.objectives import OdinObjective
-from odin_fast.training.loop import Callback
+from odin_fast.training.loop import Callback, Outcome
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -132,49 +135,63 @@ class ODIN(NeuralEstimator):
         parameters.check_odin(self, self._network())
         is_corrected, anchored = self.init == "linear", self._anchored()
         with self._running(X, groups, arrangement, checkpoint, resume, callback, start_from) as run:
-            with_ridge = self._uses_ridge(run)
+            is_regressed = self._uses_ridge(run) or bool(anchored)
             known = targets.variables(y, run.rows, len(anchored)) if anchored else None
-            start = start_of(
-                run, is_corrected=is_corrected, is_regressed=with_ridge or bool(anchored)
-            )
+            start = start_of(run, is_corrected=is_corrected, is_regressed=is_regressed)
             anchoring = None
             if known is not None:
                 anchoring = fit_anchoring(run.training, known, anchored, start, run.device)
                 known = anchoring.standardised(known)
             problem = gradient.prepare(run, start, known)
 
-            def untrained(start: Start) -> Codec:
-                return self._codec(start.width, run.k, run.seed, start, anchoring)
-
-            codec, weights, errors = untrained(start), self._weights(run.k), None
-            objective = self._objective(codec, start, anchoring)
-            if is_corrected:
-                rule = SafetyRule(problem.held_out, start, codec, objective, weights)
-                trains = self.solver != "ridge" and rule.could_accept()
-                is_warm = trains and odin.starts_from_earlier(run, codec, rule)
-                outcome = gradient.descend(problem, objective, rule.judge, trains)
-                model, errors, is_trained = decoders.keep_the_best(
-                    problem,
-                    rule,
-                    codec if is_warm or outcome.progress.best_step > 0 else None,
-                    untrained,
-                    with_ridge=with_ridge,
-                    may_refit=not anchored and outcome.progress.stop_reason != "interrupted",
-                )
-                outcome.progress.best_step *= is_trained
-            else:
-                odin.starts_from_earlier(run, codec, rule=None)
-                judge = partial(judges.by_prefixes, problem.held_out, codec, objective, weights)
-                outcome = gradient.descend(problem, objective, judge)
-                model = gradient.finish(
-                    problem, gradient.with_upward_modes(problem, codec, anchored)
-                )
-
+            train = self._from_linear_start if is_corrected else self._from_random_start
+            (model, errors, is_trained), outcome = train(problem, anchoring)
             model = run.earlier.signed(model, leave=anchored) if run.earlier else model
             self._adopt(problem, model, outcome, errors)
             self.decoders_ = model.codec.decoder_names()
+            self.best_step_ = outcome.progress.best_step if is_trained else 0
+            self._fingerprints = fingerprints_to_keep(run.training if is_trained else None)
             self._adopt_anchors(problem, anchoring)
         return self
+
+    def _from_linear_start(
+        self, problem: Problem, anchoring: Anchoring | None
+    ) -> tuple[Kept, Outcome]:
+        """Trains a correction, solves the decoders, and keeps what is safe."""
+        run, start = problem.run, problem.start
+
+        def untrained(start: Start) -> Codec:
+            return self._codec(start.width, run.k, run.seed, start, anchoring)
+
+        codec = untrained(start)
+        objective = self._objective(codec, start, anchoring)
+        rule = SafetyRule(problem.held_out, start, codec, objective, self._weights(run.k))
+        trains = self.solver != "ridge" and rule.could_accept()
+        is_warm = trains and odin.starts_from_earlier(run, codec, rule)
+        outcome = gradient.descend(problem, objective, rule.judge, trains)
+        kept = keep_the_best(
+            problem,
+            rule,
+            codec if is_warm or outcome.progress.best_step > 0 else None,
+            untrained,
+            with_ridge=self._uses_ridge(run),
+            may_refit=not anchoring and outcome.progress.stop_reason != "interrupted",
+        )
+        return kept, outcome
+
+    def _from_random_start(
+        self, problem: Problem, anchoring: Anchoring | None
+    ) -> tuple[Kept, Outcome]:
+        run, start = problem.run, problem.start
+        codec = self._codec(start.width, run.k, run.seed, start, anchoring)
+        objective = self._objective(codec, start, anchoring)
+        odin.starts_from_earlier(run, codec, rule=None)
+        judge = partial(
+            judges.by_prefixes, problem.held_out, codec, objective, self._weights(run.k)
+        )
+        outcome = gradient.descend(problem, objective, judge)
+        codec = gradient.with_upward_modes(problem, codec, leave=self._anchored())
+        return Kept(gradient.finish(problem, codec), None, is_trained=True), outcome
 
     def _restore(self, saved: file.Saved) -> None:
         super()._restore(saved)
@@ -189,7 +206,8 @@ class ODIN(NeuralEstimator):
         return self.solver != "adam" and is_default and not run.checkpoint.is_from_before_ridge
 
     def _fewer(self, run: Run, linear: counting.Count) -> counting.Count:
-        if linear.k == 1 or not self._uses_ridge(run):
+        can_bend = self._uses_ridge(run) and run.splitter.n_places > ridge.FEWEST_PLACES
+        if linear.k == 1 or not can_bend:
             return linear
         run = replace(run, k=min(linear.k + counting.FEWEST_LATER, len(linear.errors) - 1))
         start = of_all_rows(run)
@@ -238,7 +256,7 @@ class ODIN(NeuralEstimator):
             tether=float(self.tether),
         )
 
-    def _adopt_anchors(self, problem: gradient.Problem, anchoring: Anchoring | None) -> None:
+    def _adopt_anchors(self, problem: Problem, anchoring: Anchoring | None) -> None:
         self.anchor_errors_ = np.empty(0)
         if anchoring is None:
             return

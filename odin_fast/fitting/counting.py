@@ -14,7 +14,7 @@ from odin_fast.fitting import pca, pca_check
 from odin_fast.fitting.pca import Array
 from odin_fast.linear.scatter import Standardised
 
-_MOST_TRIED = 32
+_FIRST_TRIED, _MOST_TRIED = 32, 128
 _WORTHWHILE = 0.1
 _APART, FEWEST_LATER = 3.0, 3
 _NEW = 0.25  # of a component's gain, what must be left once the earlier latents' decoder bends
@@ -28,13 +28,20 @@ class Count(NamedTuple):
 
 
 def by_held_out_error(scatter: Standardised, splitter: Splitter, seed: int) -> Count:
-    width = scatter.rows.width
-    tried = max(min(_MOST_TRIED, width, splitter.n_places // 2), 1)
-    # Components in the noise converge slowly, and need not: any of them gains as little.
-    summary = pca.solve(scatter, tried, pca.Solving("krylov", 1e-3, 10, seed)).summary
-    checked = pca_check.of_all_rows(scatter, splitter, summary, tried)[0]
-    errors = pca_check.summed_errors(np.c_[np.zeros(len(checked)), checked])
-    return _count(errors, width, np.ones(tried, bool))
+    width, tried = scatter.rows.width, _FIRST_TRIED
+    most = max(min(_MOST_TRIED, width, scatter.rows.total // 2), 1)
+    while True:
+        tried = min(tried, most)
+        # Components in the noise converge slowly, and need not: any of them gains as little.
+        summary = pca.solve(scatter, tried, pca.Solving("krylov", 1e-3, 10, seed)).summary
+        checked = pca_check.of_all_rows(scatter, splitter, summary, tried)[0]
+        errors = pca_check.summed_errors(np.c_[np.zeros(len(checked)), checked])
+        count = _count(errors, width, np.ones(tried, bool))
+        # Many components of like strength each take little, and may end beyond those tried.
+        is_flat = errors[count.k] > 0.5 * errors[0] > errors[-1] / (1 - tried / (width + 1))
+        if tried == most or not is_flat:
+            return count
+        tried *= 2
 
 
 def with_bent_decoders(linear: Count, gains: Array, width: int) -> Count:
@@ -46,9 +53,9 @@ def with_bent_decoders(linear: Count, gains: Array, width: int) -> Count:
     if count.k == linear.k:
         return linear
     reason = (
-        f"PCA would need {linear.k}, but with decoders that bend, those past {count.k} add little: "
-        f"the cross-validated error is {_percent(errors[count.k] / errors[0])} of the variance, "
-        f"and {_percent(errors[linear.k] / errors[0])} with {linear.k}."
+        f"PCA would need {linear.k}, but those past {count.k} mostly follow a bend. With decoders "
+        f"that bend, the cross-validated error is {_percent(errors[count.k] / errors[0])} of the "
+        f"variance, and {_percent(errors[linear.k] / errors[0])} with {linear.k}."
     )
     return count._replace(reason=reason)
 
@@ -66,7 +73,12 @@ def _count(errors: Array, width: int, is_eligible: NDArray[np.bool_]) -> Count:
     is_apart = [is_real[j] and gains[j] > _APART * gains[j + 1 :].max() for j in compared]
     k = max(in_a_row, *(j + 1 for j in compared if is_apart[j] and is_eligible[j]), 0)
     if k == 0:
-        return Count(1, "No latent lowers the held-out error much more than noise would.", errors)
+        reason = (
+            f"None of the first {tried} latents stands out. Together they take "
+            f"{_percent(1 - errors[-1] / errors[0] if errors[0] else 0)} off the held-out error, "
+            f"and as many directions of white noise would take {_percent(tried / width)}."
+        )
+        return Count(1, reason, errors)
     reason = f"Latent {k} takes {_percent(shares[k - 1])} off the held-out error"
     if k == tried:
         reason += ", and no more were tried"
@@ -74,6 +86,8 @@ def _count(errors: Array, width: int, is_eligible: NDArray[np.bool_]) -> Count:
         reason += ", and only rounding is left"
     elif k > in_a_row:
         reason += f", over {_APART:g} times what any of the next {tried - k} takes"
+    elif k + 1 == width:
+        reason += ", and one more would be all the channels"
     else:
         reason += f", and the next only {_percent(shares[k])} of what is left"
     return Count(k, f"{reason}.", errors)

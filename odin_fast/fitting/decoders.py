@@ -21,7 +21,7 @@ _MOST_ROWS_FOR_BOTH = 4096
 
 class Kept(NamedTuple):
     model: Model
-    errors: Tensor  # (k, N) of the held-out rows, from before any refit
+    errors: Tensor | None  # (k, N) held out, before any refit; None for those of the best step
     is_trained: bool
 
 

@@ -5,23 +5,34 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from odin_fast.data.rows import CPU, Rows
+from odin_fast.data.splitter import Numbers
 from odin_fast.model.codec import Codec
 from odin_fast.model.limits import Cloud
 from odin_fast.model.model import Model
 
 _MOST_ROWS = 1024
+_MOST_BY_HEART = 8192
 
 
 class Earlier(NamedTuple):
     model: Model
     rows: Tensor  # a sample of the new ones
+    fingerprints: Numbers  # of the rows that its networks may know by heart
+    lends_weights: bool = True
 
     @staticmethod
-    def of(model: Model, rows: Rows) -> "Earlier":
-        return Earlier(replace(model, device=CPU), rows.sample(_MOST_ROWS))
+    def of(model: Model, rows: Rows, fingerprints: Numbers) -> "Earlier":
+        return Earlier(replace(model, device=CPU), rows.sample(_MOST_ROWS), fingerprints)
+
+    def knows(self, rows: Rows) -> NDArray[np.bool_]:
+        """Which of all the ranks' rows would not be fresh to its weights."""
+        if not len(self.fingerprints):
+            return np.zeros(rows.total, bool)
+        return np.isin(_fingerprints(rows), self.fingerprints)
 
     def signs(self, latents: Tensor) -> Tensor:
         """What makes each of these latents of `rows` rise with the earlier one of its number."""
@@ -65,7 +76,24 @@ class Earlier(NamedTuple):
         """Its networks' state, or nothing if `codec`'s are of another shape."""
         before, now = (network_state(c, with_path=with_path) for c in (self.model.codec, codec))
         shapes = [{name: t.shape for name, t in state.items()} for state in (before, now)]
-        return before if shapes[0] == shapes[1] else {}
+        return before if self.lends_weights and shapes[0] == shapes[1] else {}
+
+
+def fingerprints_to_keep(training: Rows | None) -> Numbers:
+    """A network can learn a few rows by heart, so a refit from it must not hold those out."""
+    return (
+        _fingerprints(training)
+        if training is not None and training.total <= _MOST_BY_HEART
+        else np.empty(0, np.int64)
+    )
+
+
+def _fingerprints(rows: Rows) -> Numbers:
+    """A hash of each row's values in float32. Saved models hold them, so it must never change."""
+    mixers = torch.full((rows.width,), 6364136223846793005).cumprod(0).to(rows.device)
+    blocks = rows.small_blocks(rows.device)
+    own = [(x.float().contiguous().view(torch.int32) * mixers).sum(1) for x in blocks]
+    return rows.group.concatenate(torch.cat(own)).cpu().numpy()
 
 
 def network_state(codec: Codec, *, with_path: bool) -> dict[str, Tensor]:

@@ -11,7 +11,6 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from odin_fast.data import twins
 from odin_fast.data.splitter import Splitter
 from odin_fast.fitting import limits
 from odin_fast.fitting.pca import Array, Summary
@@ -60,7 +59,7 @@ def with_batch(
     centred = torch.cat([table[:, :-1], table[:, -1].sqrt().diag()], 1)
     axes = torch.eye(centred.shape[1], k, dtype=torch.float64)
     points = table[:, :-1] / table[:, :-1].abs().max().clamp(min=1e-300)
-    splitter = Splitter.in_order(len(table)).joining(twins.pairs(points.float()))
+    splitter = Splitter.in_order(len(table)).with_twins(points.float())
     return _cross_validated(centred, splitter, axes, values[:k], summary.rows), table.numpy()
 
 

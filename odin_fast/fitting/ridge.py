@@ -21,7 +21,8 @@ from odin_fast.nn.closed_form import Bend, ClosedForm, distances, fading, matern
 from odin_fast.nn.dense import evaluate
 
 _MOST_ROWS = 8192
-_FEWEST_PLACES = 10
+FEWEST_PLACES = 5
+_MOST_DIRECTIONS = 48
 _FEWEST_CENTRES, _MOST_CENTRES, _ROWS_A_CENTRE = 96, 256, 12
 _CENTRES_ON_A_LINE = 32
 # The ridge decides how smooth the fit is, so the bumps need only be wider than the cloud of rows.
@@ -71,7 +72,7 @@ def solve(rows: Rows, splitter: Splitter, start: Start, codec: Codec) -> Solved:
     gains = torch.zeros(len(decoders), dtype=torch.float64)
     chosen = splitter.sample(_MOST_ROWS, _MOST_ROWS)
     rows, splitter = rows.where(chosen), splitter.among(chosen)
-    if splitter.n_places < _FEWEST_PLACES:
+    if splitter.n_places < FEWEST_PLACES:
         return Solved(decoders, gains)
 
     preprocessing, score = start.preprocessing.to(device), start.scorer(device)
@@ -87,7 +88,7 @@ def solve(rows: Rows, splitter: Splitter, start: Start, codec: Codec) -> Solved:
     for j, pattern in enumerate(patterns if axes is None else patterns @ axes):
         left = left - z[:, j, None] * pattern
         variances, directions = torch.linalg.eigh(rows.group.sum(left.T @ left) / rows.total)
-        directions = directions[:, variances > floor]
+        directions = directions[:, variances > floor][:, -_MOST_DIRECTIONS:]
         in_full = directions if axes is None else axes @ directions
         decoders[j].bend, by_row = _bend(sample, spreads[: j + 1], left @ directions, in_full)
         gains[j] = float(rows.group.sum(by_row.sum())) / rows.total
@@ -114,19 +115,27 @@ def _bend(
     root = torch.linalg.cholesky(matern(distances(centres, centres)) + _JITTER * identity)
     whitening = torch.linalg.solve_triangular(root.T, identity, upper=True)
 
-    folds: list[list[Block]] = []
-    for fold, members in enumerate(sample.members):
-        hidden = torch.where(sample.folds[chosen] == fold, 1e6, 0).to(device)
-        folds.append([])
-        for rows in members.split(_BLOCK_VALUES // len(centres) if points.is_cpu else _MOST_ROWS):
-            apart = distances(points[rows], centres)
-            features, nearest = matern(apart) @ whitening, apart.add_(hidden).amin(1)
-            folds[-1].append(Block(features, targets[rows], sample.own_runs[rows], nearest))
+    def block(rows: Tensor, fold: int) -> tuple[Tensor, Tensor, Tensor]:
+        """The rows, their features, and their distances from the other folds' centres."""
+        apart = distances(points[rows], centres)
+        return rows, matern(apart) @ whitening, (apart + hidden[fold]).amin(1)
 
-    # So far `trust` holds each row's distance from the other folds' centres.
-    nearest = sample.group.concatenate(torch.cat([b.trust for blocks in folds for b in blocks]))
+    is_own = sample.folds[chosen] == torch.arange(len(sample.members))[:, None]
+    hidden = (1e6 * is_own).to(device)
+    size = _BLOCK_VALUES // len(centres) if points.is_cpu else _MOST_ROWS
+    blocks = [
+        [block(rows, fold) for rows in members.split(size)]
+        for fold, members in enumerate(sample.members)
+    ]
+    nearest = sample.group.concatenate(torch.cat([far for fold in blocks for *_, far in fold]))
     reach = (_REACH * nearest.median()).clamp(1e-3, _FARTHEST)
-    folds = [[b._replace(trust=fading(b.trust, reach)) for b in blocks] for blocks in folds]
+    folds = [
+        [
+            Block(features, targets[rows], sample.own_runs[rows], fading(far, reach))
+            for rows, features, far in fold
+        ]
+        for fold in blocks
+    ]
     penalty = len(z) * _ROUNDING**2 * whitening.T @ whitening
     if not (fit := cross_validated(folds, penalty, sample.group)):
         return None, gains

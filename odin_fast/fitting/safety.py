@@ -84,7 +84,7 @@ class SafetyRule:
         return Choice(
             codec.with_decoders([options[option][j] for j, option in enumerate(best)]),
             torch.stack([by_row[option][j] for j, option in enumerate(best)]),
-            solved.q if best[-1] == 2 else None,
+            solved.q if options[best[-1]] is solved.decoders else None,
         )
 
     def on_linear_latents(self, codec: Codec, solved: Solved) -> Choice:

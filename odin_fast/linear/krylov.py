@@ -36,7 +36,7 @@ def solve(
         basis, images = basis @ rotation, images @ rotation
         # What lies inside the space is rounding from the strong components, and not an error.
         residuals = _outside(basis, images[:, :size])
-        sizes = residuals[:, :k].norm(dim=0) / resolvable(values[:k], epsilon, tol)
+        sizes = (residuals[:, :k] / resolvable(values[:k], epsilon, tol)).norm(dim=0)
         # Every decision of a pass is taken from this one read, which is a wait on a GPU.
         misses, leading = torch.cat([sizes, values[:size]]).cpu().split([k, size])
         is_done = misses.max() <= tol or basis.shape[1] == n

@@ -154,7 +154,7 @@ def resolvable(values: Tensor, epsilon: float, tol: float) -> Tensor:
     A product with a weak eigenvector carries noise of about epsilon sqrt(largest * own).
     """
     own, largest = values.clamp(min=0), values.max().clamp(min=0)
-    noise = epsilon * (own * largest).sqrt() + max(epsilon**2, 1e-15) * largest
+    noise = epsilon * own.sqrt() * largest.sqrt() + max(epsilon**2, 1e-15) * largest
     return (own + noise / tol).clamp(min=torch.finfo(values.dtype).tiny)
 
 

@@ -3,7 +3,9 @@
 import math
 from dataclasses import dataclass
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import nn
 
 from odin_fast.data.group import Group
@@ -34,12 +36,18 @@ class Plan:
     show_progress: bool
 
 
-def split(rows: Rows, splitter: Splitter, fraction: float, keep_at_least: int) -> tuple[Rows, Rows]:
+def split(
+    rows: Rows,
+    splitter: Splitter,
+    fraction: float,
+    keep_at_least: int,
+    is_barred: NDArray[np.bool_] | None = None,
+) -> tuple[Rows, Rows]:
     """Training and validation rows; with none to spare, the same rows serve as both."""
     spare = rows.total - max(keep_at_least, 2)
     most = min(2**15, max(2**25 // rows.width, 256))
     wanted = min(round(fraction * rows.total), most, spare)
-    if wanted < 1 or not (is_held := splitter.held_out(wanted, spare)).any():
+    if wanted < 1 or not (is_held := splitter.held_out(wanted, spare, is_barred)).any():
         return rows, rows.where(splitter.sample(max(min(most, spare), 256), RUNS))
     # One group may be more than there is need to measure.
     return rows.where(~is_held), rows.where(is_held).where(

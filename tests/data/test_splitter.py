@@ -79,7 +79,9 @@ def test_among_many_rows_a_probe_decides_whether_to_search(monkeypatch):
 
 def test_different_rows_and_a_few_kinds_of_sample_are_no_twins(indian_pines):
     assert not splitter(replicated(500, 1, n=500)[0]).has_groups
-    assert not splitter(replicated(4, 15)[0]).has_groups
+    with pytest.warns(UserWarning, match="under 10 tight clusters"):
+        assert not splitter(replicated(4, 15)[0]).has_groups
+    assert splitter(replicated(4, 15, noise=0)[0]).n_places == 4
     assert splitter(indian_pines).n_places > 0.999 * len(indian_pines)
 
 
@@ -90,13 +92,19 @@ def test_twins_join_the_groups_that_they_are_in():
     assert (len(set(places[[0, 1, 98, 99]])), len(set(places))) == (1, 49)
 
 
+def test_twins_do_not_chain_all_the_groups_into_one():
+    x, groups = replicated(120, 1)[0], np.arange(120) // 4
+    x[::4] = 0  # a blank in each
+    assert splitter(x, groups).n_places == 30
+
+
 def test_unordered_rows_are_split_alike_in_any_order():
     x, order = replicated(100, 2)[0], np.random.default_rng(1).permutation(200)
     first, second = (splitter(rows, None, "unordered").places for rows in (x, x[order]))
     np.testing.assert_array_equal(first[order], second)
 
 
-@pytest.mark.parametrize("shape", [(128, 128), (145, 145), (50, 300)])
+@pytest.mark.parametrize("shape", [(128, 128), (145, 145), np.array([50, 300])])
 def test_an_image_is_held_out_in_compact_tiles(shape):
     x = np.random.default_rng(0).standard_normal((np.prod(shape), 30))
     is_held = splitter(x, None, shape).held_out(len(x) // 10, len(x)).reshape(shape)

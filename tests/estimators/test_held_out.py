@@ -31,6 +31,12 @@ def test_replicates_do_not_leak(model, noise):
     assert model.prefix_errors_[-1] == pytest.approx(errors_at_k(model, fresh), rel=0.04)
 
 
+def test_copies_of_a_few_samples_are_not_learned_by_heart(indian_pines):
+    x = np.random.default_rng(0).permutation(indian_pines)
+    model = ridge(3).fit(x[:9].repeat(3, 0))
+    assert model.prefix_errors_[-1] > 0.1 * errors_at_k(model, x[9:500])
+
+
 def errors_at_k(model, x):
     return np.square(model.inverse_transform(model.transform(x)) - x).mean()
 
@@ -118,16 +124,34 @@ def planted(sizes, count, n, noise):
         (planted((40, 8, 6, 5), 400, 1000, 1), 4, "Latent 4 takes"),
         (planted((5, 3), 200, 6, 0.1), 2, "Latent 2 takes"),
         (planted((5, 3), 50, 20, 0), 2, "only rounding"),
+        (planted((5,) * 40, 600, 100, 0.05), 40, "Latent 40 takes"),
+        (1e80 * planted((9, 5, 3), 300, 50, 0.3), 3, "Latent 3 takes"),
         (planted((), 200, 40, 1), 1, "noise"),
         (planted((), 30, 300, 1), 1, "noise"),
         (np.ones((9, 4)), 1, "noise"),
     ],
-    ids=["plain", "decades", "weak", "narrow", "exact", "noise", "wide noise", "constant"],
+    ids=[
+        "plain",
+        "decades",
+        "weak",
+        "narrow",
+        "exact",
+        "flat",
+        "huge",
+        "noise",
+        "wide noise",
+        "constant",
+    ],
 )
 @pytest.mark.parametrize("model", [LinearODIN("auto"), ridge("auto")], ids=["linear", "ridge"])
 def test_auto_finds_the_rank_and_says_why(model, x, k, why):
     assert model.fit(x).transform(x).shape[1] == k
     assert why in model.n_components_reason_
+
+
+def test_a_few_large_groups_do_not_limit_k():
+    x = planted((9, 7, 5, 4, 3), 300, 50, 0.3)
+    assert LinearODIN("auto").fit(x, groups=np.arange(300) % 3).n_components_ == 5
 
 
 def test_auto_needs_fewer_latents_where_the_decoders_can_bend(tmp_path):

@@ -67,7 +67,7 @@ def test_a_grid_search_over_a_pipeline(curved):
 
 
 def test_the_parameters_fit_on_one_screen():
-    assert len(inspect.signature(ODIN).parameters) <= 25
+    assert len(inspect.signature(ODIN).parameters) <= 26
 
 
 def test_real_spectra_with_defaults(indian_pines):
@@ -144,7 +144,7 @@ OPTIONS = {
     "poisson-scaling": {"scaling": "poisson"},
     "cosine": {"penalty": "cosine"},
     "conv": {"network": Conv((6, 6), (8, 8)), "epochs": 40},
-    "random-start": {"init": "random", "epochs": 80},
+    "random-start": {"init": "random", "epochs": 30, "orth_weight": 0.1},
     "random-ensemble": {"init": "random", "ensemble": True, "epochs": 50},
 }
 

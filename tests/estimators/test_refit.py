@@ -1,11 +1,15 @@
 """A refit that is given an earlier model."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 
-from odin_fast import ODIN, LinearODIN, analysis
+from odin_fast import ODIN, LinearODIN, analysis, load
+from odin_fast.data.rows import numbers_in
 from odin_fast.data.spectra import Spectra
-from tests.estimators.test_odin import quick
+from odin_fast.fitting import gradient
+from tests.estimators.test_odin import quick, split
 from tests.estimators.test_ridge import moving_peak, ridge
 
 MODELS = {
@@ -51,6 +55,29 @@ def test_training_starts_from_the_earlier_weights(options, curved):
     assert warm.history_[0]["errors"][0] < 0.7 * cold.history_[0]["errors"][0]
     assert warm.prefix_errors_[0] < 1.3 * earlier.prefix_errors_[0]
     assert warm.decoders_[0] == "network"
+
+
+def test_rows_that_the_earlier_weights_know_by_heart_are_not_held_out(indian_pines, tmp_path):
+    x = np.random.default_rng(0).permutation(indian_pines)
+    ODIN(4, solver="adam", epochs=1000, random_state=0).fit(x[:550]).save(tmp_path / "earlier")
+    model = ODIN(4, solver="adam", epochs=1, random_state=0)
+    with mock.patch.object(gradient, "prepare", wraps=gradient.prepare) as prepare:
+        model.fit(
+            x[:600].astype(float),
+            start_from=load(tmp_path / "earlier"),
+            checkpoint=tmp_path / "state",
+        )
+    held_out, trained = prepare.call_args.args[0].held_out, split(x[:550])[0]
+    assert held_out.total > 50
+    assert not set(numbers_in(held_out.spans)) & set(numbers_in(trained.spans))
+    assert model.history_[0]["score"] < 0.9
+    with pytest.raises(ValueError, match="different start_from"):
+        model.fit(x[:600], checkpoint=tmp_path / "state", resume=True)
+
+
+def test_with_no_fresh_row_the_earlier_weights_are_left(curved):
+    model = quick(epochs=1).fit(curved, start_from=quick(validation_fraction=0).fit(curved))
+    assert model.history_[0]["score"] == pytest.approx(1, rel=1e-4)
 
 
 def test_weights_that_no_longer_suit_are_left(curved):
