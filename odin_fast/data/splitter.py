@@ -15,14 +15,14 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 
-from odin_fast.data import twins
+from odin_fast.data import replicates
 from odin_fast.data.rows import Rows, numbers_in, spread_runs
 
 Arrangement = Literal["series", "unordered"] | tuple[int, int]
 Numbers = NDArray[np.int64]
 
 RUNS = 20
-MOST_SEARCHED = 2**18  # rows, for twins
+MOST_SEARCHED = 2**18  # rows, for replicates
 _FEWEST_GROUPS = 10  # fewer than this may well be kinds of sample, not replicates
 _LONGEST_CHAIN = 4
 
@@ -77,9 +77,9 @@ class Splitter:
         chosen[in_line[spread_runs(total, min(count, total), runs)]] = True
         return chosen
 
-    def with_twins(self, points: Tensor) -> "Splitter":
+    def with_replicates(self, points: Tensor) -> "Splitter":
         """With near-identical rows together. `points` stand for the rows."""
-        copies, near = twins.pairs(points)
+        copies, near = replicates.pairs(points)
         if self.has_groups:  # chance pairs could chain all the given groups into one
             return self._joining(np.hstack([copies, near]), most=_LONGEST_CHAIN, fewest=2) or self
         copied = self._joining(copies, most=self.n_places, fewest=2) or self
@@ -93,7 +93,7 @@ class Splitter:
             )
         return joined or copied
 
-    def _joining(self, pairs: twins.Pairs, *, most: int, fewest: int) -> "Splitter | None":
+    def _joining(self, pairs: replicates.Pairs, *, most: int, fewest: int) -> "Splitter | None":
         """Joins up to `most` places at a time; None if fewer than `fewest` would be left."""
         if not pairs.size:
             return self
@@ -118,22 +118,22 @@ def splitter_of(
     device: torch.device,
     most_searched: int = MOST_SEARCHED,
 ) -> Splitter:
-    """`groups` numbers all ranks' rows. Twins are sought among at most `most_searched`."""
+    """`groups` numbers all ranks' rows. Replicates are sought among at most `most_searched`."""
     count = rows.total
     splitter = Splitter(
         _along_a_curve(*arrangement) if _is_image(arrangement, count) else np.arange(count)
     )
-    is_searched = count <= min(most_searched, MOST_SEARCHED) and twins.may_abound(rows, device)
+    is_searched = count <= min(most_searched, MOST_SEARCHED) and replicates.may_abound(rows, device)
     is_unordered = isinstance(arrangement, str) and arrangement == "unordered"
     if is_searched or is_unordered:
-        points = twins.sketch(rows, device)
+        points = replicates.sketch(rows, device)
     if is_unordered:  # a shuffle that follows from the values, and not their order
         by_value = points[:, 0].argsort(stable=True).argsort().numpy()
         splitter = Splitter(np.random.default_rng(0).permutation(count)[by_value])
     if groups is not None:
         splitter = splitter.grouped(groups)
     if is_searched:
-        splitter = splitter.with_twins(points)
+        splitter = splitter.with_replicates(points)
         rows.group.broadcast(torch.from_numpy(splitter.places))  # whatever each rank's rounding
     return splitter
 

@@ -38,8 +38,8 @@ _ATTRIBUTES = (
     *("noise_variance_", "mean_", "n_samples_", "n_iter_"),
 )
 _SUMMARY_KEYS = "_summary_vectors", "_summary_values", "_centre", "_trace", "n_samples_"
-# A twin that stays in the fit lowers a row's Q by about k / N of itself. With more rows than this
-# for each component, finding twins would cost a pass and change nothing.
+# A replicate that stays in the fit lowers a row's Q by about k / N of itself. With more rows
+# than this for each component, finding replicates would cost a pass and change nothing.
 _ROWS_A_LEAK = 500
 
 

@@ -199,7 +199,7 @@ def _splitter(
     device: torch.device,
     checkpoint: Checkpoint,
 ) -> Splitter:
-    """A run that was saved before twins were sought goes on with the split that it had."""
+    """A run that was saved before replicates were sought goes on with the split that it had."""
     if not checkpoint.is_from_before_ridge:
         return splitter_of(rows, groups, arrangement, device)
     if groups is not None or not (isinstance(arrangement, str) and arrangement == "series"):

@@ -169,13 +169,16 @@ class ODIN(NeuralEstimator):
         trains = self.solver != "ridge" and rule.could_accept()
         is_warm = trains and odin.starts_from_earlier(run, codec, rule)
         outcome = gradient.descend(problem, objective, rule.judge, trains)
+        progress, with_ridge = outcome.progress, self._uses_ridge(run)
+        # So slight a gain is not worth latents that depend on the seed.
+        is_slight = with_ridge and not anchoring and progress.best_score > 0.99
         kept = keep_the_best(
             problem,
             rule,
-            codec if is_warm or outcome.progress.best_step > 0 else None,
+            codec if (is_warm or progress.best_step > 0) and not is_slight else None,
             untrained,
-            with_ridge=self._uses_ridge(run),
-            may_refit=not anchoring and outcome.progress.stop_reason != "interrupted",
+            with_ridge=with_ridge,
+            may_refit=not anchoring and progress.stop_reason != "interrupted",
         )
         return kept, outcome
 

@@ -38,9 +38,11 @@ def keep_the_best(
     """`trained` is None if no state of training was safe. `untrained` builds the linear start."""
     run, start, choice = problem.run, problem.start, None
 
-    def solved(rows: Rows, start: Start, codec: Codec) -> tuple[Codec, Solved]:
+    def solved(
+        rows: Rows, start: Start, codec: Codec, may_bend: bool = with_ridge
+    ) -> tuple[Codec, Solved]:
         codec = gradient.for_use(codec, run.device)
-        if with_ridge:
+        if may_bend:
             return codec, ridge.solve(rows, run.splitter.of(rows), start, codec)
         return codec, Solved(codec.linear_decoders(), torch.zeros(run.k))
 
@@ -60,7 +62,9 @@ def keep_the_best(
     # Nothing was trained, so no row need be held back. The trial still speaks for the model, and
     # a prefix bends only if it did so in both.
     whole = on_all_rows(run, start)
-    codec, again = solved(run.rows, whole, untrained(whole))
+    codec, again = solved(
+        run.rows, whole, untrained(whole), "ridge" in choice.codec.decoder_names()
+    )
     names = zip(choice.codec.decoder_names(), (d.name for d in again.decoders), strict=True)
     is_linear = ["linear" in pair for pair in names]
     choice = rule.straightened(choice, is_linear)

@@ -59,7 +59,7 @@ def with_batch(
     centred = torch.cat([table[:, :-1], table[:, -1].sqrt().diag()], 1)
     axes = torch.eye(centred.shape[1], k, dtype=torch.float64)
     points = table[:, :-1] / table[:, :-1].abs().max().clamp(min=1e-300)
-    splitter = Splitter.in_order(len(table)).with_twins(points.float())
+    splitter = Splitter.in_order(len(table)).with_replicates(points.float())
     return _cross_validated(centred, splitter, axes, values[:k], summary.rows), table.numpy()
 
 

@@ -27,7 +27,9 @@ _FEWEST_CENTRES, _MOST_CENTRES, _ROWS_A_CENTRE = 96, 256, 12
 _CENTRES_ON_A_LINE = 32
 # The ridge decides how smooth the fit is, so the bumps need only be wider than the cloud of rows.
 _WIDTH = 2.0
-_STRONG_LATENTS_COUNT = 0.4  # a latent's weight in a distance is its spread to this power
+# A latent's weight in a distance is its spread to this power, and at least this share of the most.
+_STRONG_LATENTS_COUNT, _LEAST_WEIGHT = 0.6, 0.35
+_LEAST_GAIN = 0.01  # of the error, or a bend is not worth the time that it takes to decode
 _JITTER = 1e-9
 # The bumps count as this uncertain, or tall ones would cancel, and fail in `to_module`'s float32.
 _ROUNDING = 2e-6
@@ -79,8 +81,9 @@ def solve(rows: Rows, splitter: Splitter, start: Start, codec: Codec) -> Solved:
     patterns, parts = decoders[-1].patterns, []
     for x, discarded in map(preprocessing.reduce, preprocessing.blocks(rows)):
         z = evaluate(codec.encoder, x)
-        parts.append((z, score(x)[0], discarded + (x - z @ patterns).square().sum(1)))
-    z, left, q = (torch.cat(part) for part in zip(*parts, strict=True))
+        along, squares = score(x)
+        parts.append((z, along, discarded + (squares - along.square().sum(1)).clamp(min=0)))
+    z, left, outside = (torch.cat(part) for part in zip(*parts, strict=True))
     sample = _Sample.of(rows, splitter, z)
 
     axes = start.leading.to(device) if preprocessing.basis is None else None
@@ -90,9 +93,12 @@ def solve(rows: Rows, splitter: Splitter, start: Start, codec: Codec) -> Solved:
         variances, directions = torch.linalg.eigh(rows.group.sum(left.T @ left) / rows.total)
         directions = directions[:, variances > floor][:, -_MOST_DIRECTIONS:]
         in_full = directions if axes is None else axes @ directions
-        decoders[j].bend, by_row = _bend(sample, spreads[: j + 1], left @ directions, in_full)
-        gains[j] = float(rows.group.sum(by_row.sum())) / rows.total
-    q = rows.group.concatenate(q - by_row).clamp(min=0).cpu()
+        bend, by_row = _bend(sample, spreads[: j + 1], left @ directions, in_full)
+        linear = outside + left.square().sum(1)
+        gain, error = rows.group.sum(torch.stack([by_row.sum(), linear.sum()])).tolist()
+        if gain > _LEAST_GAIN * error:
+            decoders[j].bend, gains[j] = bend, gain / rows.total
+    q = rows.group.concatenate(linear - by_row).clamp(min=0).cpu()
     return Solved(decoders, gains, q if decoders[-1].bend else None)
 
 
@@ -149,6 +155,7 @@ def _bend(
 def _scales(z: Tensor, spreads: Tensor) -> Tensor:
     sizes = z.std(0)
     weights = (spreads * sizes) ** _STRONG_LATENTS_COUNT
+    weights = weights.clamp(min=_LEAST_WEIGHT * float(weights.max())) * (weights > 0)
     return torch.where(weights > 0, weights / (weights.norm() * sizes * _WIDTH), 0)
 
 

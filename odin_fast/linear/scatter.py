@@ -96,7 +96,7 @@ class Standardised:
     def __init__(self, raw: Scatter, scaling: Scaling, remove_mean: bool = False) -> None:
         self.raw, self.rows, self.device, self.epsilon = raw, raw.rows, raw.device, raw.epsilon
         self.scale = torch.ones(raw.rows.width, dtype=torch.float64, device=raw.device)
-        self._remove_mean, self._trace = remove_mean, None
+        self.remove_mean, self._trace = remove_mean, None
         if scaling is not None or remove_mean:
             raw.measure()
             self.scale, self._trace = channel_scales(raw.rows, raw.mean, scaling, remove_mean)
@@ -104,7 +104,7 @@ class Standardised:
         self.of_sample = preprocessed(raw.of_sample, self.scale, remove_mean)
 
     def __call__(self, block: Tensor) -> Tensor:
-        return preprocessed(self.raw, self.scale, self._remove_mean)(block)
+        return preprocessed(self.raw, self.scale, self.remove_mean)(block)
 
     @property
     def mean(self) -> Tensor:
@@ -116,7 +116,7 @@ class Standardised:
 
     def standardise_(self, x: Tensor) -> Tensor:
         """Float64 rows, in place and not centred."""
-        return (x.sub_(x.mean(-1, keepdim=True)) if self._remove_mean else x).div_(self.scale)
+        return (x.sub_(x.mean(-1, keepdim=True)) if self.remove_mean else x).div_(self.scale)
 
 
 def preprocessed(scatter: Operator, scale: Tensor, remove_mean: bool) -> Operator:

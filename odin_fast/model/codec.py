@@ -111,8 +111,8 @@ class Codec(nn.Module):
 
     def _decode_prefix(self, z: Tensor) -> Tensor:
         if str(z.shape[1]) in self.closed_forms:
-            decoded: Tensor = self.closed_forms[str(z.shape[1])](z)
-            return decoded
+            parts = z.split(512 if z.is_cpu else 2**16)  # a row has a value for every bump
+            return torch.cat([*map(self.closed_forms[str(z.shape[1])], parts)])
         if not isinstance(self.decoder, Ensemble):
             z = nn.functional.pad(z, (0, len(self.signs) - z.shape[1]))
         return evaluate(self.decoder, z)

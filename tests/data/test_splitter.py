@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import ndimage
 
-from odin_fast.data import twins
+from odin_fast.data import replicates
 from odin_fast.data.rows import CPU, Rows
 from odin_fast.data.splitter import Splitter, splitter_of
 from odin_fast.training import budget
@@ -71,13 +71,13 @@ def test_any_number_of_exact_copies_are_one_group():
 
 
 def test_among_many_rows_a_probe_decides_whether_to_search(monkeypatch):
-    monkeypatch.setattr(twins, "_PROBED", 1000)
+    monkeypatch.setattr(replicates, "_PROBED", 1000)
     x = replicated(2000, 1)[0]
     assert splitter(np.tile(x, (3, 1))).n_places == 2000
-    assert not twins.may_abound(Rows.of(replicated(6000, 1)[0]), CPU)
+    assert not replicates.may_abound(Rows.of(replicated(6000, 1)[0]), CPU)
 
 
-def test_different_rows_and_a_few_kinds_of_sample_are_no_twins(indian_pines):
+def test_different_rows_and_a_few_kinds_of_sample_are_no_replicates(indian_pines):
     assert not splitter(replicated(500, 1, n=500)[0]).has_groups
     with pytest.warns(UserWarning, match="under 10 tight clusters"):
         assert not splitter(replicated(4, 15)[0]).has_groups
@@ -85,14 +85,14 @@ def test_different_rows_and_a_few_kinds_of_sample_are_no_twins(indian_pines):
     assert splitter(indian_pines).n_places > 0.999 * len(indian_pines)
 
 
-def test_twins_join_the_groups_that_they_are_in():
+def test_replicates_join_the_groups_that_they_are_in():
     x, groups = replicated(100, 1)[0], np.arange(100) // 2
     x[99] = x[0]
     places = splitter(x, groups).places
     assert (len(set(places[[0, 1, 98, 99]])), len(set(places))) == (1, 49)
 
 
-def test_twins_do_not_chain_all_the_groups_into_one():
+def test_replicates_do_not_chain_all_the_groups_into_one():
     x, groups = replicated(120, 1)[0], np.arange(120) // 4
     x[::4] = 0  # a blank in each
     assert splitter(x, groups).n_places == 30

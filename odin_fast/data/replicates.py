@@ -1,7 +1,7 @@
 """Finds near-identical rows, such as replicates and copies, wherever they lie.
 
-A few rows are *twins* if they are far nearer to one another than to any other row. That needs no
-scale, and rows that merely crowd together have no such gap around them.
+A few rows count as replicates if they are far nearer to one another than to any other row. That
+needs no scale, and rows that merely crowd together have no such gap around them.
 """
 
 import numpy as np
@@ -13,13 +13,13 @@ from torch import Tensor
 from odin_fast.data.preprocessing import Preprocessing
 from odin_fast.data.rows import Rows
 
-_GAP = 3.0  # the next row, and a typical one, are this many times as far as the farthest twin
-_MOST_TWINS = 24  # of one row; exact copies have no limit
+_GAP = 3.0  # the next row, and a typical one, are this many times as far as the farthest replicate
+_MOST_REPLICATES = 24  # of one row; exact copies have no limit
 # Up to this many rows, each is compared with all. Beyond it, with those near it in a k-d tree.
 _FEW_ROWS = 1024
 _LEAF, _MARGIN = 64, 32
 _PROBED = 2**14
-_HARMLESS = 0.02  # the share of rows with a twin
+_HARMLESS = 0.02  # the share of rows with a replicate
 
 Pairs = NDArray[np.int64]  # (2, any) row numbers
 
@@ -41,7 +41,7 @@ def sketch(rows: Rows, device: torch.device) -> Tensor:
 
 
 def pairs(points: Tensor) -> tuple[Pairs, Pairs]:
-    """Enough pairs to link every row to its exact copies; and to its other twins."""
+    """Enough pairs to link every row to its exact copies; and to its other replicates."""
     mixers = np.random.default_rng(0).integers(2**63, size=points.shape[1])
     hashes = points.contiguous().numpy().view(np.int32) @ mixers
     _, firsts, kinds = np.unique(hashes, return_index=True, return_inverse=True)
@@ -54,15 +54,14 @@ def pairs(points: Tensor) -> tuple[Pairs, Pairs]:
 
 
 def may_abound(rows: Rows, device: torch.device) -> bool:
-    """Of many rows, a random probe can show that under about 2% have a twin, which is harmless."""
+    """Of many rows, a random probe can show that too few have a replicate to do harm."""
     if rows.total <= 2 * _PROBED:
         return True
     share = _PROBED / rows.total
     is_probed = np.random.default_rng(0).random(-(-rows.total // 8)).repeat(8)[: rows.total] < share
     found = np.unique(np.hstack(pairs(sketch(rows.where(is_probed), device)))).size
-    return rows.group.any(
-        found > _HARMLESS * share * _PROBED
-    )  # a twin is seen only if it too is probed
+    # A row's replicate is seen only if it too is probed.
+    return rows.group.any(found > _HARMLESS * share * _PROBED)
 
 
 def _random_signs(n: int, size: int) -> Tensor:
@@ -111,7 +110,7 @@ def _before_a_gap(points: Tensor, own: Tensor, around: Tensor, ceiling: float) -
     squares.scatter_(2, (own - around[:, :1])[:, :, None], torch.inf)
 
     # Most rows have too many others about as near as their nearest, and need no sorting.
-    most = min(_MOST_TWINS, around.shape[1] - 2)
+    most = min(_MOST_REPLICATES, around.shape[1] - 2)
     crowd = squares.clone().le_(_GAP**2 * squares.amin(2, keepdim=True)).sum(2)
     window, row = (crowd <= most).nonzero().T
     nearest, columns = squares[window, row].topk(most + 1, largest=False)
