@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import json
 import os
 import platform
@@ -33,7 +34,13 @@ if platform.machine() in ("x86_64", "AMD64"):
     INSTRUCTION_SETS["avx512"] = ["-mfma", *(f"-mavx512{x}" for x in ("f", "vl", "bw", "dq"))]
 
 NVCC_FLAGS = ["-std=c++17", "-O3", "--extended-lambda", "-Xcompiler=-fPIC,-fvisibility=hidden"]
-NAMED_ARCHITECTURES = {"Ampere": "8.0;8.6+PTX", "Ada": "8.9+PTX", "Hopper": "9.0+PTX"}
+NAMED_ARCHITECTURES = {
+    "Turing": "7.5+PTX",
+    "Ampere": "8.0;8.6+PTX",
+    "Ada": "8.9+PTX",
+    "Hopper": "9.0+PTX",
+    "Blackwell": "10.0;12.0+PTX",
+}
 
 
 class BuildError(Exception):
@@ -86,7 +93,9 @@ def build_module(output: Path, folder: Path, *, cuda: bool) -> None:
     if sys.platform == "darwin":
         link += ["-undefined", "dynamic_lookup"]
     if cuda:
-        nvcc = [find_nvcc(), "-ccbin", CXX[0], *architecture_flags()]
+        # The last word that is no flag: nvcc cannot go through a launcher such as ccache.
+        compiler = [*itertools.takewhile(lambda word: not word.startswith("-"), CXX)][-1]
+        nvcc = [find_nvcc(), "-ccbin", compiler, *architecture_flags()]
         objects["cuda.o"] = (CSRC / "cuda/backend.cu", [*nvcc, *NVCC_FLAGS])
         # nvcc links the CUDA runtime statically, so the module imports with no driver or toolkit.
         link = [*nvcc, "-shared", *(f"-Xcompiler={flag}" for flag in openmp)]

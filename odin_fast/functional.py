@@ -2,7 +2,7 @@
 
 `weight` is always (channels, k), as in `nn.Linear(k, channels)`. Tensors share a device and a
 dtype; under autocast, float32 and the half types may mix. Sums come back in float32 or float64,
-never in a half type, where they would overflow.
+never in a half type, where they would overflow. Export records them as stock torch ops.
 """
 
 import numbers
@@ -14,6 +14,7 @@ from torch import Tensor
 from odin_fast.ops import linear_loss as _linear_loss
 from odin_fast.ops import prefix_decode as _prefix_decode
 from odin_fast.ops import prefix_errors as _prefix_errors
+from odin_fast.ops import reference, tracing
 from odin_fast.ops.reference import real_dtype
 
 __all__ = ["LinearLoss", "PrefixDecodings", "linear_loss", "prefix_decode", "prefix_errors"]
@@ -52,7 +53,8 @@ def prefix_decode(
     _check("prefix_decode", ("z", z, "Nk"), ("weight", weight, "mk"), ("bias", bias, "m"))
     dtype = torch.get_autocast_dtype(z.device.type) if _is_autocast(z) else z.dtype
     z, weight, bias = _widen(z), _widen(weight), None if bias is None else _widen(bias)
-    return PrefixDecodings(*_prefix_decode.prefix_decode(z, weight, bias, bool(relu), dtype))
+    decode = reference.decode if tracing.is_exporting() else _prefix_decode.prefix_decode
+    return PrefixDecodings(*decode(z, weight, bias, bool(relu), dtype))
 
 
 def prefix_errors(x: Tensor, z: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -75,6 +77,8 @@ def prefix_errors(x: Tensor, z: Tensor, weight: Tensor, bias: Tensor | None = No
         ("bias", bias, "n"),
     )
     z, weight, bias = _widen(z), _widen(weight), None if bias is None else _widen(bias)
+    if tracing.is_exporting():
+        return reference.errors(reference.sweep(x, z, weight, bias), weight, 0.0)[1]
     with_grad_z = z.requires_grad and torch.is_grad_enabled()
     errors: Tensor = _prefix_errors.prefix_errors(x, z, weight, bias, with_grad_z)[0]
     return errors
@@ -89,14 +93,19 @@ def linear_loss(x: Tensor, weight: Tensor, *, orth_weight: float = 1.0) -> Linea
     Args:
         x: (N, n) data, with any strides.
         weight: (n, k), both encoder and decoder.
-        orth_weight: the weight on the squares above the diagonal of `z.T @ z`.
+        orth_weight: the weight on the squares above the diagonal of `z.T @ z`. With orthonormal
+            weights use 0: the penalty then only tends to hold the latents in the wrong order.
     """
     _check("linear_loss", ("x", x, "Nn"), ("weight", weight, "nk"))
     if not isinstance(orth_weight, numbers.Real):
         raise TypeError(
             f"linear_loss: orth_weight must be a number, got {type(orth_weight).__name__}"
         )
-    return LinearLoss(*_linear_loss.linear_loss(x, _widen(weight), float(orth_weight))[:2])
+    weight, orth_weight = _widen(weight), float(orth_weight)
+    if tracing.is_exporting():
+        moments = reference.sweep(x, None, weight, None)
+        return LinearLoss(*reference.errors(moments, weight, orth_weight)[:2])
+    return LinearLoss(*_linear_loss.linear_loss(x, weight, orth_weight)[:2])
 
 
 _DTYPES = (torch.float32, torch.float64, torch.bfloat16, torch.float16)

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from odin_fast.functional import LinearLoss, linear_loss
+from odin_fast.nn.layers import as_rows
 
 with warnings.catch_warnings():
     warnings.filterwarnings("ignore", message=".*torch.jit.script.*")
@@ -56,8 +57,9 @@ class StiefelLinear(nn.Module):
         return z @ self.weight[:, : z.shape[-1]].T
 
     def loss(self, x: Tensor, *, orth_weight: float = 0.0) -> LinearLoss:
-        """`linear_loss` of centred data. The penalty does not move the minimiser, so it is off."""
-        return linear_loss(x, self.weight, orth_weight=orth_weight)
+        """`linear_loss` of centred data. The penalty is off: it does not move the minimiser, and
+        on the way there it tends to hold the latents in the wrong order."""
+        return linear_loss(as_rows(x), self.weight, orth_weight=orth_weight)
 
     def extra_repr(self) -> str:
         return f"{self.weight.shape[0]}, {self.weight.shape[1]}, retraction={self.retraction!r}"

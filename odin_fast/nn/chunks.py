@@ -4,24 +4,52 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
+
+from odin_fast.ops import tracing
 
 
 def chunked_loss(
     loss: Callable[..., Tensor],
     per_row: Sequence[Tensor],
     shared: Sequence[Tensor],
-    parameters: Sequence[Tensor],
-    chunk_rows: int,
+    module: nn.Module | None,
+    chunk_rows: int | None,
 ) -> Tensor:
-    """The sum over chunks of `loss(*chunk of per_row, *shared)`, which may use `parameters`."""
-    inputs = *per_row, *shared, *parameters
-    tracked = torch.is_grad_enabled() and any(value.requires_grad for value in inputs)
-    if not tracked or len(per_row[0]) <= chunk_rows or torch.compiler.is_compiling():
-        chunks = zip(*(value.split(chunk_rows) for value in per_row), strict=True)
+    """The sum over chunks of `loss(*chunk of per_row, *shared)`.
+
+    `module` holds all else that `loss` depends on, or is None if that is not known.
+    """
+    if chunk_rows is None or per_row[0].shape[0] <= chunk_rows:
+        return loss(*per_row, *shared)
+    chunks = zip(*(value.split(chunk_rows) for value in per_row), strict=True)
+    if not torch.is_grad_enabled() or torch.compiler.is_compiling() or tracing.is_transformed():
         return torch.stack([loss(*chunk, *shared) for chunk in chunks]).sum(0)
+    if module is None or not _may_differentiate_early(module, per_row):
+        totals = [checkpoint(loss, *chunk, *shared, use_reentrant=False) for chunk in chunks]
+        return torch.stack(totals).sum(0)
+    inputs = *per_row, *shared, *module.parameters()
     total: Tensor = _ChunkedLoss.apply(loss, chunk_rows, len(per_row), len(shared), *inputs)
     return total
+
+
+def _may_differentiate_early(module: nn.Module, per_row: Sequence[Tensor]) -> bool:
+    """Until the upstream gradient has scaled them, gradients would mislead a hook, and overflow
+    in float16."""
+    parameters = list(module.parameters())
+    return not (
+        is_float16(*per_row, *parameters)
+        or any(p._backward_hooks for p in parameters)
+        or any(m._backward_hooks or m._backward_pre_hooks for m in module.modules())
+    )
+
+
+def is_float16(*tensors: Tensor) -> bool:
+    device = tensors[0].device.type
+    if device != "meta" and torch.is_autocast_enabled(device):
+        return torch.get_autocast_dtype(device) == torch.float16
+    return any(tensor.dtype == torch.float16 for tensor in tensors)
 
 
 class _ChunkedLoss(torch.autograd.Function):

@@ -2,25 +2,41 @@
 
 import math
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from odin_fast.functional import prefix_errors
 from odin_fast.nn import prefixes
-from odin_fast.nn.chunks import chunked_loss
+from odin_fast.nn.buffers import WithExactBuffers
+from odin_fast.nn.chunks import chunked_loss, is_float16
+from odin_fast.ops import tracing
 from odin_fast.ops.networks import Prefixes
 
+Criterion = Callable[..., Tensor]
 
-class DendriticDecoder(nn.Module):
+
+class _Route(NamedTuple):
+    errors: Callable[..., Tensor]  # of a chunk of (x, z, *extras), and then `shared`
+    shared: tuple[Tensor, ...]
+    chunk_rows: int | None
+
+
+class DendriticDecoder(WithExactBuffers):
     """Wraps a decoder of (N, k) latents, and decodes their zero-padded prefixes.
 
     Any module works. In an `nn.Sequential`, a first `nn.Linear` (and a ReLU after it) is fused, and
     a last one is applied only once where that is cheaper. A lone `nn.Linear` costs one read of `x`.
+    `z` may have any leading dimensions, which `x` shares; the decoder sees them flattened.
 
     Args:
         weights: the loss's weight on each of the k prefixes; all 1 by default. `loss` does not
-            decode a prefix of weight 0, so this also chooses a subset.
+            decode a prefix of weight 0, so this also chooses a subset. A `Parameter` is learned,
+            and then every prefix is decoded.
+        criterion: in place of the squared error, a function of (decoded, x, *extras) that gives
+            each row's losses unreduced, such as `nn.CrossEntropyLoss(reduction="none")`. The extras
+            are any further arguments of `loss` or `errors`, such as a mask, with a row for each.
         sampled: in training mode, `loss` gives each row one prefix, spread evenly over the batch.
             That is an unbiased estimate, for one decoder pass.
         chunk_bytes: the size that one activation may reach before the rows are taken in chunks. It
@@ -36,70 +52,74 @@ class DendriticDecoder(nn.Module):
         n_components: int,
         *,
         weights: Sequence[float] | Tensor | None = None,
+        criterion: Criterion | None = None,
         sampled: bool = False,
         chunk_bytes: int | None = 4 * 2**20,
     ) -> None:
         super().__init__()
-        values = [1.0] * n_components if weights is None else [float(w) for w in weights]
-        if (
-            len(values) != n_components
-            or not all(0 <= w < math.inf for w in values)
-            or not any(values)
-        ):
-            raise ValueError(
-                f"weights must be {n_components} finite numbers, none negative and not all zero, "
-                f"got {values}"
-            )
-        self.decoder, self.n_components = decoder, n_components
+        values = _checked_weights(weights, n_components)
+        if not (criterion is None or callable(criterion)):
+            raise TypeError(f"criterion must be a function or None, got {criterion!r}")
+        self.decoder, self.n_components, self.criterion = decoder, n_components, criterion
         self.sampled, self.chunk_bytes = sampled, chunk_bytes
-        self._lengths = [j + 1 for j, weight in enumerate(values) if weight > 0]
-        self.register_buffer("weights", torch.tensor(values, dtype=torch.float64), persistent=False)
+        if isinstance(weights, nn.Parameter):
+            self.weights, self._lengths = weights, list(self._every_length())
+        else:
+            self._lengths = [j + 1 for j, weight in enumerate(values) if weight > 0]
+            fixed = torch.tensor(values, dtype=torch.float64)
+            self.register_buffer("weights", fixed, persistent=False)
         self.register_buffer("_active", torch.tensor(self._lengths) - 1, persistent=False)
 
     def forward(self, z: Tensor) -> Tensor:
         """(k, N, ...): the decoding of every prefix."""
-        self._check(z, z)
-        return prefixes.decode_prefixes(prefixes.layers_of(self.decoder), z, self._every_length())
+        layers, flat = prefixes.layers_of(self.decoder), self._as_rows(z, z)[1]
+        decodings = prefixes.decode_prefixes(layers, flat, self._every_length())
+        return decodings.reshape(self.n_components, *z.shape[:-1], *decodings.shape[2:])
 
-    def errors(self, x: Tensor, z: Tensor) -> Tensor:
-        """(k,): every prefix's summed squared error, exact and unweighted."""
-        self._check(x, z)
-        errors, shared, chunk_rows = self._route(x, self._every_length())
-        chunks = zip(x.split(chunk_rows), z.split(chunk_rows), strict=True)
+    def errors(self, x: Tensor, z: Tensor, *extras: Tensor) -> Tensor:
+        """(k,): every prefix's summed error, exact and unweighted."""
+        rows = self._as_rows(x, z, *extras)
+        errors, shared, chunk_rows = self._route(rows[0], rows[1], self._every_length())
+        if chunk_rows is None:
+            return errors(*rows, *shared)
+        chunks = zip(*(part.split(chunk_rows) for part in rows), strict=True)
         return torch.stack([errors(*chunk, *shared) for chunk in chunks]).sum(0)
 
-    def loss(self, x: Tensor, z: Tensor) -> Tensor:
+    def loss(self, x: Tensor, z: Tensor, *extras: Tensor) -> Tensor:
         """The weighted sum of the errors, in memory that does not grow with k."""
-        self._check(x, z)
+        x, z, *rest = rows = self._as_rows(x, z, *extras)
         weights = self.weights.to(torch.promote_types(z.dtype, torch.float32))
-        if prefixes.is_linear(self.decoder):
+        if self._is_one_read():
             return (self.errors(x, z) * weights).sum()
         if is_sampling(self):
-            count, device = len(self._lengths), z.device
+            count = len(self._lengths)
             # The random shift gives every row the same chance of each prefix, in any size of batch.
-            turns = torch.randperm(len(z), device=device) + torch.randint(count, (), device=device)
-            return sampled_loss(self, x, z, turns % count)
-        weights = weights[self._active]
-        errors, shared, chunk_rows = self._route(x, self._lengths)
-        parameters = list(self.decoder.parameters())
+            turns = torch.randperm(z.shape[0], device=z.device)
+            shift = torch.randint(count, (), device=z.device)
+            return sampled_loss(self, x, z, (turns + shift) % count, *rest)
+        errors, shared, chunk_rows = self._route(x, z, self._lengths)
         return chunked_loss(
-            lambda *inputs: (errors(*inputs) * weights).sum(),
-            (x, z),
-            shared,
-            parameters,
+            lambda *inputs: (errors(*inputs[:-1]) * inputs[-1]).sum(),
+            rows,
+            (*shared, weights[self._active]),
+            self.decoder if self.criterion is None else None,
             chunk_rows,
         )
 
-    def _route(
-        self, x: Tensor, lengths: Sequence[int]
-    ) -> tuple[Callable[..., Tensor], tuple[Tensor, ...], int]:
-        """A function of (x, z, *shared) to the errors, what its chunks share, and their rows."""
-        layers, everything = prefixes.layers_of(self.decoder), max(len(x), 1)
-        if prefixes.is_linear(self.decoder):
-            return prefix_errors, tuple(self.decoder.parameters()), everything
+    def _is_one_read(self) -> bool:
+        return self.criterion is None and prefixes.is_linear(self.decoder)
 
-        factored = prefixes.factor(self.decoder, lengths) if x.ndim == 2 else None
-        widths = [m.in_features for m in self.decoder.modules() if isinstance(m, nn.Linear)]
+    def _route(self, x: Tensor, z: Tensor, lengths: Sequence[int]) -> _Route:
+        decoder, layers = self.decoder, prefixes.layers_of(self.decoder)
+        if self._is_one_read():
+            (linear,) = layers
+            return _Route(lambda x, z: prefix_errors(x, z, linear.weight, linear.bias), (), None)
+
+        # The identity is for squared errors, and its sums of squares would overflow float16.
+        may_factor = self.criterion is None and x.ndim == 2 and not is_float16(z)
+        factored = prefixes.factor(decoder, lengths) if may_factor else None
+        linears = [m for m in decoder.modules() if isinstance(m, nn.Linear)]
+        widths = [m.in_features for m in linears]
         shared: tuple[Tensor, ...] = ()
         if factored and prefixes.identity_is_cheaper(len(lengths), factored.weight):
             hidden, weight, bias = factored
@@ -110,33 +130,63 @@ class DendriticDecoder(nn.Module):
             widths.append(-(-len(weight) // len(lengths)))  # the one full-width residual
             shared = weight.T @ weight, weight, *([] if bias is None else [bias])
 
-            def errors(x: Tensor, z: Tensor, *shared: Tensor) -> Tensor:
-                gram, weight, bias, *_ = *shared, None
+            def errors(x: Tensor, z: Tensor, *rest: Tensor) -> Tensor:
+                gram, weight, bias, *_ = *rest, None
                 return prefixes.last_layer_errors(x, hidden(z), weight, bias, gram)
         else:
-            widths.append(math.prod(x.shape[1:]))
+            widths += [math.prod(x.shape[1:]), *(m.out_features for m in linears)]
 
-            def errors(x: Tensor, z: Tensor, *shared: Tensor) -> Tensor:
-                return _misses(x, prefixes.decode_prefixes(layers, z, lengths)).square().sum((1, 2))
+            def errors(x: Tensor, z: Tensor, *rest: Tensor) -> Tensor:
+                return self._by_row(prefixes.decode_prefixes(layers, z, lengths), x, *rest).sum(1)
 
-        if self.chunk_bytes is None or prefixes.mixes_rows(self.decoder):
-            return errors, shared, everything
+        if self.chunk_bytes is None or prefixes.mixes_rows(decoder) or tracing.is_exporting():
+            return _Route(errors, shared, None)
         budget = self.chunk_bytes * (32 if x.is_cuda else 1)
-        return errors, shared, max(1, budget // (len(lengths) * max(widths) * x.element_size()))
+        row_bytes = len(lengths) * max(widths) * max(x.element_size(), z.element_size())
+        return _Route(errors, shared, max(1, budget // row_bytes))
+
+    def _by_row(self, decodings: Tensor, x: Tensor, *extras: Tensor) -> Tensor:
+        """(P, N) errors, in float32 or better."""
+        if self.criterion is None:
+            if decodings.shape[1:] != x.shape:
+                raise ValueError(
+                    f"x has shape {tuple(x.shape)}, but the decoder gives "
+                    f"{tuple(decodings.shape[1:])}"
+                )
+            losses = (decodings - x.to(torch.promote_types(x.dtype, torch.float32))).square()
+        else:
+            wide = decodings.to(torch.promote_types(decodings.dtype, torch.float32))
+            losses = torch.stack([self.criterion(decoded, x, *extras) for decoded in wide])
+            if losses.shape[:2] != decodings.shape[:2]:  # a mean would differ from chunk to chunk
+                raise ValueError(
+                    f"the criterion must give the losses of each of the {x.shape[0]} rows, as with "
+                    f"reduction='none', but it gave shape {tuple(losses.shape[1:])}"
+                )
+        return losses.flatten(2).sum(2) if losses.ndim > 2 else losses
 
     def _every_length(self) -> range:
         return range(1, self.n_components + 1)
 
-    def _check(self, x: Tensor, z: Tensor) -> None:
-        if z.shape != (len(x), self.n_components):
-            raise ValueError(
-                f"z must have shape ({len(x)}, {self.n_components}), got {tuple(z.shape)}"
-            )
+    def _as_rows(self, x: Tensor, z: Tensor, *extras: Tensor) -> list[Tensor]:
+        """With the dimensions that lead in `z` made into one."""
+        count = z.ndim - 1
+        if z.shape[-1:] != (self.n_components,) or z.shape[:-1] != x.shape[:count]:
+            wanted = (*x.shape[: max(count, 0)], self.n_components)
+            raise ValueError(f"z must have shape {wanted}, got {tuple(z.shape)}")
+        if extras and self.criterion is None:
+            raise TypeError("arguments after z are for a criterion, and there is none")
+        for extra in extras:
+            if extra.shape[:count] != z.shape[:-1]:
+                raise ValueError(
+                    f"each argument after z must have a row for each of z's {tuple(z.shape[:-1])}, "
+                    f"got shape {tuple(extra.shape)}"
+                )
+        return [part.flatten(0, count - 1) if count else part[None] for part in (x, z, *extras)]
 
 
 def is_sampling(decoder: DendriticDecoder) -> bool:
-    """A lone linear layer gives all its errors for the price of one, so it never samples."""
-    return decoder.sampled and decoder.training and not prefixes.is_linear(decoder.decoder)
+    """A lone linear layer gives all its squared errors for the price of one, and never samples."""
+    return decoder.sampled and decoder.training and not decoder._is_one_read()
 
 
 def prefix_choices(decoder: DendriticDecoder, dtype: torch.dtype) -> Prefixes:
@@ -146,18 +196,26 @@ def prefix_choices(decoder: DendriticDecoder, dtype: torch.dtype) -> Prefixes:
     return Prefixes(masks.to(dtype), (len(active) * decoder.weights[active]).to(dtype))
 
 
-def sampled_loss(decoder: DendriticDecoder, x: Tensor, z: Tensor, choices: Tensor) -> Tensor:
+def sampled_loss(
+    decoder: DendriticDecoder, x: Tensor, z: Tensor, choices: Tensor, *extras: Tensor
+) -> Tensor:
     """Each row's error at its own choice among the `prefix_choices`."""
     masks, weights = prefix_choices(decoder, torch.promote_types(z.dtype, torch.float32))
-    misses = _misses(x, decoder.decoder(z * masks[choices].to(z.dtype))[None])[0]
-    return (misses.square().sum(1) * weights[choices]).sum()
+    decoded = decoder.decoder(z * masks[choices].to(z.dtype))
+    return (decoder._by_row(decoded[None], x, *extras)[0] * weights[choices]).sum()
 
 
-def _misses(x: Tensor, decodings: Tensor) -> Tensor:
-    """(P, N, n) differences, in float32 or better."""
-    if decodings.shape[1:] != x.shape:
+def _checked_weights(weights: Sequence[float] | Tensor | None, count: int) -> list[float]:
+    if isinstance(weights, Tensor):
+        if weights.requires_grad and not isinstance(weights, nn.Parameter):
+            raise ValueError(
+                "weights that need a gradient must be a Parameter; for ones that you work out at "
+                "each step, use `errors(x, z) @ weights`"
+            )
+        weights = weights.detach()
+    values = [1.0] * count if weights is None else [float(w) for w in weights]
+    if len(values) != count or not all(0 <= w < math.inf for w in values) or not any(values):
         raise ValueError(
-            f"x has shape {tuple(x.shape)}, but the decoder gives {tuple(decodings.shape[1:])}"
+            f"weights must be {count} finite numbers, none negative and not all zero, got {values}"
         )
-    misses = decodings - x.to(torch.promote_types(x.dtype, torch.float32))
-    return misses.reshape(*decodings.shape[:2], math.prod(x.shape[1:]))
+    return values

@@ -9,10 +9,11 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from odin_fast.functional import prefix_decode, prefix_errors
+from odin_fast.ops import tracing
 
 
 class PrefixLinear(nn.Linear):
-    """A linear layer that maps (N, k) latents to the (k, N, out_features) outputs of all prefixes.
+    """A linear layer that maps (..., k) latents to all prefixes' (k, ..., out_features) outputs.
 
     Its parameters are those of `nn.Linear(in_features, out_features)`. `relu` fuses a ReLU.
     """
@@ -31,10 +32,14 @@ class PrefixLinear(nn.Linear):
         self.relu = relu
 
     def forward(self, z: Tensor) -> Tensor:
-        return prefix_decode(z, self.weight, self.bias, relu=self.relu).decodings
+        decodings = prefix_decode(as_rows(z), self.weight, self.bias, relu=self.relu).decodings
+        return decodings.reshape(self.in_features, *z.shape[:-1], self.out_features)
 
     def errors(self, x: Tensor, z: Tensor) -> Tensor:
         """The k summed squared errors against `x`. With no ReLU, no decoding is formed."""
+        if x.shape != (wanted := (*z.shape[:-1], self.out_features)):
+            raise ValueError(f"x must have shape {wanted}, got {tuple(x.shape)}")
+        x, z = as_rows(x), as_rows(z)
         if self.relu:
             return (
                 (x - self(z))
@@ -54,6 +59,11 @@ class FastLinear(nn.Linear):
         return fast_linear(x, self.weight, self.bias)
 
 
+def as_rows(values: Tensor) -> Tensor:
+    """(..., n) to (N, n)."""
+    return torch.atleast_2d(values).flatten(0, -2)
+
+
 def fast_linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`F.linear` by the faster of torch's two float32 libraries.
 
@@ -62,6 +72,7 @@ def fast_linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor
     """
     if (
         torch.compiler.is_compiling()
+        or tracing.is_transformed()
         or not (x.is_cpu and x.dtype == weight.dtype == torch.float32 and onednn_is_faster())
         or x.numel() * len(weight) < 2**26
         or torch.is_autocast_enabled("cpu")

@@ -6,6 +6,8 @@ import torch
 from torch import Tensor, nn
 
 from odin_fast.data.group import Group
+from odin_fast.nn.buffers import WithExactBuffers
+from odin_fast.nn.layers import as_rows
 
 Kind = Literal["gram", "cosine", "correlation"]
 
@@ -32,7 +34,7 @@ class Statistics(NamedTuple):
         return products * inverse_size[:, None] * inverse_size
 
 
-class LatentMoments(nn.Module):
+class LatentMoments(WithExactBuffers):
     """The base of the losses on latents. `OrthogonalityPenalty` describes the moving average."""
 
     moments: Tensor
@@ -47,9 +49,9 @@ class LatentMoments(nn.Module):
         self.register_buffer("moments", torch.zeros(side, side, dtype=torch.float64))
 
     def _measure(self, z: Tensor, group: Group) -> Statistics:
-        if z.ndim != 2 or z.shape[1] != self.n_components:
+        if z.shape[-1:] != (self.n_components,):
             raise ValueError(f"z must have shape (N, {self.n_components}), got {tuple(z.shape)}")
-        extended = nn.functional.pad(z.double(), (0, 1), value=1)
+        extended = nn.functional.pad(as_rows(z).double(), (0, 1), value=1)
         own = extended.T @ extended
         sums = batch = group.sum(own.detach())
         if self.training:

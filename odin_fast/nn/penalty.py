@@ -1,6 +1,6 @@
 """The losses on the latents: ODIN's penalty, and POLCA Net's three."""
 
-from typing import get_args
+from typing import Literal, get_args
 
 import torch
 from torch import Tensor
@@ -23,6 +23,7 @@ class OrthogonalityPenalty(LatentMoments):
     Args:
         kind: `"gram"` is the paper's equation 3, on `z.T @ z`; it grows with the batch and with the
             latents' scale. `"cosine"` normalises each latent, and `"correlation"` also centres it.
+        reduction: `"mean"` divides by the number of pairs, so that one weight suits every k.
         momentum: the share of the average kept at each step; 0 turns the average off.
         distributed: take the moments over the batches of all ranks. The gradient is then right for
             `DistributedDataParallel`, which averages over them.
@@ -33,23 +34,28 @@ class OrthogonalityPenalty(LatentMoments):
         n_components: int,
         kind: Kind = "correlation",
         *,
+        reduction: Literal["sum", "mean"] = "sum",
         momentum: float = 0.9,
         distributed: bool = False,
     ) -> None:
         if kind not in KINDS:
             raise ValueError(f"kind must be one of {KINDS}, got {kind!r}")
+        if reduction not in ("sum", "mean"):
+            raise ValueError(f"reduction must be 'sum' or 'mean', got {reduction!r}")
         super().__init__(n_components, momentum=momentum)
-        self.kind, self.distributed = kind, distributed
+        self.kind, self.reduction, self.distributed = kind, reduction, distributed
 
     def forward(self, z: Tensor) -> Tensor:
-        return penalty_over(self, z, Group.current() if self.distributed else Group())
+        total = penalty_over(self, z, Group.current() if self.distributed else Group())
+        return total / _pairs(self.n_components) if self.reduction == "mean" else total
 
     def extra_repr(self) -> str:
-        return f"{self.n_components}, kind={self.kind!r}, momentum={self.momentum}"
+        options = f"kind={self.kind!r}, reduction={self.reduction!r}, momentum={self.momentum}"
+        return f"{self.n_components}, {options}"
 
 
 def penalty_over(penalty: OrthogonalityPenalty, z: Tensor, group: Group) -> Tensor:
-    """The penalty on the latents of these ranks together."""
+    """The summed penalty on the latents of these ranks together."""
     pairs = penalty._measure(z, group).similarity(penalty.kind).triu(1)
     return pairs.square().sum().to(torch.promote_types(z.dtype, torch.float32))
 
@@ -62,10 +68,13 @@ class PolcaLosses(LatentMoments):
 
     def forward(self, z: Tensor, group: Group) -> Tensor:
         k, moments = self.n_components, self._measure(z, group)
-        pairs = max(k * (k - 1) // 2, 1)
-        orthogonality = moments.similarity("cosine").triu(1).square().sum() / pairs
+        orthogonality = moments.similarity("cosine").triu(1).square().sum() / _pairs(k)
         variances = moments.variances()
         places = torch.arange(k, dtype=variances.dtype, device=z.device) ** 1.25
         centre_of_mass = places @ variances / (k * variances.sum() + 1e-30)
         losses = torch.stack([orthogonality, centre_of_mass, variances.sum()])
         return losses.to(torch.promote_types(z.dtype, torch.float32))
+
+
+def _pairs(k: int) -> int:
+    return max(k * (k - 1) // 2, 1)

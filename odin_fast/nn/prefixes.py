@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from odin_fast.functional import prefix_decode
 from odin_fast.nn.layers import FastLinear, fast_linear
+from odin_fast.ops import tracing
 
 
 class Factored(NamedTuple):
@@ -32,9 +33,8 @@ def is_linear(module: nn.Module) -> bool:
 
 
 def mixes_rows(module: nn.Module) -> bool:
-    return any(
-        isinstance(m, nn.modules.batchnorm._BatchNorm) and m.training for m in module.modules()
-    )
+    norms = (m for m in module.modules() if isinstance(m, nn.modules.batchnorm._BatchNorm))
+    return any(norm.training or norm.running_mean is None for norm in norms)
 
 
 def layers_of(module: nn.Module) -> list[Any]:
@@ -60,8 +60,10 @@ def decode_prefixes(layers: list[Any], z: Tensor, lengths: Sequence[int]) -> Ten
             values = layer(values)
         return values
 
-    if any(map(mixes_rows, rest)):  # each prefix has batch statistics of its own, as in the paper
-        return torch.stack([run(prefix) for prefix in out])
+    # Each prefix has batch statistics of its own, as in the paper. And export cannot prove that a
+    # batch of any size, once merged with the prefixes, parts from them again.
+    if any(map(mixes_rows, rest)) or tracing.is_exporting():
+        return torch.stack([run(prefix) for prefix in out.unbind()])
     return run(out.flatten(0, 1)).unflatten(0, (len(lengths), rows))
 
 
@@ -97,7 +99,11 @@ def last_layer_errors(
     """
     residual = x - fast_linear(hidden[-1], weight, bias)
     pull = fast_linear(residual, weight.T).to(hidden.dtype)
-    return residual.square().sum() + _GapErrors.apply(hidden, pull, weight_gram.to(hidden.dtype))
+    metric = weight_gram.to(hidden.dtype)
+    if tracing.is_transformed():
+        gaps = hidden[-1] - hidden
+        return residual.square().sum() + ((gaps @ metric + 2 * pull) * gaps).sum((1, 2))
+    return residual.square().sum() + _GapErrors.apply(hidden, pull, metric)
 
 
 class _GapErrors(torch.autograd.Function):

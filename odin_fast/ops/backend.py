@@ -69,6 +69,10 @@ def cpu_backend_names() -> list[str]:
 
 
 def _choose(device: torch.device) -> NativeKernels:
+    if device.type == "mps":
+        raise RuntimeError(
+            "odin_fast sums in float64, which mps lacks; move these tensors to the CPU"
+        )
     wanted = os.environ.get(_OVERRIDE)
     if wanted == "torch":
         return twins(device)

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from odin_fast.ops import tracing
 from odin_fast.ops.networks import Evaluated, Inputs, Layer
 
 
@@ -90,8 +91,8 @@ def sweep(
         weight = weight.double()  # products that short would bury the residual
     rr, zr, zz = (x.new_zeros(s, dtype=torch.float64) for s in ((), (k + 1, n), (k + 1, k + 1)))
     rw = []
-    for first in range(0, max(len(x), 1), block_rows):
-        rows = slice(first, first + block_rows)
+    firsts = () if tracing.is_exporting() else range(0, len(x), block_rows)
+    for rows in [slice(first, first + block_rows) for first in firsts] or [slice(None)]:
         residual = x[rows].to(weight.dtype)
         if offset is not None:
             residual = residual - offset

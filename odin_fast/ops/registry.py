@@ -24,7 +24,7 @@ def define(name: str, run: Callable[..., Any], fake: Callable[..., Any]) -> Call
 def differentiable(op: Any, function: type[torch.autograd.Function]) -> Callable[..., Any]:
     """Gives `op` the derivative that `function` defines, and returns the way to call it.
 
-    torch.func needs to see the Function, while a compiled or exported graph should hold the op.
+    torch.func needs to see the Function, while a compiled graph should hold the op.
     """
     torch.library.register_autograd(
         op, function.backward, setup_context=function.setup_context, lib=_LIBRARY

@@ -1,0 +1,234 @@
+"""The modules among other people's losses, shapes, hooks, precisions and exporters."""
+
+import pytest
+import torch
+from torch import nn
+from torch.nn.utils import prune
+
+from odin_fast import functional
+from odin_fast.linear import StiefelLinear
+from odin_fast.nn import MLP, DendriticDecoder, OrthogonalityPenalty, PrefixLinear
+from odin_fast.ops import backend
+from tests import paper
+from tests.nn.test_dendritic import DECODERS, K, N, data, flat_gradient, masked_errors, masked_loop
+
+KINDS = "linear", "narrow", "wide"
+CRITERIA = {
+    "classes": (nn.CrossEntropyLoss(reduction="none"), lambda: [torch.randint(N, (24,))]),
+    "counts": (nn.PoissonNLLLoss(reduction="none"), lambda: [torch.rand(24, N).double()]),
+    "masked": (
+        lambda decoded, x, mask: (decoded - x).abs() * mask,
+        lambda: [torch.rand(24, N).double(), torch.rand(24, N) < 0.5],
+    ),
+}
+
+
+@pytest.mark.parametrize("name", KINDS)
+@pytest.mark.parametrize("chunk_bytes", [None, 1500])
+@pytest.mark.parametrize(("criterion", "targets"), CRITERIA.values(), ids=CRITERIA)
+def test_a_criterion_gives_the_masked_loops_loss(name, chunk_bytes, criterion, targets):
+    decoder, z, (x, *extras) = DECODERS[name]().double(), data("cpu")[1], targets()
+    weights = [0, 2, 0, 0.5, 1, 0]
+    dendritic = DendriticDecoder(
+        decoder, K, weights=weights, criterion=criterion, chunk_bytes=chunk_bytes
+    )
+    errors = torch.stack([criterion(d, x, *extras).sum() for d in masked_loop(decoder, z)])
+    paper.assert_near(dendritic.errors(x, z, *extras), errors, 1e-12)
+    losses = dendritic.loss(x, z, *extras), errors @ z.new_tensor(weights)
+    paper.assert_near(*losses, 1e-12)
+    paper.assert_near(*(flat_gradient(loss, z, *decoder.parameters()) for loss in losses), 1e-11)
+
+    only_one = DendriticDecoder(
+        decoder, K, weights=[0, 2, 0, 0, 0, 0], criterion=criterion, sampled=True
+    )
+    paper.assert_near(only_one.loss(x, z, *extras), 2 * errors[1], 1e-12)
+
+
+def test_a_criterion_may_learn_and_sees_no_prefix_of_weight_zero():
+    gain, seen, (x, z) = torch.ones((), requires_grad=True), [], data("cpu")
+
+    def criterion(decoded, x):
+        seen.append(len(decoded))
+        return gain * (decoded - x).square()
+
+    options = {"weights": [0, 1, 0, 0, 1, 0], "criterion": criterion, "chunk_bytes": 1500}
+    loss = DendriticDecoder(nn.Linear(K, N).double(), K, **options).loss(x, z)
+    assert sum(seen) == 2 * len(x)
+    assert torch.autograd.grad(loss, gain)[0] == pytest.approx(loss.item())
+
+
+def test_mistakes_with_a_criterion_are_named():
+    (x, z), decoder = data("cpu"), nn.Linear(K, N).double()
+    with pytest.raises(ValueError, match="reduction='none'"):
+        DendriticDecoder(decoder, K, criterion=nn.MSELoss()).loss(x, z)
+    with pytest.raises(ValueError, match="a row for each"):
+        DendriticDecoder(decoder, K, criterion=CRITERIA["masked"][0]).loss(x, z, x[0])
+    with pytest.raises(TypeError, match="there is none"):
+        DendriticDecoder(decoder, K).loss(x, z, x)
+    with pytest.raises(TypeError, match="criterion must be"):
+        DendriticDecoder(decoder, K, criterion="mse")
+
+
+@pytest.mark.parametrize("leading", [(4, 6), (2, 3, 4), ()], ids=str)
+def test_leading_dimensions_are_more_rows(leading):
+    x, z = data("cpu", torch.Size(leading).numel())
+    many_x, many_z = x.view(*leading, N), z.view(*leading, K)
+    for module in (
+        *(DendriticDecoder(DECODERS[n](), K) for n in KINDS),
+        PrefixLinear(K, N),
+        PrefixLinear(K, N, relu=True),
+    ):
+        module.double()
+        assert torch.equal(module(many_z), module(z).view(K, *leading, N))
+        assert torch.equal(module.errors(many_x, many_z), module.errors(x, z))
+    penalty, layer = OrthogonalityPenalty(K).eval(), StiefelLinear(N, K).double()
+    assert torch.equal(penalty(many_z), penalty(z))
+    assert torch.equal(layer.loss(many_x).loss, layer.loss(x).loss)
+
+
+@pytest.mark.parametrize("module", [PrefixLinear(K, N), DendriticDecoder(nn.Linear(K, N), K)])
+def test_leading_dimensions_that_differ_are_refused(module):
+    with pytest.raises(ValueError, match="must have shape"):
+        module.errors(torch.ones(4, 6, N), torch.ones(6, 4, K))
+
+
+@pytest.mark.parametrize("name", KINDS)
+@pytest.mark.parametrize("chunk_bytes", [None, 1500])
+def test_weights_given_as_a_parameter_are_learned(name, chunk_bytes):
+    weights, (x, z) = nn.Parameter(torch.tensor([1.0, 0, 2, 1, 1, 1])), data("cpu")
+    dendritic = DendriticDecoder(DECODERS[name](), K, weights=weights, chunk_bytes=chunk_bytes)
+    dendritic.double().loss(x, z).backward()
+    assert any(parameter is weights for parameter in dendritic.parameters())
+    paper.assert_near(weights.grad, masked_errors(dendritic.decoder, x, z), 1e-12)
+    with pytest.raises(ValueError, match="must be a Parameter"):
+        DendriticDecoder(dendritic.decoder, K, weights=weights.exp())
+
+
+def test_the_penalty_as_a_mean_over_pairs():
+    z = torch.randn(50, 5)
+    assert OrthogonalityPenalty(5, reduction="mean")(z) == pytest.approx(
+        OrthogonalityPenalty(5)(z) / 10
+    )
+    assert OrthogonalityPenalty(1, reduction="mean")(z[:, :1]) == 0
+    with pytest.raises(ValueError, match="reduction must be"):
+        OrthogonalityPenalty(5, reduction="none")
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_a_half_model_keeps_its_sums_and_weights_exact(dtype):
+    weights = [1e-9, 1 / 3, 1, 1, 1, 1e6]
+    half = nn.Sequential(
+        OrthogonalityPenalty(K), DendriticDecoder(nn.Linear(K, N), K, weights=weights)
+    )
+    whole = OrthogonalityPenalty(K)
+    for z in (10 + torch.randn(3, 2000, K)).to(dtype):
+        assert half.to(dtype)[0](z) == whole(z)
+    assert (half[1].weights.tolist(), half[1].decoder.weight.dtype) == (weights, dtype)
+
+
+@pytest.mark.parametrize("name", ["narrow", "wide"])
+def test_a_loss_scale_reaches_every_chunk_under_float16(name):
+    decoder, x, z = DECODERS[name](), 60 + torch.randn(4096, N), torch.randn(4096, K)
+    dendritic, gradients = DendriticDecoder(decoder, K, chunk_bytes=2**20), []
+    for enabled in (True, False):
+        with torch.autocast("cpu", torch.float16, enabled=enabled):
+            loss = dendritic.loss(x, z) / x.numel()
+        gradients.append(flat_gradient(64 * loss, *decoder.parameters()))
+    paper.assert_near(*gradients, 0.01)
+
+
+@pytest.mark.parametrize("name", ["narrow", "wide"])
+def test_hooks_see_the_true_gradient_once(name):
+    decoder, (x, z), seen = DECODERS[name]().double(), data("cpu"), []
+    weight = decoder[0].weight
+    weight.register_hook(seen.append)
+    (3 * DendriticDecoder(decoder, K, chunk_bytes=1500).loss(x, z)).backward()
+    assert len(seen) == 1
+    assert torch.equal(seen[0], weight.grad)
+
+
+@pytest.mark.parametrize("chunk_bytes", [None, 1500])
+def test_a_backward_pre_hook_acts(chunk_bytes):
+    decoder, (x, z) = DECODERS["narrow"]().double(), data("cpu")
+    decoder[0].register_full_backward_pre_hook(lambda _, upstream: (upstream[0].clamp(-1, 1),))
+    losses = (
+        DendriticDecoder(decoder, K, chunk_bytes=chunk_bytes).loss(x, z),
+        masked_errors(decoder, x, z).sum(),
+    )
+    paper.assert_near(*(flat_gradient(5 * loss, z) for loss in losses), 1e-11)
+
+
+def test_batch_statistics_in_evaluation_stay_apart_and_pruning_is_no_matter():
+    normalised = nn.Sequential(
+        nn.Linear(K, 5), nn.BatchNorm1d(5, track_running_stats=False), nn.Linear(5, N)
+    )
+    pruned = prune.remove(prune.l1_unstructured(nn.Linear(K, N), "weight", 0.5), "weight")
+    x, z = data("cpu")
+    for decoder in (normalised, pruned):
+        dendritic = DendriticDecoder(decoder, K, chunk_bytes=1500).double().eval()
+        paper.assert_near(dendritic.loss(x, z), masked_errors(decoder, x, z).sum(), 1e-12)
+
+
+class Loss(nn.Module):
+    def __init__(self, decoder):
+        super().__init__()
+        self.dendritic = DendriticDecoder(decoder, K, chunk_bytes=1500)
+
+    def forward(self, x, z):
+        return self.dendritic.loss(x, z)
+
+
+@pytest.mark.parametrize("name", KINDS)
+def test_torch_func_gives_the_gradient_and_each_rows(name):
+    module, (x, z) = Loss(DECODERS[name]()).double(), data("cpu")
+    gradient = torch.func.grad(lambda p, *rows: torch.func.functional_call(module, p, rows))
+    parameters, wanted = (
+        dict(module.named_parameters()),
+        flat_gradient(module(x, z), *module.parameters()),
+    )
+    paper.assert_near(
+        torch.cat([g.flatten() for g in gradient(parameters, x, z).values()]), wanted, 1e-11
+    )
+    each = torch.func.vmap(gradient, (None, 0, 0))(parameters, x, z)
+    paper.assert_near(torch.cat([g.sum(0).flatten() for g in each.values()]), wanted, 1e-11)
+
+
+class Everything(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.losses = nn.ModuleList(Loss(DECODERS[name]()) for name in KINDS)
+        self.layer, self.penalty = PrefixLinear(K, N, relu=True), OrthogonalityPenalty(K)
+        self.deep = DendriticDecoder(MLP((5,)).decoder(N, K), K)
+
+    def forward(self, x, z):
+        tied = functional.linear_loss(x, self.layer.weight).loss
+        return (
+            *(loss(x, z) for loss in self.losses),
+            tied,
+            self.penalty(z),
+            self.layer(z),
+            self.deep(z),
+        )
+
+
+def test_an_exported_model_holds_only_stock_ops_and_takes_any_batch():
+    from onnx.reference import ReferenceEvaluator
+
+    module, few, many = (
+        Everything().eval(),
+        *([t.detach().float() for t in data("cpu", rows)] for rows in (5, 70)),
+    )
+    any_batch, wanted = ({0: torch.export.Dim("rows")},) * 2, module(*many)
+    program = torch.export.export(module, tuple(few), dynamic_shapes=any_batch)
+    assert "odin_fast" not in str(program.graph)
+    torch.testing.assert_close(program.module()(*many), wanted, rtol=1e-4, atol=1e-5)
+    graph = ReferenceEvaluator(torch.onnx.export(program).model_proto)
+    results = graph.run(
+        None, {name: t.numpy() for name, t in zip(graph.input_names, many, strict=True)}
+    )
+    torch.testing.assert_close([*map(torch.tensor, results)], [*wanted], rtol=1e-4, atol=1e-5)
+
+
+def test_a_device_without_float64_is_named():
+    with pytest.raises(RuntimeError, match="float64, which mps lacks"):
+        backend.kernels(torch.device("mps"))
