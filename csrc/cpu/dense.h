@@ -41,24 +41,23 @@ ODIN_INLINE void for_tile(Index rows, Index columns, Body body) {
 constexpr int kWidestBlock = 3;
 constexpr Index kPanel = 128;  // the depth at which a strip of the right operand stays in L1
 
-template <int kVectors, class Real>
+template <int kVectors, class Real, class Ahead>
 __attribute__((noinline)) void multiply_strip(Matrix<Real> c, Matrix<Real> start, Scalars<Real> a,
                                               Matrix<Real> b, Index rows, Index depth,
-                                              Lookahead& ahead) {
+                                              Ahead& shared) {
+  Ahead ahead = shared;
   // A block of one vector needs all its rows to hide the latency of a multiply-add.
   constexpr int kRows = kRegisters == 32 || kVectors == 1 ? kRowBlock : kRowBlock / 2;
   for (Index r = 0; r < rows; r += kRows) {
-    if (r % kRowBlock == 0) ahead.take_turn();
-    outer_block<kRows, kVectors, false>(c.at(r, 0), start.at(r, 0), a.at(r, 0), b, depth);
+    outer_block<kRows, kVectors, false>(c.at(r, 0), start.at(r, 0), a.at(r, 0), b, depth, ahead);
   }
+  shared = ahead;
 }
 
 // c = start + a b. Each element is one chain of multiply-adds, in order of depth.
-template <class Real>
+template <class Real, class Ahead = NoLookahead>
 void multiply(Matrix<Real> c, Matrix<Real> start, Scalars<Real> a, Matrix<Real> b, Index rows,
-              Index columns, Index depth, Region wanted = {}) {
-  const Index strips = ceil_div(columns, kWidestBlock * kLanes<Real>) * ceil_div(depth, kPanel);
-  Lookahead ahead(wanted, strips * ceil_div(rows, kRowBlock));
+              Index columns, Index depth, Ahead ahead = {}) {
   for (Index p = 0; p < depth; p += kPanel, start = c) {
     for_blocks<kWidestBlock>(ceil_div(columns, kLanes<Real>), [&](auto width, Index vector) {
       const Index column = vector * kLanes<Real>;

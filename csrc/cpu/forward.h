@@ -70,23 +70,22 @@ class Evaluator {
     const Matrix<Real> sums = outputs_[0];
     if (args_.remove_mean) find_means(first, rows);
     for (Index r = 0; args_.squares && r < rows; ++r) args_.squares[first + r] = 0;
-    for (Index r = 0; is_funnel_ && r < rows; ++r) {
-      __builtin_memcpy(sums[r], dense.bias.data, outputs * sizeof(Real));
-    }
     // Rows with gaps between them are left to the hardware.
     const bool is_dense = args_.channel_stride == 1 && args_.row_stride == channels_;
     const bool is_plain = args_.channel_stride == 1 && __builtin_isinf(args_.reach);
-    auto next = reinterpret_cast<std::uintptr_t>(row_of_x(first)) + rows * channels_ * sizeof(Data);
+    auto next = address_of(row_of_x(first)) + rows * channels_ * sizeof(Data);
     for (Index p = 0; p < channels_; p += depth_) {
       const Index depth = lesser(depth_, channels_ - p), bytes = rows * depth * sizeof(Data);
       is_plain ? standardise<true>(first, rows, p, depth)
                : standardise<false>(first, rows, p, depth);
-      const Region wanted = {next, is_dense ? bytes : 0};
+      Lookahead ahead;
+      if (is_dense) ahead = {next, bytes, ceil_div(rows * outputs * depth, kLanes<Real>)};
       if (is_funnel_) {
-        add_dots(sums, panel_, dense.by_output.at(0, p), rows, outputs, depth, wanted);
+        dot_rows(sums, p ? sums : dense.bias, panel_, dense.by_output.at(0, p), rows, outputs,
+                 depth, ahead);
       } else {
         multiply(sums, p ? sums : dense.bias, as_is(panel_), dense.by_input.at(p, 0), rows, outputs,
-                 depth, wanted);
+                 depth, ahead);
       }
       next += bytes;
     }

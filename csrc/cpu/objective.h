@@ -107,7 +107,8 @@ class Share {
   void prefetch(const Index* indices, Index count) const {
     const Index bytes = lesser(model_.m * sizeof(Real), 4 * kCacheLine);
     for (Index r = 0; r < count; ++r) {
-      Lookahead({reinterpret_cast<std::uintptr_t>(row_of_table(indices[r])), bytes}, 1).take_turn();
+      const std::uintptr_t row = address_of(row_of_table(indices[r]));
+      for (Index at = 0; at < bytes; at += kCacheLine) Lookahead::prefetch(row + at);
     }
   }
 

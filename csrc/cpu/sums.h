@@ -11,24 +11,27 @@ namespace {
 // the bits stay the same even if OpenMP supplies a smaller team.
 class Partition {
  public:
-  Partition(Index count, Index work_per_item, const Context& context) : count_(count) {
+  Partition(Index count, Index work_per_item, const Context& context)
+      : count_(count), threads_(context.threads) {
     constexpr Index kWorthAThread = 1 << 16;
     parts_ = clamp(count * work_per_item / kWorthAThread, 1, lesser(context.threads, count));
   }
 
   Index parts() const { return parts_; }
 
-  // Calls body(part, begin, end) on every part.
+  Index edge(Index part) const { return count_ * part / parts_; }
+
+  // Calls body(part, begin, end) on every part. The team is whole even when some of it has no part,
+  // because libgomp ends and starts threads whenever the size changes.
   template <class Body>
   void run(Body body) const {
-#pragma omp parallel for schedule(static, 1) num_threads(parts_) if (parts_ > 1)
-    for (Index part = 0; part < parts_; ++part) {
-      body(part, count_ * part / parts_, count_ * (part + 1) / parts_);
-    }
+#pragma omp parallel for schedule(static, 1) num_threads(threads_) if (parts_ > 1)
+    for (Index part = 0; part < parts_; ++part) body(part, edge(part), edge(part + 1));
   }
 
  private:
   Index count_;
+  int threads_;
   Index parts_;
 };
 
@@ -41,6 +44,14 @@ Item* take_each(Arena& arena, Index count, Make make) {
     if (items) __builtin_memcpy(static_cast<void*>(items + index), &item, sizeof item);
   }
   return items;
+}
+
+// Over whole vectors of double.
+template <class Real>
+void add_to(double* sums, const Real* terms, Index count) {
+  for (Index i = 0; i < count; i += kLanes<double>) {
+    store(sums + i, load(sums + i) + load_as<double>(terms + i, Whole{}));
+  }
 }
 
 // A matrix that is summed in Real, at full vector width, and folded into double every few hundred
@@ -63,13 +74,13 @@ class RunningSum {
   }
 
   void fold() {
-    for (Index i = 0; i < rows_ * recent.stride; ++i) total.data[i] += recent.data[i];
+    add_to(total.data, recent.data, rows_ * recent.stride);
     recent.clear(rows_);
     unfolded_ = 0;
   }
 
   void merge(const RunningSum& other) {
-    for (Index i = 0; i < rows_ * total.stride; ++i) total.data[i] += other.total.data[i];
+    add_to(total.data, other.total.data, rows_ * total.stride);
   }
 
   Matrix<Real> recent;
@@ -99,17 +110,21 @@ class GramSum {
     for (Index first = 0; first < count; first += kTileRows) {
       const Index depth = lesser(kTileRows, count - first);
       for (Index r = 0; r < depth; ++r) {
-        for (Index i = 0; i < width_; ++i) tile_[r][i] = rows[(first + r) * stride + i];
+        const Real* row = rows + (first + r) * stride;
+        for_vectors<double>(width_, [&](Index i, auto part) {
+          store(tile_[r] + i, load_as<double>(row + i, part));
+        });
       }
       for (Index column = 0; column < width_; column += kStrip<double>) {
-        outer_strip(upper_.at(0, column), transposed(tile_), tile_.at(0, column),
-                    lesser(width_, column + kStrip<double>), depth);
+        const Index end = lesser(width_, column + kStrip<double>);
+        add_product(upper_.at(0, column), transposed(tile_), tile_.at(0, column), end, end - column,
+                    depth);
       }
     }
   }
 
   void merge(const GramSum& other) {
-    for (Index i = 0; i < width_ * upper_.stride; ++i) upper_.data[i] += other.upper_.data[i];
+    add_to(upper_.data, other.upper_.data, width_ * upper_.stride);
   }
 
   const double* upper_row(Index i) const { return upper_[i]; }

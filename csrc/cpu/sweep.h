@@ -1,11 +1,10 @@
-// The one-read sweep: 6 N n k operations against N n elements read.
+// The one-read sweep: 6 N n k operations against N n elements read, a tile of rows at a time.
 //
-// Each thread takes its rows a tile at a time. The tile is centred into a padded buffer, projected
-// onto the weights, and turned into the residual in place. The next tile is prefetched meanwhile.
+// Threads take rows of their own, and meet only at the end. When a Z'R for each would outgrow the
+// cache, they take channels of their own instead, and meet at each tile to add up its latents.
 #pragma once
 
-#include "residual.h"
-#include "sums.h"
+#include "band.h"
 
 namespace odin {
 namespace {
@@ -14,158 +13,146 @@ template <class Data>
 class Sweeper {
   using Real = RealOf<Data>;
 
+  struct Part {
+    Band<Data> band;
+    Matrix<Real> padded_z;  // [1 Z 1]
+    Matrix<Real> dots;      // this band's share of a product with W
+    GramSum zz;
+  };
+
  public:
-  Sweeper(Arena& arena, const Sweep& args, Matrix<Real> decoder, Matrix<Real> offset)
+  Sweeper(Arena& arena, const Sweep& args, const Context& context)
       : args_(args),
-        tile_rows_(choose_tile_rows(args)),
-        decoder_(decoder),
-        offset_(offset),
-        tile_(take_matrix<Real>(arena, tile_rows_, args.channels)),
-        z_{arena.take<Real>(tile_rows_ * (args.latents + 1)), args.latents + 1},
-        zr_(arena, args.latents + 1, args.channels),
-        zz_(arena, args.latents + 1) {}
+        k_(args.latents),
+        strips_(ceil_div(args.channels, kStrip<Real>), kStrip<Real> * k_, context),
+        by_channels_(strips_.parts() > 1 && k_ * args.channels > kMostOwnSums),
+        shares_(by_channels_ ? strips_ : Partition(args.rows, args.channels * k_, context)),
+        tile_rows_(choose_tile_rows()),
+        decoder_(take_matrix<Real>(arena, k_ + 1, args.channels)),
+        parts_(take_each<Part>(arena, shares_.parts(), [&](Index part) {
+          const Index begin = by_channels_ ? channel(strips_.edge(part)) : 0;
+          const Index end = by_channels_ ? channel(strips_.edge(part + 1)) : args.channels;
+          return Part{{arena, args, decoder_, tile_rows_, begin, end},
+                      {arena.take<Real>(tile_rows_ * (k_ + 2)), k_ + 2},
+                      {arena.take<Real>(tile_rows_ * k_), k_},
+                      {arena, k_ + 1}};
+        })) {}
 
-  void run(Index begin, Index end) {
-    tile_.clear(lesser(tile_rows_, end - begin));
-    zr_.clear();
-    zz_.clear();
-    for (Index first = begin; first < end; first += tile_rows_) {
-      const Index rows = lesser(tile_rows_, end - first);
-      args_.subtract ? load_tile<false>(first, rows) : load_tile<true>(first, rows);
-      load_latents(first, rows);
-      zz_.add(z_.data, z_.stride, rows);
-      accumulate(rows, prefetcher(first, rows));
-      if (args_.rw) {
-        const Matrix<Real> rw{static_cast<Real*>(args_.rw) + first * args_.latents, args_.latents};
-        project(rw, rows);
-      }
-    }
-    zr_.fold();
-  }
-
-  void merge(const Sweeper& other) {
-    rr_ += other.rr_;
-    zr_.merge(other.zr_);
-    zz_.merge(other.zz_);
-  }
-
-  void write() const {
-    *args_.rr = rr_;
-    for (Index i = 0; i <= args_.latents; ++i) {
-      __builtin_memcpy(args_.zr + i * args_.channels, zr_.total[i],
-                       args_.channels * sizeof(double));
-    }
-    zz_.write(args_.zz);
+  void run() const {
+    pack_row(decoder_, args_.offset, args_.channels);
+    strips_.run([&](Index, Index begin, Index end) {
+      const Real* weight = static_cast<const Real*>(args_.weight) + channel(begin) * k_;
+      pack_transposed(decoder_.at(1, channel(begin)), weight, channel(end) - channel(begin), k_,
+                      (end - begin) * kStrip<Real>);
+    });
+    by_channels_ ? share_channels() : share_rows();
+    for (Index part = 1; part < shares_.parts(); ++part) parts_[0].zz.merge(parts_[part].zz);
+    parts_[0].zz.write(args_.zz);
   }
 
  private:
-  // The decoder and Z'R pass through the cache once a tile, so more latents want more rows.
-  static Index choose_tile_rows(const Sweep& args) {
-    return clamp(round_up(2 * args.latents, 12), 24, 96);
+  static constexpr Index kMostOwnSums = 1 << 17;
+
+  Index channel(Index strip) const { return lesser(strip * kStrip<Real>, args_.channels); }
+
+  // A tile and the next one should stay in L2. But the decoder and Z'R pass through the cache once
+  // a tile, so more latents want more rows, and so do columns, to be read in runs of whole lines.
+  Index choose_tile_rows() const {
+    const Index fitting = (1 << 17) / (args_.channels * Index(sizeof(Real)));
+    const Index rows = args_.channel_stride == 1 ? greater(fitting, 2 * k_) : 96;
+    return clamp(round_up(lesser(rows, args_.rows), 12), 12, 96);
   }
 
-  const Data* row_of_x(Index row) const {
-    return static_cast<const Data*>(args_.x) + row * args_.row_stride;
+  void clear(Part& part) const {
+    part.band.clear();
+    part.zz.clear();
+    for (Index r = 0; r < tile_rows_; ++r) part.padded_z[r][0] = part.padded_z[r][k_ + 1] = 1;
   }
 
-  // Rows with gaps between them are left to the hardware.
-  Prefetcher prefetcher(Index first, Index rows) const {
-    const bool dense = args_.channel_stride == 1 && args_.row_stride == args_.channels;
-    const auto start = reinterpret_cast<std::uintptr_t>(row_of_x(first));
-    if (!dense) return {start, 0};
-    return {start + rows * args_.channels * sizeof(Data), kLanes<Real> * sizeof(Data)};
+  void share_rows() const {
+    shares_.run([&](Index index, Index begin, Index end) {
+      Part& part = parts_[index];
+      clear(part);
+      for (Index first = begin; first < end; first += tile_rows_) {
+        const Index rows = lesser(tile_rows_, end - first);
+        const Matrix<Real> z = part.padded_z.at(0, 1);
+        part.band.load(first, rows);
+        args_.tied ? part.band.project(z) : copy_given(z, first, 0, rows);
+        part.zz.add(z.data, z.stride, rows);
+        part.band.absorb(part.padded_z);
+        if (args_.rw) part.band.project_residual(rw(first));
+      }
+      part.band.finish();
+    });
+    for (Index part = 1; part < shares_.parts(); ++part) parts_[0].band.merge(parts_[part].band);
+    parts_[0].band.write_zr();
+    *args_.rr = parts_[0].band.rr();
   }
 
-  // tile = (x - offset) * scale
-  template <bool kSquares>
-  void load_tile(Index first, Index rows) {
-    const Index n = args_.channels, step = args_.channel_stride;
-    const Real scale = Real(args_.scale);
-    const Real* offset = offset_.data;
-    Vector<Real> squares = {};
-    const auto centre = [&](Real* to, Index c, Vector<Real> value) __attribute__((always_inline)) {
-      value = (value - load(offset + c)) * scale;
-      store(to + c, value);
-      if (kSquares) squares += value * value;
+  void share_channels() const {
+    const Index count = shares_.parts();
+    const Matrix<Real> z = parts_[0].padded_z.at(0, 1);
+    const auto together = [&](auto body) {
+      shares_.run([&](Index part, Index, Index) { body(parts_[part], part); });
     };
-    if (step == 1) {
-      for (Index r = 0; r < rows; ++r) {
-        const Data* from = row_of_x(first + r);
-        Real* to = tile_[r];
-        for_vectors<Real>(n, [&](Index c, auto part) { centre(to, c, load(from + c, part)); });
-      }
-    } else {
-      // Rows innermost: neighbouring rows of column-major data share their cache lines.
-      for (Index c = 0; c < n; c += kLanes<Real>) {
-        const Index count = lesser(kLanes<Real>, n - c);
-        for (Index r = 0; r < rows; ++r) {
-          Data lanes[kLanes<Real>] = {};
-          for (Index lane = 0; lane < count; ++lane) {
-            lanes[lane] = row_of_x(first + r)[(c + lane) * step];
-          }
-          centre(tile_[r], c, load(lanes));
-        }
-      }
+    together([&](Part& part, Index) { clear(part); });
+    for (Index first = 0; first < args_.rows; first += tile_rows_) {
+      const Index rows = lesser(tile_rows_, args_.rows - first);
+      const auto edge = [&](Index part) { return rows * part / count; };
+      together([&](Part& part, Index) {
+        part.band.load(first, rows);
+        if (args_.tied) part.band.project(part.dots);
+      });
+      together([&](Part& part, Index i) {
+        const Index begin = edge(i), end = edge(i + 1);
+        args_.tied ? add_up_dots(z, begin, end) : copy_given(z, first, begin, end);
+        part.zz.add(z[begin], z.stride, end - begin);
+      });
+      together([&](Part& part, Index) {
+        part.band.absorb(parts_[0].padded_z);
+        if (args_.rw) part.band.project_residual(part.dots);
+      });
+      if (args_.rw) together([&](Part&, Index i) { add_up_dots(rw(first), edge(i), edge(i + 1)); });
     }
-    if (kSquares) rr_ += sum_lanes<Real>(squares);
+    together([&](Part& part, Index) { part.band.finish(), part.band.write_zr(); });
+    *args_.rr = 0;
+    for (Index part = 0; part < count; ++part) *args_.rr += parts_[part].band.rr();
   }
 
-  // to[:, :k] = tile W
-  void project(Matrix<Real> to, Index rows) const {
-    to.clear(rows);
-    add_dots(to, tile_, decoder_, rows, args_.latents, args_.channels);
-  }
-
-  void load_latents(Index first, Index rows) {
-    const Index k = args_.latents;
-    if (args_.tied) project(z_, rows);
-    for (Index r = 0; r < rows; ++r) {
-      if (!args_.tied) {
-        const Real* given = static_cast<const Real*>(args_.z) + (first + r) * k;
-        __builtin_memcpy(z_[r], given, k * sizeof(Real));
-      }
-      z_[r][k] = 1;
+  // This and the next fill some rows of a tile.
+  void copy_given(Matrix<Real> z, Index first, Index begin, Index end) const {
+    for (Index r = begin; r < end; ++r) {
+      const Real* given = static_cast<const Real*>(args_.z) + (first + r) * k_;
+      __builtin_memcpy(z[r], given, k_ * sizeof(Real));
     }
   }
 
-  void accumulate(Index rows, Prefetcher next_tile) {
-    const Index k = args_.latents;
-    const ResidualTile<Real> work{tile_, z_, decoder_, zr_.recent, rows, args_.channels, next_tile};
-    rr_ += sum_lanes<Real>(args_.subtract && k <= kFewLatents
-                               ? work.fused(k, args_.offset || args_.rw)
-                               : work.by_strips(k, args_.subtract, args_.offset != nullptr));
-    zr_.count_rows(rows);
+  void add_up_dots(Matrix<Real> to, Index begin, Index end) const {
+    for (Index r = begin; r < end; ++r) {
+      __builtin_memcpy(to[r], parts_[0].dots[r], k_ * sizeof(Real));
+      for (Index part = 1; part < shares_.parts(); ++part) {
+        for (Index i = 0; i < k_; ++i) to[r][i] += parts_[part].dots[r][i];
+      }
+    }
   }
+
+  Matrix<Real> rw(Index first) const { return {static_cast<Real*>(args_.rw) + first * k_, k_}; }
 
   const Sweep& args_;
+  Index k_;
+  Partition strips_;
+  bool by_channels_;
+  Partition shares_;
   Index tile_rows_;
-  Matrix<Real> decoder_;
-  Matrix<Real> offset_;
-  Matrix<Real> tile_;
-  Matrix<Real> z_;
-  double rr_ = 0;
-  RunningSum<Real> zr_;
-  GramSum zz_;
+  Matrix<Real> decoder_;  // the offset, and then W'
+  Part* parts_;
 };
 
 Index sweep(const Sweep& args, const Context& context) {
   return with_dtype(args.dtype, [&](auto data) {
-    using Data = decltype(data);
-    using Real = RealOf<Data>;
-    const Index n = args.channels, k = args.latents;
-    const Partition rows(args.rows, n * k, context);
     Arena arena(context.workspace);
-    const auto decoder = take_matrix<Real>(arena, k, n);
-    const auto offset = take_matrix<Real>(arena, 1, n);
-    const auto sweepers = take_each<Sweeper<Data>>(
-        arena, rows.parts(), [&](Index) { return Sweeper<Data>(arena, args, decoder, offset); });
-    if (arena.only_measuring()) return arena.bytes();
-
-    pack_transposed(decoder, static_cast<const Real*>(args.weight), n, k);
-    pack_row(offset, args.offset, n);
-    rows.run([&](Index part, Index begin, Index end) { sweepers[part].run(begin, end); });
-    for (Index part = 1; part < rows.parts(); ++part) sweepers[0].merge(sweepers[part]);
-    sweepers[0].write();
+    const Sweeper<decltype(data)> sweeper(arena, args, context);
+    if (!arena.only_measuring()) sweeper.run();
     return arena.bytes();
   });
 }

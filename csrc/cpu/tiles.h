@@ -1,8 +1,8 @@
 // Padded matrices in the workspace, and the two register-blocked products that do nearly all the
-// arithmetic. Rows are padded with zeros to whole strips, so neither product has a ragged edge.
+// arithmetic. Rows are padded with zeros, so the products work on whole vectors.
 #pragma once
 
-#include "vector.h"
+#include "lookahead.h"
 
 namespace odin {
 namespace {
@@ -12,7 +12,6 @@ constexpr int kBlockLong = 6;
 constexpr int kBlockShort = kRegisters / 8;
 template <class Real>
 constexpr Index kStrip = kBlockShort * kLanes<Real>;
-constexpr Index kCacheLine = 64;
 
 template <class T>
 struct Matrix {
@@ -21,8 +20,13 @@ struct Matrix {
 
   T* operator[](Index row) const { return data + row * stride; }
   Matrix at(Index row, Index column) const { return {data + row * stride + column, stride}; }
+  operator Matrix<const T>() const { return {data, stride}; }
   void clear(Index rows) const { __builtin_memset(data, 0, rows * stride * sizeof(T)); }
 };
+
+// A matrix that is only read. Its type is never deduced, so a writable one converts to it.
+template <class Real>
+using Input = Matrix<const std::remove_const_t<Real>>;
 
 template <class Real, Index kPadTo = kStrip<Real>>
 Matrix<Real> take_matrix(Arena& arena, Index rows, Index columns) {
@@ -52,9 +56,10 @@ Scalars<Real> transposed(Matrix<Real> matrix) {
   return {matrix.data, 1, matrix.stride};
 }
 
-// to = from', with zeros to the end of each row of `to`.
+// to = from', with zeros up to `width`, which is the whole of each row of `to` by default.
 template <class To, class From>
-void pack_transposed(Matrix<To> to, const From* from, Index from_rows, Index from_columns) {
+void pack_transposed(Matrix<To> to, const From* from, Index from_rows, Index from_columns,
+                     Index width = 0) {
   constexpr Index kBand = 16;
   for (Index band = 0; band < from_rows; band += kBand) {
     const Index end = lesser(band + kBand, from_rows);
@@ -63,7 +68,7 @@ void pack_transposed(Matrix<To> to, const From* from, Index from_rows, Index fro
     }
   }
   for (Index i = 0; i < from_columns; ++i) {
-    for (Index c = from_rows; c < to.stride; ++c) to[i][c] = 0;
+    for (Index c = from_rows; c < (width ? width : to.stride); ++c) to[i][c] = 0;
   }
 }
 
@@ -73,30 +78,6 @@ void pack_row(Matrix<Real> to, const void* from, Index width) {
   to.clear(1);
   if (from) __builtin_memcpy(to.data, from, width * sizeof(Real));
 }
-
-// A prefetch cannot fault, so this may reach past the end of the data.
-struct Region {
-  std::uintptr_t address = 0;
-  Index bytes = 0;
-};
-
-// Asks for memory that is wanted soon a little at a time, so that waiting overlaps arithmetic.
-class Lookahead {
- public:
-  Lookahead(Region wanted, Index turns)
-      : address_(wanted.address), bytes_a_turn_(wanted.bytes ? ceil_div(wanted.bytes, turns) : 0) {}
-
-  ODIN_INLINE void take_turn() {
-    for (Index at = 0; at < bytes_a_turn_; at += kCacheLine) {
-      __builtin_prefetch(reinterpret_cast<const void*>(address_ + at), 0, 2);
-    }
-    address_ += bytes_a_turn_;
-  }
-
- private:
-  std::uintptr_t address_;
-  Index bytes_a_turn_;
-};
 
 template <int kMax, class Body>
 ODIN_INLINE void with_constant(Index value, Index first, Body& body) {
@@ -119,18 +100,29 @@ ODIN_INLINE void for_blocks(Index count, Body body) {
   }
 }
 
+// Calls body(vectors as a constant, column) over whole strips, and then over single vectors.
+template <class Real, class Body>
+ODIN_INLINE void for_strips(Index begin, Index end, Body body) {
+  Index column = begin;
+  for (; end - column > kStrip<Real> - kLanes<Real>; column += kStrip<Real>) {
+    body(std::integral_constant<int, kBlockShort>{}, column);
+  }
+  for (; column < end; column += kLanes<Real>) body(std::integral_constant<int, 1>{}, column);
+}
+
 // c = start + a b, or start - a b, on kRows rows of kVectors. When subtracting, returns lanes that
 // add up to the squares of the result.
-template <int kRows, int kVectors, bool kSubtract, class Real>
-ODIN_INLINE Vector<Real> outer_block(Matrix<Real> c, Matrix<Real> start, Scalars<Real> a,
-                                     Matrix<Real> b, Index depth) {
+template <int kRows, int kVectors, bool kSubtract, class Real, class Ahead>
+ODIN_INLINE Vector<Real> outer_block(Matrix<Real> c, Input<Real> start, Scalars<Real> a,
+                                     Input<Real> b, Index depth, Ahead& ahead,
+                                     std::uintptr_t next = 0) {
   Vector<Real> sums[kRows][kVectors];
   ODIN_UNROLL for (int r = 0; r < kRows; ++r) {
     ODIN_UNROLL for (int v = 0; v < kVectors; ++v) sums[r][v] = load(start[r] + v * kLanes<Real>);
   }
   if (depth < 1) __builtin_unreachable();  // or GCC spills the block, in case the loop is skipped
-#pragma GCC unroll 4
-  for (Index p = 0; p < depth; ++p) {
+  const auto step = [&](Index p) __attribute__((always_inline)) {
+    ahead.template after<kRows * kVectors>();
     Vector<Real> right[kVectors];
     ODIN_UNROLL for (int v = 0; v < kVectors; ++v) right[v] = load(b[p] + v * kLanes<Real>);
     ODIN_UNROLL for (int r = 0; r < kRows; ++r) {
@@ -139,51 +131,74 @@ ODIN_INLINE Vector<Real> outer_block(Matrix<Real> c, Matrix<Real> start, Scalars
         sums[r][v] = kSubtract ? sums[r][v] - left * right[v] : sums[r][v] + left * right[v];
       }
     }
+  };
+  Index p = 0;
+  // The first steps fetch the next block's start from L2, a row each.
+  for (; next && p < lesser(depth, kBlockLong); ++p, next += start.stride * sizeof(Real)) {
+    ODIN_UNROLL for (int at = 0; at <= kVectors * kVectorBytes; at += kCacheLine) {
+      Lookahead::prefetch_near(next + at);
+    }
+    step(p);
   }
-  Vector<Real> squares[2] = {};
+#pragma GCC unroll 2
+  for (; p < depth; ++p) step(p);
+  Vector<Real> squares[kVectors] = {};
   ODIN_UNROLL for (int r = 0; r < kRows; ++r) {
     ODIN_UNROLL for (int v = 0; v < kVectors; ++v) {
       store(c[r] + v * kLanes<Real>, sums[r][v]);
-      if (kSubtract) squares[v % 2] += sums[r][v] * sums[r][v];
+      if (kSubtract) squares[v] += sums[r][v] * sums[r][v];
     }
   }
-  return squares[0] + squares[1];
+  ODIN_UNROLL for (int v = 1; v < kVectors; ++v) squares[0] += squares[v];
+  return squares[0];
 }
 
-// c += a b, or c -= a b, down one strip.
-template <bool kSubtract = false, class Real>
-__attribute__((noinline)) Vector<Real> outer_strip(Matrix<Real> c, Scalars<Real> a, Matrix<Real> b,
-                                                   Index rows, Index depth) {
+// The same down one strip.
+template <int kVectors, bool kSubtract, class Real>
+__attribute__((noinline)) Vector<Real> outer_strip(Matrix<Real> c, Input<Real> start,
+                                                   Scalars<Real> a, Input<Real> b, Index rows,
+                                                   Index depth, Lookahead& shared) {
+  Lookahead ahead = shared;  // a local copy stays in registers
   Vector<Real> squares = {};
   for_blocks<kBlockLong>(rows, [&](auto size, Index row) __attribute__((always_inline)) {
-    const Matrix<Real> block = c.at(row, 0);
-    squares += outer_block<size, kBlockShort, kSubtract>(block, block, a.at(row, 0), b, depth);
+    const Real* next = row + size < rows ? start[row + size] : start[0] + kVectors * kLanes<Real>;
+    squares += outer_block<size, kVectors, kSubtract>(c.at(row, 0), start.at(row, 0), a.at(row, 0),
+                                                      b, depth, ahead, address_of(next));
   });
+  shared = ahead;
   return squares;
 }
 
 // c (rows x columns) += a (rows x depth) b (depth x columns)
 template <class Real>
-void add_product(Matrix<Real> c, Scalars<Real> a, Matrix<Real> b, Index rows, Index columns,
+void add_product(Matrix<Real> c, Scalars<Real> a, Input<Real> b, Index rows, Index columns,
                  Index depth) {
-  for (Index column = 0; column < columns; column += kStrip<Real>) {
-    outer_strip(c.at(0, column), a, b.at(0, column), rows, depth);
-  }
+  Lookahead nothing;
+  for_strips<Real>(0, columns, [&](auto vectors, Index column) {
+    const Matrix<Real> strip = c.at(0, column);
+    outer_strip<vectors, false>(strip, strip, a, b.at(0, column), rows, depth, nothing);
+  });
 }
 
 template <int kRows, int kColumns, class Real>
-ODIN_INLINE void dot_block(Matrix<Real> c, Matrix<Real> a, Matrix<Real> b, Index depth) {
+ODIN_INLINE void dot_block(Matrix<Real> c, Input<Real> start, Input<Real> a, Input<Real> b,
+                           Index depth, Lookahead& ahead) {
   Vector<Real> sums[kRows][kColumns] = {};
-  for (Index p = 0; p < depth; p += kLanes<Real>) {
+  for_vectors<Real>(depth, [&](Index p, auto part) __attribute__((always_inline)) {
+    ahead.after<kRows * kColumns>();
     Vector<Real> left[kRows];
-    ODIN_UNROLL for (int r = 0; r < kRows; ++r) left[r] = load(a[r] + p);
+    ODIN_UNROLL for (int r = 0; r < kRows; ++r) left[r] = load(a[r] + p, part);
     ODIN_UNROLL for (int i = 0; i < kColumns; ++i) {
       const Vector<Real> right = in_register(load(b[i] + p));
       ODIN_UNROLL for (int r = 0; r < kRows; ++r) sums[r][i] += left[r] * right;
     }
-  }
+  });
+  Vector<Real> flat[kRows * kColumns];
+  ODIN_UNROLL for (int i = 0; i < kRows * kColumns; ++i) flat[i] = sums[i / kColumns][i % kColumns];
+  Real totals[round_up(kRows * kColumns, kLanes<Real>)];
+  sum_each<kLanes<Real>>(flat, totals);
   ODIN_UNROLL for (int r = 0; r < kRows; ++r) {
-    ODIN_UNROLL for (int i = 0; i < kColumns; ++i) c[r][i] += sum_lanes<Real>(sums[r][i]);
+    ODIN_UNROLL for (int i = 0; i < kColumns; ++i) c[r][i] = start[r][i] + totals[r * kColumns + i];
   }
 }
 
@@ -194,23 +209,25 @@ Index even_panel(Index depth) {
   return round_up(ceil_div(depth, ceil_div(depth, kLongest)), kLanes<Real>);
 }
 
-// c (rows x columns) += a (rows x depth) b' (depth x columns). Vectors run along the depth, so no
-// lane is wasted however few the columns. A panel of b stays in L1 while the rows of a stream by.
+// c (rows x columns) = start + a (rows x depth) b' (depth x columns). Vectors run along the depth,
+// so no lane is wasted however few the columns. Only b needs padding. A panel of it stays in L1
+// while the rows of a stream by.
 template <class Real>
-__attribute__((noinline)) void add_dots(Matrix<Real> c, Matrix<Real> a, Matrix<Real> b, Index rows,
-                                        Index columns, Index depth, Region wanted = {}) {
+__attribute__((noinline)) void dot_rows(Matrix<Real> c, Input<Real> start, Input<Real> a,
+                                        Input<Real> b, Index rows, Index columns, Index depth,
+                                        Lookahead& shared) {
+  Lookahead ahead = shared;
   const Index panel = even_panel<Real>(depth);
-  const Index blocks = ceil_div(columns, kBlockLong) * ceil_div(rows, kBlockShort);
-  Lookahead ahead(wanted, blocks * ceil_div(depth, panel));
-  for (Index p = 0; p < depth; p += panel) {
-    for_blocks<kBlockLong>(columns, [&](auto width, Index column) {
+  for (Index p = 0; p < depth; p += panel, start = c) {
+    for_blocks<kBlockLong>(columns, [&](auto width, Index column) __attribute__((always_inline)) {
       for_blocks<kBlockShort>(rows, [&](auto height, Index row) __attribute__((always_inline)) {
-        ahead.take_turn();
-        dot_block<height, decltype(width)::value>(c.at(row, column), a.at(row, p), b.at(column, p),
-                                                  lesser(panel, depth - p));
+        dot_block<height, decltype(width)::value>(c.at(row, column), start.at(row, column),
+                                                  a.at(row, p), b.at(column, p),
+                                                  lesser(panel, depth - p), ahead);
       });
     });
   }
+  shared = ahead;
 }
 
 }  // namespace

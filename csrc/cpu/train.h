@@ -45,6 +45,7 @@ class Trainer {
   Trainer(Arena& arena, const Train& args, int threads)
       : args_(args),
         model_(arena, args),
+        threads_(threads),
         parts_(count_parts(args, threads)),
         shares_(take_each<Share<Real>>(arena, parts_,
                                        [&](Index part) {
@@ -54,7 +55,7 @@ class Trainer {
         losses_(arena.take<double>(parts_)) {}
 
   void run() const {
-#pragma omp parallel num_threads(parts_) if (parts_ > 1)
+#pragma omp parallel num_threads(threads_) if (parts_ > 1)
     {
       const FlushDenormals mode;
       for (Index step = 0; step < args_.steps; ++step) {
@@ -135,6 +136,7 @@ class Trainer {
 
   const Train& args_;
   const Autoencoder<Real> model_;
+  int threads_;  // the team stays whole, as in Partition
   Index parts_;
   Share<Real>* shares_;
   double* losses_;

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <type_traits>
+#include <utility>
 
 #include "../support.h"
 
@@ -19,6 +20,7 @@
 
 #if defined(__AVX512F__) || (defined(__AVX2__) && ODIN_VECTOR_BYTES == 32)
 #define ODIN_WHOLE_X86_VECTORS
+#include <immintrin.h>
 #endif
 
 #ifdef __OPTIMIZE__
@@ -26,7 +28,7 @@
 #else  // where it would only slow the compiler
 #define ODIN_INLINE inline
 #endif
-#define ODIN_UNROLL _Pragma("GCC unroll 16")
+#define ODIN_UNROLL _Pragma("GCC unroll 24")
 
 namespace odin {
 namespace {
@@ -136,6 +138,15 @@ ODIN_INLINE auto load(const Data* from, Partial part) {
   __builtin_memcpy(lanes, from, part.count * sizeof(Data));
   return load(lanes);
 }
+#ifdef ODIN_WHOLE_X86_VECTORS
+ODIN_INLINE Vector<float> load(const float* from, Partial part) {
+#ifdef __AVX512F__
+  return _mm512_maskz_loadu_ps((1u << part.count) - 1, from);
+#else
+  return _mm256_maskload_ps(from, __m256i(Bits{0, 1, 2, 3, 4, 5, 6, 7} < int(part.count)));
+#endif
+}
+#endif
 template <class Data>
 ODIN_INLINE void store(Data* to, Vector<RealOf<Data>> value, Whole) {
   store(to, value);
@@ -160,7 +171,12 @@ ODIN_INLINE constexpr Index count_of(Partial part) {
 template <class Real, class Data, class Part>
 ODIN_INLINE Vector<Real> load_as(const Data* from, Part part) {
   Vector<Data, kLanes<Real> * sizeof(Data)> lanes = {};
-  __builtin_memcpy(&lanes, from, count_of<Real>(part) * sizeof(Data));
+  if constexpr (std::is_same_v<Part, Partial>) {
+    const auto padded = load(from, part);
+    __builtin_memcpy(&lanes, &padded, lesser(sizeof lanes, sizeof padded));
+  } else {
+    __builtin_memcpy(&lanes, from, sizeof lanes);
+  }
 #ifdef ODIN_WHOLE_X86_VECTORS
   if constexpr (sizeof(Data) < sizeof(Real)) {  // GCC 12 would convert each half on its own
     Vector<Real> wide;
@@ -211,6 +227,37 @@ ODIN_INLINE Real sum_lanes(Vector<Real, kBytes> value) {
     __builtin_memcpy(halves, &value, kBytes);
     return sum_lanes<Real, kBytes / 2>(halves[0] + halves[1]);
   }
+}
+
+// The even or the odd lanes of two vectors.
+template <int kOdd, class V, int... kLane>
+ODIN_INLINE V unzip(V a, V b, std::integer_sequence<int, kLane...>) {
+  constexpr int kCount = sizeof...(kLane);
+  return V{(2 * kLane < kCount ? a : b)[(2 * kLane + kOdd) % kCount]...};
+}
+
+// Stores `sum_lanes` of each vector, for two shuffles each: every round adds neighbouring lanes and
+// so packs two vectors into one. It writes whole vectors.
+template <int kTerms, class Real, int kCount>
+ODIN_INLINE void sum_each(const Vector<Real> (&values)[kCount], Real* sums) {
+  if constexpr (kTerms == 1) {
+    ODIN_UNROLL for (int i = 0; i < kCount; ++i) store(sums + i * kLanes<Real>, values[i]);
+  } else {
+    constexpr std::make_integer_sequence<int, kLanes<Real>> kEachLane;
+    Vector<Real> packed[(kCount + 1) / 2];
+    ODIN_UNROLL for (int i = 0; i < kCount; i += 2) {
+      const Vector<Real> a = values[i], b = values[lesser(i + 1, kCount - 1)];
+      packed[i / 2] = unzip<0>(a, b, kEachLane) + unzip<1>(a, b, kEachLane);
+    }
+    sum_each<kTerms / 2>(packed, sums);
+  }
+}
+
+// The low or the high halves of two vectors, interleaved.
+template <int kHalf, class V, int... kLane>
+ODIN_INLINE V zip(V a, V b, std::integer_sequence<int, kLane...>) {
+  constexpr int kFirst = kHalf * sizeof...(kLane) / 2;
+  return V{(kLane % 2 ? b[kFirst + kLane / 2] : a[kFirst + kLane / 2])...};
 }
 
 // Calls body(Data{}) with the type that `dtype` names.

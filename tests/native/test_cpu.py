@@ -23,10 +23,11 @@ BUILDS = cpu_backend_names() + ["avx512-geometry"] * ("avx512" not in cpu_backen
 CASES = [
     case(FLOAT32, 0, 5, 3),
     case(FLOAT32, 1, 1, 1, plain=True),
-    *(case(FLOAT32, 27 + k, 29 + k, k, plain=k % 2, awkward=k % 3 == 0) for k in range(1, 14)),
+    *(case(FLOAT32, 27 + k, 29 + k, k, plain=k % 2, awkward=k % 3 == 0) for k in range(1, 19)),
     case(FLOAT32, 131, 333, 5, awkward=True),  # three threads
     case(FLOAT32, 1100, 17, 3, plain=True),  # running sums are folded
     case(FLOAT32, 5, 4200, 2),  # several panels and patches across
+    case(FLOAT32, 13, 33_001, 4),  # threads share the channels
     case(FLOAT32, 3, 9, 70),
     case(FLOAT64, 50, 77, 13),
     case(FLOAT64, 3, 2100, 3, plain=True, awkward=True),
