@@ -4,6 +4,8 @@
 #include <pybind11/stl.h>
 
 #include <list>
+#include <memory>
+#include <tuple>
 #include <type_traits>
 #include <vector>
 
@@ -32,17 +34,32 @@ struct Address {
 template <class Field>
 using Passed = std::conditional_t<std::is_same_v<Field, Address>, std::uintptr_t, Field>;
 
-// Binds backend.name(workspace, threads, device, stream, dtype, rows, channels, latents, *fields),
-// with the fields in the order of their struct in kernels.h.
+// On a CPU the workspace comes from the heap, which saves Python a second call and a tensor.
+template <class Args>
+void run_on_cpu(Kernel<Args> kernel, const Args& args, int threads) {
+  const py::gil_scoped_release unlocked;
+  const std::unique_ptr<char[]> workspace(new char[kernel(args, {nullptr, threads, 0, nullptr})]);
+  kernel(args, {workspace.get(), threads, 0, nullptr});
+}
+
+// Binds backend.name(place, dtype, rows, channels, latents, *fields), with the fields in the order
+// of their struct in kernels.h. The place is a number of threads, or on a GPU a tuple of the
+// device, the stream and a function from a number of bytes to the address of that many.
 template <class... Fields, class Args>
 void bind(py::class_<Backend>& type, const char* name, Kernel<Args> Backend::* kernel) {
-  const auto call = [kernel](const Backend& backend, std::uintptr_t workspace, int threads,
-                             int device, std::uintptr_t stream, int dtype, Index rows,
-                             Index channels, Index latents, Passed<Fields>... fields) {
+  type.def(name, [kernel](const Backend& backend, py::handle place, int dtype, Index rows,
+                          Index channels, Index latents, Passed<Fields>... fields) {
     const Args args{{DType(dtype), rows, channels, latents}, Fields{fields}...};
-    return (backend.*kernel)(args, {Address{workspace}, threads, device, Address{stream}});
-  };
-  type.def(name, call, py::call_guard<py::gil_scoped_release>());
+    if (py::isinstance<py::int_>(place))
+      return run_on_cpu(backend.*kernel, args, place.cast<int>());
+    const auto [device, stream, reserve] =
+        place.cast<std::tuple<int, std::uintptr_t, py::object>>();
+    Context context{nullptr, 1, device, Address{stream}};
+    const py::object address = reserve((backend.*kernel)(args, context));
+    context.workspace = Address{address.cast<std::uintptr_t>()};
+    const py::gil_scoped_release unlocked;  // a launch waits when the card's queue is full
+    (backend.*kernel)(args, context);
+  });
 }
 
 // Builds the structs of networks.h from Python objects whose attributes have their fields' names.
@@ -98,16 +115,13 @@ class Reader {
   std::list<std::vector<Layer>> networks_;
 };
 
-// Binds backend.name(workspace, threads, args).
+// Binds backend.name(threads, args).
 template <class Args>
 void bind_named(py::class_<Backend>& type, const char* name, Kernel<Args> Backend::* kernel) {
-  type.def(name, [kernel](const Backend& backend, std::uintptr_t workspace, int threads,
-                          py::handle fields) {
+  type.def(name, [kernel](const Backend& backend, int threads, py::handle fields) {
     if (!(backend.*kernel)) throw py::value_error("this kernel runs only on the CPU");
     Reader reader;
-    const Args args = reader.read<Args>(fields);
-    const py::gil_scoped_release unlocked;
-    return (backend.*kernel)(args, {Address{workspace}, threads, 0, nullptr});
+    run_on_cpu(backend.*kernel, reader.read<Args>(fields), threads);
   });
 }
 

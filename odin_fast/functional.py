@@ -15,7 +15,6 @@ from odin_fast.ops import linear_loss as _linear_loss
 from odin_fast.ops import prefix_decode as _prefix_decode
 from odin_fast.ops import prefix_errors as _prefix_errors
 from odin_fast.ops import reference, tracing
-from odin_fast.ops.reference import real_dtype
 
 __all__ = ["LinearLoss", "PrefixDecodings", "linear_loss", "prefix_decode", "prefix_errors"]
 
@@ -97,7 +96,7 @@ def linear_loss(x: Tensor, weight: Tensor, *, orth_weight: float = 1.0) -> Linea
             weights use 0: the penalty then only tends to hold the latents in the wrong order.
     """
     _check("linear_loss", ("x", x, "Nn"), ("weight", weight, "nk"))
-    if not isinstance(orth_weight, numbers.Real):
+    if not isinstance(orth_weight, (float, numbers.Real)):
         raise TypeError(
             f"linear_loss: orth_weight must be a number, got {type(orth_weight).__name__}"
         )
@@ -105,19 +104,18 @@ def linear_loss(x: Tensor, weight: Tensor, *, orth_weight: float = 1.0) -> Linea
     if tracing.is_exporting():
         moments = reference.sweep(x, None, weight, None)
         return LinearLoss(*reference.errors(moments, weight, orth_weight)[:2])
-    return LinearLoss(*_linear_loss.linear_loss(x, weight, orth_weight)[:2])
+    return LinearLoss(*_linear_loss.linear_loss(x, weight, orth_weight))
 
 
 _DTYPES = (torch.float32, torch.float64, torch.bfloat16, torch.float16)
 
 
 def _widen(tensor: Tensor) -> Tensor:
-    real = real_dtype(tensor.dtype)
-    return tensor if tensor.dtype == real else tensor.to(real)
+    return tensor.float() if tensor.itemsize == 2 else tensor
 
 
 def _is_autocast(tensor: Tensor) -> bool:
-    device = tensor.device.type
+    device = "cpu" if tensor.is_cpu else tensor.device.type
     return tensor.dtype != torch.float64 and device != "meta" and torch.is_autocast_enabled(device)
 
 
@@ -136,11 +134,11 @@ def _check(op: str, *arguments: tuple[str, Tensor | None, str]) -> None:
             )
         if not sizes:
             first_name, first = name, tensor
-        if tensor.device != first.device:
+        elif tensor.device != first.device:
             raise ValueError(
                 f"{op}: {name} is on {tensor.device}, but {first_name} is on {first.device}"
             )
-        if tensor.dtype != first.dtype and not (_is_autocast(tensor) and _is_autocast(first)):
+        elif tensor.dtype != first.dtype and not (_is_autocast(tensor) and _is_autocast(first)):
             raise TypeError(f"{op}: {name} is {tensor.dtype}, but {first_name} is {first.dtype}")
         if tensor.ndim != len(letters):
             raise _shape_error(op, name, tensor, letters, "")

@@ -154,6 +154,7 @@ def installed(monkeypatch):
     cuda = {
         "is_available": lambda: True,
         "device_count": lambda: 1,
+        "current_device": lambda: 0,
         "get_device_capability": lambda device: (9, 0),
         "mem_get_info": lambda device: (2**34, 2**34),
         "default_generators": [torch.default_generator],
@@ -169,6 +170,7 @@ def installed(monkeypatch):
     for name, stand_in in cuda.items():
         monkeypatch.setattr(torch.cuda, name, stand_in)
     monkeypatch.setattr(torch.jit.ScriptFunction, "__call__", scripted)
+    monkeypatch.setattr(torch._C, "_cuda_getCurrentRawStream", lambda index: 0, raising=False)
     monkeypatch.setattr(torch, "Generator", Generator)
     monkeypatch.setattr(backend, "_cuda_kernels", lambda index: on_cpu)
     monkeypatch.setattr(native.NativeKernels, "sweep", counted_sweep)

@@ -5,14 +5,12 @@ import importlib
 import json
 import os
 import warnings
-from collections.abc import Callable
 from importlib import resources
 from types import ModuleType
-from typing import Any, cast
 
 import torch  # before the extension, so that both share one OpenMP runtime
 
-from odin_fast.ops import reference
+from odin_fast.ops.interface import Kernels, twins
 from odin_fast.ops.native import NativeKernels
 
 _OVERRIDE = "ODIN_FAST_BACKEND"
@@ -22,24 +20,8 @@ class _UnavailableError(Exception):
     """Why a device has no native kernels."""
 
 
-class _Twins:
-    """The functions of `reference`, held to the precision of their arguments under autocast."""
-
-    name = "torch"
-
-    def __init__(self, device_type: str) -> None:
-        self._device_type = device_type
-
-    def __getattr__(self, kernel: str) -> Callable[..., Any]:
-        return torch.autocast(self._device_type, enabled=False)(getattr(reference, kernel))
-
-
-def twins(device: torch.device) -> NativeKernels:
-    return cast(NativeKernels, _Twins(device.type))
-
-
 @functools.cache
-def kernels(device: torch.device) -> NativeKernels:
+def kernels(device: torch.device) -> Kernels:
     """The kernels for tensors on `device`. Being cached, it warns once if they are the twins."""
     try:
         return _choose(device)
@@ -50,6 +32,12 @@ def kernels(device: torch.device) -> NativeKernels:
             stacklevel=2,
         )
         return twins(device)
+
+
+def native_cpu() -> NativeKernels | None:
+    """The CPU's kernels, which also run whole networks; None where the twins stand in."""
+    chosen = kernels(torch.device("cpu"))
+    return chosen if isinstance(chosen, NativeKernels) else None
 
 
 def describe(device: torch.device) -> str:
@@ -68,7 +56,7 @@ def cpu_backend_names() -> list[str]:
         return []
 
 
-def _choose(device: torch.device) -> NativeKernels:
+def _choose(device: torch.device) -> Kernels:
     if device.type == "mps":
         raise RuntimeError(
             "odin_fast sums in float64, which mps lacks; move these tensors to the CPU"

@@ -21,9 +21,10 @@ def forward(
 
     On the native path, no bit of a row's result depends on the other rows.
     """
-    run = backend.kernels(x.device).forward if is_native(x) else reference.forward
+    native = backend.native_cpu() if is_native(x) else None
+    run = native.forward if native else reference.forward
     return run(x, layers, inputs, out, with_squares)
 
 
 def is_native(x: Tensor) -> bool:
-    return x.is_cpu and not torch.is_grad_enabled() and backend.kernels(x.device).name != "torch"
+    return x.is_cpu and not torch.is_grad_enabled() and backend.native_cpu() is not None

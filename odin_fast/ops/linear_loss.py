@@ -1,12 +1,14 @@
 """The `linear_loss` op and its derivative."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from odin_fast.ops import registry
-from odin_fast.ops.backend import kernels, twins
+from odin_fast.ops.backend import kernels
+from odin_fast.ops.interface import twins
 from odin_fast.ops.prefix_errors import fake_moments
 
 _Outputs = tuple[Tensor, Tensor, Tensor, Tensor, Tensor]  # loss and errors, then zr, zz and ww
@@ -40,8 +42,8 @@ def _backward_fake(weight: Tensor, *rest: Any) -> Tensor:
     return weight.new_empty(weight.shape)
 
 
-_forward_op = registry.define("linear_loss", _forward, _forward_fake)
-_backward_op = registry.define("linear_loss_backward", _backward, _backward_fake)
+_forward_op = registry.Op("linear_loss", _forward, _forward_fake)
+_backward_op = registry.Op("linear_loss_backward", _backward, _backward_fake)
 
 
 class TiedLoss(torch.autograd.Function):
@@ -61,17 +63,17 @@ class TiedLoss(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *upstream: Tensor | None) -> Any:
         x, weight, zr, zz, ww = ctx.saved_tensors
-        twin: Any = twins(x.device)
-        backward = _backward_op
+        twin = twins(x.device)
+        backward: Callable[..., Any] = _backward_op
         if torch.is_grad_enabled():
             # The saved moments are constants to autograd: a second derivative needs them anew.
             moments = twin.sweep(x, None, weight, None)
             _, zr, zz, _ = moments
             ww, backward = twin.errors(moments, weight, 0.0)[2], twin.tied_gradient
-        rest = zz, ww, *upstream[:2], ctx.orth_weight
+        rest = zz, ww, upstream[0], upstream[1], ctx.orth_weight
         with_x, with_weight = ctx.needs_input_grad[:2]
         grad_x = twin.tied_data_gradient(x, weight, *rest) if with_x else None
         return grad_x, backward(weight, zr, *rest) if with_weight else None, None
 
 
-linear_loss = registry.differentiable(_forward_op, TiedLoss)
+linear_loss = registry.differentiable(_forward_op, TiedLoss, outputs=2)

@@ -3,14 +3,14 @@
 Each method passes its fields in the order of `csrc/kernels.h`.
 """
 
-import contextlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from odin_fast.ops import native_networks, reference
+from odin_fast.ops import native_networks
+from odin_fast.ops.interface import twins
 from odin_fast.ops.networks import Adam, Evaluated, Inputs, Layer, Program, Steps
 from odin_fast.ops.pointers import DTYPE_CODES, Pointers, address
 from odin_fast.ops.reference import Gradients, Moments, real_dtype
@@ -24,12 +24,13 @@ class _Call(Pointers):
     def __init__(self, dtype: torch.dtype, rows: int, weight: Tensor) -> None:
         if dtype not in DTYPE_CODES:
             raise TypeError(f"the kernels take floating-point data, not {dtype}")
-        if weight.ndim != 2 or weight.numel() == 0:
-            raise ValueError(f"weight must be a non-empty matrix, got {tuple(weight.shape)}")
-        super().__init__(real_dtype(dtype), weight.device)
-        self.dtype, self.rows = dtype, rows
-        self.n, self.k = weight.shape
-        self.weight = self.dense("weight", weight, (self.n, self.k))
+        shape = weight.shape
+        if len(shape) != 2 or 0 in shape:
+            raise ValueError(f"weight must be a non-empty matrix, got {tuple(shape)}")
+        Pointers.__init__(self, real_dtype(dtype), weight.device)
+        self.dtype, self.rows, self._is_cuda = dtype, rows, weight.is_cuda
+        self.n, self.k = shape
+        self.weight = self.dense("weight", weight, shape)
 
     def moments(self, zr: Tensor, zz: Tensor) -> tuple[int, int]:
         return (
@@ -37,20 +38,18 @@ class _Call(Pointers):
             self.dense("zz", zz, (self.k + 1, self.k + 1), _DOUBLE),
         )
 
-    def run(self, kernel: Callable[..., int], *fields: float | Tensor | None) -> None:
-        """Tensors among the fields are outputs made by `new`."""
-        on_gpu = self.device.type == "cuda"
-        arguments = (
-            torch.get_num_threads(),  # a new Python thread does not inherit OpenMP's setting
-            self.device.index if on_gpu else 0,
-            torch.cuda.current_stream(self.device).cuda_stream if on_gpu else 0,
-            *(DTYPE_CODES[self.dtype], self.rows, self.n, self.k),
-            *(address(f) if f is None or isinstance(f, Tensor) else f for f in fields),
-        )
-        # torch's guard, unlike the runtime's, makes no context on the device that it returns to.
-        with torch.cuda.device(self.device) if on_gpu else contextlib.nullcontext():
-            workspace = self.new(kernel(0, *arguments), dtype=torch.uint8)
-            kernel(address(workspace), *arguments)
+    def run(self, kernel: Callable[..., None], *fields: float) -> None:
+        problem = DTYPE_CODES[self.dtype], self.rows, self.n, self.k
+        if not self._is_cuda:
+            # A new Python thread does not inherit OpenMP's setting.
+            kernel(torch.get_num_threads(), *problem, *fields)
+        elif (index := self.device.index) == torch.cuda.current_device():
+            stream = torch._C._cuda_getCurrentRawStream(index)
+            kernel((index, stream, self.reserve), *problem, *fields)
+        else:
+            # torch's guard, unlike the runtime's, makes no context on the device it returns to.
+            with torch.cuda.device(index):
+                self.run(kernel, *fields)
 
 
 def _with_dense_rows(tensor: Tensor) -> Tensor:
@@ -75,7 +74,7 @@ class NativeKernels:
         rows, n, k = call.rows, call.n, call.k
         inputs = call.dense("z", z, (rows, k)), call.weight, call.dense("bias", bias, (n,))
         decodings, gram, orth_loss = call.new(k, rows, n, dtype=dtype), call.new(k, k), call.new()
-        call.run(self._backend.decode, relu, *inputs, decodings, gram, orth_loss)
+        call.run(self._backend.decode, relu, *inputs, *map(address, (decodings, gram, orth_loss)))
         return decodings, orth_loss, gram
 
     def decode_backward(
@@ -103,7 +102,7 @@ class NativeKernels:
             *upstream.stride()[:2],
             call.dense("grad_gram", grad_gram, (k, k)),
             call.dense("grad_orth_loss", grad_orth_loss, ()),
-            *gradients,
+            *map(address, gradients),
         )
         return gradients
 
@@ -128,17 +127,16 @@ class NativeKernels:
             call.dense("offset", offset, (n,)),
         )
         if not self._backend.can_sweep(DTYPE_CODES[x.dtype], n, k):
-            with torch.autocast(x.device.type, enabled=False):
-                return reference.sweep(
-                    x, z, weight, offset, with_rw=with_rw, subtract=subtract, scale=scale
-                )
+            return twins(x.device).sweep(
+                x, z, weight, offset, with_rw=with_rw, subtract=subtract, scale=scale
+            )
         moments = Moments(
             call.new(dtype=_DOUBLE),
             call.new(k + 1, n, dtype=_DOUBLE),
             call.new(k + 1, k + 1, dtype=_DOUBLE),
             call.new(rows, k) if with_rw else None,
         )
-        call.run(self._backend.sweep, z is None, subtract, scale, *inputs, *moments)
+        call.run(self._backend.sweep, z is None, subtract, scale, *inputs, *map(address, moments))
         return moments
 
     def errors(
@@ -147,7 +145,8 @@ class NativeKernels:
         call = _Call(weight.dtype, 0, weight)
         ww, errors, loss = call.new(call.k, call.k, dtype=_DOUBLE), call.new(call.k), call.new()
         inputs = call.dense("rr", moments.rr, (), _DOUBLE), *call.moments(moments.zr, moments.zz)
-        call.run(self._backend.errors, orth_weight, call.weight, *inputs, ww, errors, loss)
+        outputs = map(address, (ww, errors, loss))
+        call.run(self._backend.errors, orth_weight, call.weight, *inputs, *outputs)
         return loss, errors, ww
 
     def untied_gradient(
@@ -219,6 +218,6 @@ class NativeKernels:
             call.dense("rw", rw, (rows, k)),
             call.dense("grad_errors", grad_errors, (k,)),
             call.dense("grad_loss", grad_loss, ()),
-            *gradients,
+            *map(address, gradients),
         )
         return gradients

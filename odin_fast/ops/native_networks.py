@@ -10,7 +10,7 @@ from torch import Tensor
 from odin_fast.ops.networks import Activation, Adam, Evaluated, Inputs, Layer, Program, Steps
 from odin_fast.ops.pointers import DTYPE_CODES, Pointers, address
 
-Kernel = Callable[[int, int, Struct], int]
+Kernel = Callable[[int, Struct], None]
 _ACTIVATIONS = get_args(Activation)
 
 
@@ -48,7 +48,7 @@ def forward(
         out_dtype=DTYPE_CODES[out_dtype],
         squares=address(squares),
     )
-    _run(kernel, call, arguments)
+    kernel(torch.get_num_threads(), arguments)
     return Evaluated(out, squares)
 
 
@@ -105,7 +105,7 @@ def train(kernel: Kernel, program: Program, adam: Adam, steps: Steps) -> Tensor:
         rates=call.dense("rates", rates, (count,), torch.float64),
         losses=address(losses),
     )
-    _run(kernel, call, arguments)
+    kernel(torch.get_num_threads(), arguments)
     return losses
 
 
@@ -134,9 +134,3 @@ def _network(
         )
         for layer, before, after in zip(layers, widths[:-1], widths[1:], strict=True)
     ]
-
-
-def _run(kernel: Kernel, call: Pointers, arguments: Struct) -> None:
-    threads = torch.get_num_threads()
-    workspace = call.new(kernel(0, threads, arguments), dtype=torch.uint8)
-    kernel(address(workspace), threads, arguments)

@@ -3,6 +3,8 @@
 The kernels check nothing, so every dtype, device, shape and stride is enforced here.
 """
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -19,7 +21,7 @@ class Pointers:
 
     def __init__(self, real: torch.dtype, device: torch.device) -> None:
         self.real, self.device = real, device
-        self._inputs: list[Tensor] = []
+        self._kept: list[Tensor] = []
 
     def strided(self, name: str, tensor: Tensor, shape: tuple[int, ...], dtype: torch.dtype) -> int:
         if tensor.shape != shape or tensor.dtype != dtype or tensor.device != self.device:
@@ -27,7 +29,7 @@ class Pointers:
                 f"{name} must be {shape} {dtype} on {self.device}, "
                 f"got {tuple(tensor.shape)} {tensor.dtype} on {tensor.device}"
             )
-        self._inputs.append(tensor)
+        self._kept.append(tensor)
         return tensor.data_ptr()
 
     def dense(
@@ -55,5 +57,11 @@ class Pointers:
             raise ValueError(f"{name} must be from 0 to {bound - 1}")
         return pointer
 
+    def reserve(self, count: int) -> int:
+        """The address of a workspace of this many bytes."""
+        self._kept.append(self.new(count, dtype=torch.uint8))
+        return self._kept[-1].data_ptr()
+
     def new(self, *shape: int, dtype: torch.dtype | None = None) -> Tensor:
-        return torch.empty(shape, dtype=dtype or self.real, device=self.device)
+        sizes: Any = shape or ((),)  # torch reads separate sizes faster than a tuple of them
+        return torch.empty(*sizes, dtype=dtype or self.real, device=self.device)

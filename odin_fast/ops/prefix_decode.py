@@ -6,7 +6,8 @@ import torch
 from torch import Tensor
 
 from odin_fast.ops import registry
-from odin_fast.ops.backend import kernels, twins
+from odin_fast.ops.backend import kernels
+from odin_fast.ops.interface import twins
 
 
 def _forward(
@@ -45,8 +46,8 @@ def _backward_fake(z: Tensor, weight: Tensor, *rest: Any) -> tuple[Tensor, Tenso
     return z.new_empty(z.shape), z.new_empty(weight.shape), grad_bias
 
 
-_forward_op = registry.define("prefix_decode", _forward, _forward_fake)
-_backward_op = registry.define("prefix_decode_backward", _backward, _backward_fake)
+_forward_op = registry.Op("prefix_decode", _forward, _forward_fake)
+_backward_op = registry.Op("prefix_decode_backward", _backward, _backward_fake)
 
 
 class PrefixDecode(torch.autograd.Function):
@@ -79,4 +80,4 @@ class PrefixDecode(torch.autograd.Function):
         return grad_z, grad_weight, grad_bias if with_bias else None, None, None
 
 
-prefix_decode = registry.differentiable(_forward_op, PrefixDecode)
+prefix_decode = registry.differentiable(_forward_op, PrefixDecode, outputs=3)

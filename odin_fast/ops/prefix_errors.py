@@ -1,12 +1,14 @@
 """The `prefix_errors` op and its derivative."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from odin_fast.ops import registry
-from odin_fast.ops.backend import kernels, twins
+from odin_fast.ops.backend import kernels
+from odin_fast.ops.interface import twins
 
 _Outputs = tuple[Tensor, Tensor, Tensor, Tensor, Tensor]  # the errors, then zr, zz, ww and rw
 
@@ -56,8 +58,8 @@ def _backward_fake(z: Tensor, weight: Tensor, *rest: Any) -> tuple[Tensor, Tenso
     return grad_z, z.new_empty(weight.shape), z.new_empty(weight.shape[0] if with_bias else 0)
 
 
-_forward_op = registry.define("prefix_errors", _forward, _forward_fake)
-_backward_op = registry.define("prefix_errors_backward", _backward, _backward_fake)
+_forward_op = registry.Op("prefix_errors", _forward, _forward_fake)
+_backward_op = registry.Op("prefix_errors_backward", _backward, _backward_fake)
 
 
 class PrefixErrors(torch.autograd.Function):
@@ -81,8 +83,8 @@ class PrefixErrors(torch.autograd.Function):
             return (None,) * 5
         x, z, weight, bias, zr, zz, ww, rw = ctx.saved_tensors
         with_x, with_z, _, with_bias = ctx.needs_input_grad[:4]
-        twin: Any = twins(x.device)
-        backward = _backward_op
+        twin = twins(x.device)
+        backward: Callable[..., Any] = _backward_op
         if torch.is_grad_enabled() or (with_z and not ctx.with_rw):
             # The saved moments are constants to autograd: a second derivative needs them anew.
             moments = twin.sweep(x, z, weight, bias, with_rw=with_z)
@@ -101,4 +103,4 @@ class PrefixErrors(torch.autograd.Function):
         )
 
 
-prefix_errors = registry.differentiable(_forward_op, PrefixErrors)
+prefix_errors = registry.differentiable(_forward_op, PrefixErrors, outputs=1)

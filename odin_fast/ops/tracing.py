@@ -1,6 +1,13 @@
 """Whether a call is being recorded or transformed, and so cannot take its usual route."""
 
+from collections.abc import Iterable
+from typing import Any
+
 import torch
+from torch import Tensor, nn
+
+_PLAIN_TENSORS = frozenset({Tensor, nn.Parameter})
+_NOT_TENSORS = frozenset({type(None), bool, float, torch.dtype})
 
 
 def is_exporting() -> bool:
@@ -11,3 +18,23 @@ def is_exporting() -> bool:
 def is_transformed() -> bool:
     """By export or by `torch.func`, which see through stock ops but not through every Function."""
     return is_exporting() or torch._C._are_functorch_transforms_active()
+
+
+def is_plain_call(arguments: Iterable[Any]) -> bool:
+    """Whether nothing watches this call, and each of its tensors is just what its memory holds."""
+    if (
+        torch.compiler.is_compiling()
+        or torch._C._are_functorch_transforms_active()
+        or torch._C._is_torch_function_mode_enabled()
+        or torch._C._len_torch_dispatch_stack()
+    ):
+        return False
+    for value in arguments:
+        if type(value) not in _NOT_TENSORS and (
+            type(value) not in _PLAIN_TENSORS
+            or not torch._C._has_storage(value)
+            or value.is_meta
+            or value.is_neg()
+        ):
+            return False
+    return True

@@ -12,7 +12,7 @@ from odin_fast.nn.dense import dense_layers
 from odin_fast.nn.objectives import Anchors, Objective, OdinObjective
 from odin_fast.nn.prefixes import is_linear, is_plain
 from odin_fast.ops import networks
-from odin_fast.ops.backend import kernels
+from odin_fast.ops.backend import native_cpu
 from odin_fast.training.feed import Draws
 from odin_fast.training.optimiser import Optimiser
 
@@ -21,7 +21,9 @@ class NativeStepper:
     """It has no state of its own: the kernel updates the objective's and the optimiser's."""
 
     def __init__(self, program: networks.Program, optimiser: Optimiser) -> None:
-        self._kernels = kernels(torch.device("cpu"))
+        kernels = native_cpu()
+        assert kernels is not None
+        self._kernels = kernels
         self._program, self._optimiser = program, optimiser
         self.description = f"native, on the {self._kernels.name} kernels"
 

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from odin_fast.data.group import Group
 from odin_fast.nn.objectives import Batch, Objective
-from odin_fast.ops.backend import kernels
+from odin_fast.ops.backend import native_cpu
 from odin_fast.ops.networks import Program
 from odin_fast.training.budget import Plan, count_weights
 from odin_fast.training.eager import EagerStepper
@@ -70,7 +70,7 @@ def sharing_ranks(
 def _native_program(objective: Objective, bfloat16: bool, is_foreign: bool) -> Program | str:
     if is_foreign:
         return "the network is your own"
-    if kernels(torch.device("cpu")).name == "torch":
+    if native_cpu() is None:
         return "the native kernels are not in use"
     if bfloat16:
         return "it trains in bfloat16"

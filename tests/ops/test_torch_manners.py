@@ -1,15 +1,26 @@
 """The ops behave like torch's own."""
 
+import subprocess
+import sys
+import textwrap
 import threading
 import time
+from functools import partial
 
 import pytest
 import torch
+from torch.fx.experimental.proxy_tensor import make_fx
 
 from odin_fast.functional import linear_loss, prefix_decode, prefix_errors
 from odin_fast.ops import backend
 from tests import paper
-from tests.ops.cases import OPS, as_tuple, check_against_paper, each_op, outputs_and_gradients
+from tests.ops.cases import (
+    OPS,
+    as_tuple,
+    check_against_paper,
+    each_op,
+    outputs_and_gradients,
+)
 
 
 @each_op
@@ -219,6 +230,53 @@ def test_the_raw_op_cannot_reach_past_its_tensors(device):
     x, z, weight, _ = OPS["errors"].inputs(device=device)
     with pytest.raises(ValueError, match=r"z must be \(7, 3\)"):
         torch.ops.odin_fast.prefix_errors(x, z[:2], weight, None, False)
+
+
+@each_op
+def test_tensors_that_are_more_than_their_memory(op):
+    """These need the dispatcher, which a plain call leaves out."""
+
+    class Tagged(torch.Tensor):
+        pass
+
+    inputs = op.inputs()
+    wanted = as_tuple(op(*inputs))[0]
+    assert torch.equal(as_tuple(op(*(torch._neg_view(-v) for v in inputs)))[0], wanted)
+    assert type(as_tuple(op(*(v.as_subclass(Tagged) for v in inputs)))[0]) is Tagged
+
+    upstream = torch.randn(2, *wanted.shape, dtype=wanted.dtype)
+    gradient = partial(torch.autograd.grad, wanted, inputs[-1], retain_graph=True)
+    batched = gradient(upstream, is_grads_batched=True)[0]
+    paper.assert_near(batched, torch.stack([gradient(each)[0] for each in upstream]), 1e-12)
+
+    traced = make_fx(lambda *values: as_tuple(op(*values))[0])(*inputs)
+    others = [2 * v for v in inputs]
+    assert torch.equal(traced(*others), as_tuple(op(*others))[0])
+
+
+def run_alone(script):
+    """In a new process, whose threads and peak memory are its own."""
+    start = "import os, resource, torch; from odin_fast.functional import linear_loss as loss\n"
+    command = [sys.executable, "-c", start + textwrap.dedent(script)]
+    return subprocess.run(command, capture_output=True, text=True, check=True).stdout.split()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_many_threads_cost_no_new_threads_and_no_more_memory():
+    threads, growth = run_alone("""
+        x, weight, seen, peaks = torch.ones(60, 50_000), torch.ones(50_000, 64), set(), []
+        for threads in (2, 16):
+            torch.set_num_threads(threads)
+            loss(x, weight)
+            peaks.append(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
+        for _ in range(5):
+            for channels in (50_000, 100):
+                loss(x[:, :channels], weight[:channels])
+                seen |= set(os.listdir("/proc/self/task"))
+        print(len(seen - set(os.listdir("/proc/self/task"))), (peaks[1] - peaks[0]) // 1024)
+    """)
+    assert int(threads) == 0
+    assert int(growth) < 50, "MB; sums for each of 14 more threads would take 550"
 
 
 def test_the_gil_is_released():

@@ -131,6 +131,25 @@ def test_the_sweep_matches_its_twin(subtract, k, each_backend):
             paper.assert_near(ours, twins, 1e-12)
 
 
+@pytest.mark.parametrize("k", [3, 17])
+@pytest.mark.parametrize("by_columns", [False, True])
+def test_threads_that_share_the_channels_match_the_twin(k, by_columns):
+    x, z, weight, offset = (v.detach() for v in OPS["errors"].inputs(100, 140_003 // k, k))
+    x = x.T.contiguous().T if by_columns else x
+    before = torch.get_num_threads()
+    torch.set_num_threads(3)
+    try:
+        for arguments in ((z, weight, offset), (None, weight, None), (None, weight, offset)):
+            got = backend.kernels(x.device).sweep(x, *arguments, with_rw=True)
+            wanted = reference.sweep(x, *arguments, with_rw=True)
+            rows = k + (arguments[2] is not None)
+            got, wanted = (moments._replace(zr=moments.zr[:rows]) for moments in (got, wanted))
+            for ours, twins in zip(got, wanted, strict=True):
+                paper.assert_near(ours, twins, 1e-12)
+    finally:
+        torch.set_num_threads(before)
+
+
 @each_op
 @pytest.mark.parametrize("threads", [1, 2, 5])
 def test_every_run_gives_the_same_bits(op, threads, device):
