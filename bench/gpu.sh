@@ -54,6 +54,10 @@ for tool in memcheck racecheck; do
   fi
 done
 
+step accuracy 60 bash -c "nvcc -std=c++17 -O3 --extended-lambda -arch=sm_${arch/./} -DODIN_REAL_GPU \
+  -Icsrc tests/native/small_residual.cu -o build/small_residual && { [ $device = cpu ] ||
+  build/small_residual 20000 1340 16 0.5 4; }" && cat "$out/accuracy.log"
+
 step fits 150 "$python" -m bench fits --device $device --out "$out" "${benchmark[@]}" \
   --only "step or whole_fit or on_the_device" && cat "$out/fits-$device.md"
 step ops 200 "$python" -m bench ops --device $device --out "$out" "${benchmark[@]}" \

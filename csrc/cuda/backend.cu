@@ -3,7 +3,8 @@
 #include "decode.cuh"
 #include "decode_backward.cuh"
 #include "finish.cuh"
-#include "sweep.cuh"
+#include "one_read_sweep.cuh"
+#include "tensor/sweep.cuh"
 
 namespace odin::cuda {
 namespace {
@@ -22,29 +23,52 @@ Index decode(const Decode& args, const Context& context) {
 Index decode_backward(const DecodeBackward& args, const Context& context) {
   return ODIN_FOR_DATA(decode_backward_as, args.dtype)(args, context);
 }
-Index sweep(const Sweep& args, const Context& context) {
-  return ODIN_FOR_DATA(sweep_as, args.dtype)(args, context);
-}
 Index errors(const Errors& args, const Context& context) {
   return ODIN_FOR_REAL(errors_as, args.dtype)(args, context);
 }
 Index gradient(const Gradient& args, const Context& context) {
   return ODIN_FOR_REAL(gradient_as, args.dtype)(args, context);
 }
-bool can_sweep(const Problem& problem) {
-  return ODIN_FOR_DATA(can_sweep_as, problem.dtype)(problem);
+
+// The sweep for a problem, or null where it goes to cuBLAS through the torch twin. Past five
+// latents two reads on tensor cores beat one read without them, unless there is so little to read
+// that the launches decide.
+Kernel<Sweep> choose_sweep(const Problem& problem) {
+  constexpr Index kFewElements = 1 << 23;
+  const bool is_double = problem.dtype == DType::kFloat64;
+  const bool is_light = problem.latents <= 5 || problem.rows * problem.channels < kFewElements;
+  if (ODIN_FOR_DATA(fits_one_read, problem.dtype)(problem) && (is_light || is_double)) {
+    return ODIN_FOR_DATA(one_read_sweep, problem.dtype);
+  }
+  return is_double || problem.latents > kMostTensorLatents ? nullptr : tensor_sweep;
 }
 
-const Backend kBackend{"cuda",   decode,    decode_backward, sweep,  errors,
-                       gradient, can_sweep, nullptr,         nullptr};
+Index sweep(const Sweep& args, const Context& context) {
+  const Kernel<Sweep> chosen = choose_sweep(args);
+  if (!chosen) throw std::runtime_error("sweep: too many channels or latents");
+  return chosen(args, context);
+}
+
+template <bool kHasSweeps>
+bool can_sweep(const Problem& problem) {
+  return kHasSweeps && choose_sweep(problem);
+}
+
+template <bool kHasSweeps>
+const Backend kBackend{"cuda", decode,   decode_backward,       sweep,
+                       errors, gradient, can_sweep<kHasSweeps>, nullptr,
+                       nullptr};
 
 }  // namespace
 
 const Backend* backend_for(int device) {
-  // Asking about a kernel fails unless the driver works and has code for this card.
-  const Launcher launcher({nullptr, 0, device, nullptr});
-  launcher.resident_blocks(decode_kernel<float>, kTileThreads, 0);
-  return &kBackend;
+  // This fails unless the driver works and has code for this card.
+  const Launcher on_device({nullptr, 0, device, nullptr});
+  cudaFuncAttributes attributes;
+  check(cudaFuncGetAttributes(&attributes, latents_kernel), "loading the kernels");
+  // Both sweeps need 8.0, for its shared memory or for TF32. A newer card may be running older
+  // code.
+  return attributes.ptxVersion >= 80 ? &kBackend<true> : &kBackend<false>;
 }
 
 }  // namespace odin::cuda

@@ -17,6 +17,13 @@ inline void check(cudaError_t status, const char* doing) {
   throw std::runtime_error(std::string(doing) + ": " + cudaGetErrorString(status));
 }
 
+// Into how many shares to cut the rows: whole waves, enough that no sum in Real runs over too many
+// rows, and no more than there are batches.
+inline Index count_row_shares(Index rows, Index wave, Index batch_rows) {
+  constexpr Index kMostRowsPerShare = 4096;
+  return clamp(round_up(ceil_div(rows, kMostRowsPerShare), wave), 1, ceil_div(rows, batch_rows));
+}
+
 // Makes the tensors' device current while it lives, and launches on the caller's stream.
 class Launcher {
  public:

@@ -24,6 +24,7 @@ struct Machine {
   std::function<std::shared_ptr<void>(Index bytes)> allocate;
   std::function<void()> wait;
   std::function<void(int run)> before_run;
+  void* stream = nullptr;
 };
 
 template <class T>
@@ -48,8 +49,8 @@ class Buffer {
 template <class Args>
 void call(const Machine& machine, Kernel<Args> kernel, const Args& args) {
   constexpr int kThreads = 3;
-  const Buffer<char> workspace(machine, kernel(args, {nullptr, kThreads, 0, nullptr}));
-  kernel(args, {workspace.data(), kThreads, 0, nullptr});
+  const Buffer<char> workspace(machine, kernel(args, {nullptr, kThreads, 0, machine.stream}));
+  kernel(args, {workspace.data(), kThreads, 0, machine.stream});
   machine.wait();
 }
 
@@ -157,11 +158,15 @@ class Check {
 
   void errors(bool tied) {
     const auto [rows, n, k, plain, awkward] = case_;
-    const Swept swept = sweep(tied, true, !tied);
+    const Swept swept = sweep(tied, true, !tied || !plain);
     const Values weight = swept.weight.values();
     const Values z = tied ? oracle::product(swept.x, weight, rows, n, k) : swept.z.values();
     const oracle::Model model{rows, n, k, z, weight, Values(n)};
     const double orth_weight = tied ? 0.25 : 0;
+    if (tied && !plain) {
+      const Values residual = oracle::residual(swept.x, z, weight, rows, n, k);
+      expect("tied RW", swept.rw.values(), oracle::product(residual, weight, rows, n, k));
+    }
 
     const Buffer<double> ww(machine_, k * k);
     const Buffer<Real> errors(machine_, k), loss(machine_, 1);

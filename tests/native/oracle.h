@@ -76,4 +76,12 @@ inline Values product(const Values& a, const Values& b, Index rows, Index depth,
   return out;
 }
 
+inline Values residual(Values x, const Values& z, const Values& weight, Index rows, Index n,
+                       Index k) {
+  for (Index at = 0; at < rows * n; ++at) {
+    for (Index i = 0; i < k; ++i) x[at] -= z[at / n * k + i] * weight[at % n * k + i];
+  }
+  return x;
+}
+
 }  // namespace oracle

@@ -62,7 +62,16 @@ def test_a_device_that_is_not_current(op):
 @each_op
 @pytest.mark.parametrize(
     "shape",
-    [(20_000, 1340, 5), (20_000, 960, 5), (3000, 2048, 8), (3000, 1536, 16), (6000, 768, 16)],
+    [
+        *[(20_000, 1340, 5), (20_000, 960, 5), (3000, 2048, 8), (3000, 1536, 16), (6000, 768, 16)],
+        *[
+            (20_000, 1340, 8),
+            (20_000, 1341, 16),
+            (5000, 1340, 64),
+            (300, 50_000, 5),
+            (10**6, 48, 9),
+        ],
+    ],
 )
 def test_grids_that_loop(op, shape):
     check_against_paper(op, op.inputs(*shape, device="cuda"), 1e-11)

@@ -8,10 +8,12 @@
 
 #include <pthread.h>
 
+#include <cmath>
 #include <cstdlib>
 #include <cstring>
 #include <deque>
 #include <functional>
+#include <map>
 #include <thread>
 #include <vector>
 
@@ -21,6 +23,12 @@
 #define __launch_bounds__(...)
 #define ODIN_SHARED_MEMORY shim::block->shared.data()
 
+struct alignas(8) float2 {
+  float x, y;
+};
+struct alignas(16) float4 {
+  float x, y, z, w;
+};
 struct dim3 {
   unsigned x, y, z;
   dim3(unsigned x = 1, unsigned y = 1, unsigned z = 1) : x(x), y(y), z(z) {}
@@ -33,6 +41,14 @@ namespace shim {
 inline bool reverse_blocks = false;
 constexpr int kMultiprocessors = 3;  // few, so that blocks have to loop
 
+// The card is of compute capability 8.6, whose shared memory is the smallest since 8.0, or
+// else 7.5.
+inline const bool is_turing = std::getenv("TURING");
+constexpr int kSharedWithoutAsking = 48 * 1024;
+inline std::map<void*, int> shared_asked_for;
+
+inline char the_stream;  // a launch on any other is refused
+
 struct Barrier {
   explicit Barrier(unsigned threads) { pthread_barrier_init(&barrier, nullptr, threads); }
   ~Barrier() { pthread_barrier_destroy(&barrier); }
@@ -43,6 +59,7 @@ struct Barrier {
 struct Warp {
   Barrier barrier{32};
   double exchange[2][32];
+  float fragments[2][32][6];
 };
 
 struct Block {
@@ -53,7 +70,7 @@ struct Block {
   std::vector<char> shared;
 };
 inline Block* block;
-inline thread_local unsigned shuffles = 0;
+inline thread_local unsigned meetings = 0;  // of a warp; alternating buffers save a barrier
 
 // Starting a thread is slow under the sanitizers, so each block size keeps its threads for good.
 class Team {
@@ -93,11 +110,17 @@ inline void __syncthreads() { shim::block->barrier.wait(); }
 template <class T>
 T __shfl_xor_sync(unsigned, T value, int mask) {
   shim::Warp& warp = shim::block->warps[threadIdx.x / 32];
-  double* exchange = warp.exchange[shim::shuffles++ % 2];  // alternating saves a second barrier
+  double* exchange = warp.exchange[shim::meetings++ % 2];
   exchange[threadIdx.x % 32] = value;
   warp.barrier.wait();
   return T(exchange[threadIdx.x % 32 ^ mask]);
 }
+
+inline float4 __ldcs(const float4* from) { return *from; }
+inline unsigned __float_as_uint(float value) { return __builtin_bit_cast(unsigned, value); }
+inline float __uint_as_float(unsigned bits) { return __builtin_bit_cast(float, bits); }
+
+#include "mma.h"
 
 enum cudaError_t { cudaSuccess, cudaErrorInvalidConfiguration };
 enum { cudaDevAttrMultiProcessorCount, cudaFuncAttributeMaxDynamicSharedMemorySize };
@@ -120,8 +143,16 @@ cudaError_t cudaOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks, Kernel, i
   return *blocks = 2, cudaSuccess;
 }
 template <class Kernel>
-cudaError_t cudaFuncSetAttribute(Kernel, int, int) {
-  return cudaSuccess;
+cudaError_t cudaFuncSetAttribute(Kernel kernel, int, int bytes) {
+  if (bytes > (shim::is_turing ? 64 : 99) * 1024) return cudaErrorInvalidConfiguration;
+  return shim::shared_asked_for[reinterpret_cast<void*>(kernel)] = bytes, cudaSuccess;
+}
+struct cudaFuncAttributes {
+  int ptxVersion;
+};
+template <class Kernel>
+cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* attributes, Kernel) {
+  return attributes->ptxVersion = shim::is_turing ? 75 : 86, cudaSuccess;
 }
 
 template <class Kernel, class... Arguments>
@@ -133,10 +164,15 @@ cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t* config, Kernel kernel,
   if (blocks == 0 || gridDim.y > 65535 || blockDim.x == 0 || blockDim.x > 1024 || blockDim.x % 32) {
     return cudaErrorInvalidConfiguration;
   }
+  const int allowed =
+      std::max(shim::kSharedWithoutAsking, shim::shared_asked_for[reinterpret_cast<void*>(kernel)]);
+  if (int(config->dynamicSmemBytes) > allowed || config->stream != &shim::the_stream) {
+    return cudaErrorInvalidConfiguration;
+  }
   shim::Block block(blockDim.x, config->dynamicSmemBytes);
   shim::block = &block;
   shim::Team::of_size(blockDim.x).run([&] {
-    shim::shuffles = 0;
+    shim::meetings = 0;
     for (unsigned turn = 0; turn < blocks; ++turn) {
       const unsigned index = shim::reverse_blocks ? blocks - 1 - turn : turn;
       blockIdx = dim3(index % gridDim.x, index / gridDim.x, 0);

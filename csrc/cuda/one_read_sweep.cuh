@@ -276,11 +276,8 @@ Index sweep_with(const Sweep& args, const Context& context) {
         "reserving shared memory for the sweep");
   const int threads = int(sweep_threads<Data>(args.channels));
   const Index shared_bytes = SweepShape<Data, kLatents>::shared_bytes(threads);
-  // Whole waves of blocks, and enough of them that no sum in Real runs over too many rows.
-  constexpr Index kMostRowsPerBlock = 4096;
   const Index wave = launcher.resident_blocks(kernel, threads, shared_bytes);
-  const Index blocks = clamp(round_up(ceil_div(args.rows, kMostRowsPerBlock), wave), 1,
-                             ceil_div(args.rows, kBatchRows));
+  const Index blocks = count_row_shares(args.rows, wave, kBatchRows);
 
   const Index side = args.latents + 1, pairs = side * side;
   Arena arena(context.workspace);
@@ -298,17 +295,16 @@ Index sweep_with(const Sweep& args, const Context& context) {
   return arena.bytes();
 }
 
-// Wider or deeper problems do not fit in registers, and go to cuBLAS through the torch twin.
+// Wider or deeper problems do not fit in registers.
 template <class Data>
-bool can_sweep_as(const Problem& problem) {
+bool fits_one_read(const Problem& problem) {
   const int most_threads = problem.latents > 8 ? SweepShape<Data, kMostLatents>::kMostThreads
                                                : SweepShape<Data, 8>::kMostThreads;
   return problem.latents <= kMostLatents && sweep_threads<Data>(problem.channels) <= most_threads;
 }
 
 template <class Data>
-Index sweep_as(const Sweep& args, const Context& context) {
-  if (!can_sweep_as<Data>(args)) throw std::runtime_error("sweep: too many channels or latents");
+Index one_read_sweep(const Sweep& args, const Context& context) {
   if (args.latents <= 5) return sweep_with<Data, 5>(args, context);
   if (args.latents <= 8) return sweep_with<Data, 8>(args, context);
   return sweep_with<Data, kMostLatents>(args, context);
