@@ -12,7 +12,7 @@ from tests.native.tools import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, case
 
 pytestmark = [
     pytest.mark.slow,
-    pytest.mark.skipif(sys.platform != "linux", reason="the shim needs POSIX barriers"),
+    pytest.mark.skipif(sys.platform != "linux", reason="the shim needs ucontext"),
 ]
 
 # The shim's card holds six blocks, so 25 rows make the sweep loop, 100 wrap its ring, and 193

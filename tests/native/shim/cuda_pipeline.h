@@ -5,28 +5,20 @@
 
 #include "cuda_runtime.h"
 
-namespace shim {
-struct Copy {
-  void* to;
-  const void* from;
-  std::size_t bytes;
-};
-inline thread_local std::vector<Copy> uncommitted;
-inline thread_local std::deque<std::vector<Copy>> in_flight;
-}  // namespace shim
-
 inline void __pipeline_memcpy_async(void* to, const void* from, std::size_t bytes) {
   const bool aligned = (std::uintptr_t(to) | std::uintptr_t(from)) % bytes == 0;
   if (!aligned || (bytes != 4 && bytes != 8 && bytes != 16)) std::abort();
   std::memset(to, 0xff, bytes);
-  shim::uncommitted.push_back({to, from, bytes});
+  shim::self().uncommitted.push_back({to, from, bytes});
 }
 
-inline void __pipeline_commit() { shim::in_flight.emplace_back().swap(shim::uncommitted); }
+inline void __pipeline_commit() {
+  shim::self().in_flight.emplace_back().swap(shim::self().uncommitted);
+}
 
 inline void __pipeline_wait_prior(std::size_t groups) {
-  for (; shim::in_flight.size() > groups; shim::in_flight.pop_front()) {
-    for (const shim::Copy& copy : shim::in_flight.front())
+  for (; shim::self().in_flight.size() > groups; shim::self().in_flight.pop_front()) {
+    for (const shim::Copy& copy : shim::self().in_flight.front())
       std::memcpy(copy.to, copy.from, copy.bytes);
   }
 }

@@ -1,12 +1,10 @@
 // Just enough of CUDA to run the real device source, with its real launch geometry, on a CPU.
 //
-// Every CUDA thread is an operating-system thread, so ThreadSanitizer sees a missing barrier, and
+// Every CUDA thread is a thread to ThreadSanitizer, which so sees a missing barrier, and
 // shared memory is a poisoned heap block of the requested size, so AddressSanitizer sees an
 // overrun. Blocks run one after another, in either order: if two wrote one address, or one relied
 // on another, the results of the two orders would differ.
 #pragma once
-
-#include <pthread.h>
 
 #include <cmath>
 #include <cstdlib>
@@ -14,8 +12,9 @@
 #include <deque>
 #include <functional>
 #include <map>
-#include <thread>
 #include <vector>
+
+#include "fibers.h"
 
 #define __global__
 #define __device__
@@ -33,7 +32,8 @@ struct dim3 {
   unsigned x, y, z;
   dim3(unsigned x = 1, unsigned y = 1, unsigned z = 1) : x(x), y(y), z(z) {}
 };
-inline thread_local dim3 threadIdx, blockIdx;
+#define threadIdx shim::self().index
+#define blockIdx shim::self().block_index
 inline dim3 blockDim, gridDim;
 
 namespace shim {
@@ -49,13 +49,6 @@ inline std::map<void*, int> shared_asked_for;
 
 inline char the_stream;  // a launch on any other is refused
 
-struct Barrier {
-  explicit Barrier(unsigned threads) { pthread_barrier_init(&barrier, nullptr, threads); }
-  ~Barrier() { pthread_barrier_destroy(&barrier); }
-  void wait() { pthread_barrier_wait(&barrier); }
-  pthread_barrier_t barrier;
-};
-
 struct Warp {
   Barrier barrier{32};
   double exchange[2][32];
@@ -70,38 +63,21 @@ struct Block {
   std::vector<char> shared;
 };
 inline Block* block;
-inline thread_local unsigned meetings = 0;  // of a warp; alternating buffers save a barrier
 
-// Starting a thread is slow under the sanitizers, so each block size keeps its threads for good.
-class Team {
- public:
-  static Team& of_size(unsigned threads) {
-    static Team* teams[33];
-    Team*& team = teams[threads / 32];
-    return *(team = team ? team : new Team(threads));
-  }
-
-  void run(std::function<void()> job) {
-    job_ = job;
-    gate_.wait();
-    gate_.wait();
-  }
-
- private:
-  explicit Team(unsigned threads) : gate_(threads + 1) {
-    for (unsigned thread = 0; thread < threads; ++thread) {
-      std::thread([this, thread] {
-        for (threadIdx = dim3(thread, 0, 0);; gate_.wait()) {
-          gate_.wait();
-          job_();
-        }
-      }).detach();
-    }
-  }
-
-  Barrier gate_;
-  std::function<void()> job_;
+struct Copy {
+  void* to;
+  const void* from;
+  std::size_t bytes;
 };
+
+struct Thread {
+  dim3 index, block_index;
+  unsigned meetings;  // of its warp; alternating buffers save a barrier
+  std::vector<Copy> uncommitted;
+  std::deque<std::vector<Copy>> in_flight;
+};
+inline Thread threads[kMostFibers];
+inline Thread& self() { return threads[current->index]; }
 
 }  // namespace shim
 
@@ -110,7 +86,7 @@ inline void __syncthreads() { shim::block->barrier.wait(); }
 template <class T>
 T __shfl_xor_sync(unsigned, T value, int mask) {
   shim::Warp& warp = shim::block->warps[threadIdx.x / 32];
-  double* exchange = warp.exchange[shim::meetings++ % 2];
+  double* exchange = warp.exchange[shim::self().meetings++ % 2];
   exchange[threadIdx.x % 32] = value;
   warp.barrier.wait();
   return T(exchange[threadIdx.x % 32 ^ mask]);
@@ -171,8 +147,9 @@ cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t* config, Kernel kernel,
   }
   shim::Block block(blockDim.x, config->dynamicSmemBytes);
   shim::block = &block;
-  shim::Team::of_size(blockDim.x).run([&] {
-    shim::meetings = 0;
+  shim::Team::run(blockDim.x, [&] {
+    shim::self().meetings = 0;
+    threadIdx = dim3(shim::current->index, 0, 0);
     for (unsigned turn = 0; turn < blocks; ++turn) {
       const unsigned index = shim::reverse_blocks ? blocks - 1 - turn : turn;
       blockIdx = dim3(index % gridDim.x, index / gridDim.x, 0);

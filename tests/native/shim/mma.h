@@ -28,7 +28,7 @@ inline float sum_towards_zero(const double (&terms)[5]) {
 inline void mma(float (&c)[4], const unsigned (&a)[4], const unsigned (&b)[2]) {
   if (shim::is_turing) std::abort();
   shim::Warp& warp = shim::block->warps[threadIdx.x / 32];
-  const auto lanes = warp.fragments[shim::meetings++ % 2];
+  const auto lanes = warp.fragments[shim::self().meetings++ % 2];
   const int lane = threadIdx.x % 32, g = lane / 4, t = lane % 4;
   for (int i = 0; i < 6; ++i)
     lanes[lane][i] = __uint_as_float((i < 4 ? a[i] : b[i - 4]) & ~0x1fffu);
