@@ -11,6 +11,7 @@ from torch.nn import functional as F
 from bench import measure
 from bench.conftest import Race
 from odin_fast.functional import linear_loss, prefix_decode, prefix_errors
+from odin_fast.nn.layers import fast_linear, onednn_is_faster
 
 CHANNELS = 1340
 Step = Callable[[], tuple[Tensor, ...]]
@@ -34,9 +35,14 @@ def masked_loss(x: Tensor, weight: Tensor) -> Tensor:
     return masked_errors(x, z, weight) + orth_loss(z.T @ z)
 
 
-def textbook_loss(x: Tensor, weight: Tensor, *, transposed: bool = False) -> Tensor:
-    """The expansion about zero at its cheapest: two thin products and one norm of x."""
-    z = (weight.T @ x.T).T if transposed else x @ weight  # BLAS can be far faster one way round
+def textbook_loss(
+    x: Tensor, weight: Tensor, *, transposed: bool = False, padded: bool = False
+) -> Tensor:
+    """The expansion about zero at its cheapest: two thin products and one norm of x. BLAS can be
+    far faster one way round, or with a multiple of 16 columns."""
+    k = weight.shape[1]
+    columns = F.pad(weight, (0, -k % 16)) if padded else weight
+    z = ((columns.T @ x.T).T if transposed else x @ columns)[:, :k]
     gram, squares = z.T @ z, torch.linalg.vector_norm(x, dim=1).square().sum()
     overlap = (gram * (weight.T @ weight)).cumsum(0).cumsum(1).diagonal()
     return (squares - 2 * gram.diagonal().cumsum(0) + overlap).sum() + orth_loss(gram)
@@ -67,31 +73,90 @@ def parameter(*shape: int, race: Race) -> Tensor:
     return (torch.randn(shape, device=race.device) / shape[0] ** 0.5).requires_grad_()
 
 
-@pytest.mark.parametrize(("rows", "k"), [(4096, 5), (4096, 16), (4096, 64), (144_000, 5)])
-def bench_linear_loss(race: Race, rows: int, k: int) -> None:
-    large, rows = rows > 4096, race.size(rows, rows // 64)
-    x, weight = torch.randn(rows, CHANNELS, device=race.device), parameter(CHANNELS, k, race=race)
-    ours = step(lambda *inputs: linear_loss(*inputs).loss, x, weight)
-    flipped = partial(textbook_loss, transposed=True)
-    forms = {"eager": textbook_loss, "eager, transposed": flipped}
+def textbook_forms(k: int) -> dict[str, Callable[..., Tensor]]:
+    return {
+        ", ".join(["eager", *["transposed"] * transposed, *["padded"] * padded]): partial(
+            textbook_loss, transposed=transposed, padded=padded
+        )
+        for transposed in (False, True)
+        for padded in {False, k % 16 > 0}
+    }
+
+
+def our_loss(x: Tensor, weight: Tensor) -> Tensor:
+    return linear_loss(x, weight).loss
+
+
+@pytest.mark.parametrize("k", [5, 16, 64])
+def bench_linear_loss(race: Race, k: int) -> None:
+    x = torch.randn(race.size(4096, 64), CHANNELS, device=race.device)
+    weight, forms = parameter(CHANNELS, k, race=race), textbook_forms(k)
     forms |= {name.replace("eager", "compiled"): race.compiled(f) for name, f in forms.items()}
+    ours = step(our_loss, x, weight)
     rivals = {
         "masked loop": {"": step(masked_loss, x, weight)},
         "textbook form": {name: step(form, x, weight) for name, form in forms.items()},
     }
     check(ours, rivals)
-    if large:
-        if race.device.type == "cpu":  # they take half a minute a run there
-            rivals.clear()
-        rivals["one `x.sum()`"] = {"": x.sum}
-        race.note(f"{measure.extra_megabytes(ours, race.device):.1f} MB extra")
-    work = f"`linear_loss` {rows:,} x {CHANNELS}, k={k}"
+    work = f"`linear_loss` {len(x):,} x {CHANNELS:,}, k={k}"
+    race.run(work, ours, rivals, nbytes=x.nbytes, operations=6 * k * x.numel())
+
+
+LARGE = [
+    *((144_000, CHANNELS, k, "rows") for k in (5, 8, 16, 32, 64)),
+    *((*shape, k, "rows") for shape in ((1_000_000, 48), (2000, 50_000)) for k in (5, 16)),
+    (144_000, CHANNELS, 5, "columns"),
+]
+
+
+@pytest.mark.parametrize(("rows", "n", "k", "order"), LARGE)
+def bench_large_loss(race: Race, rows: int, n: int, k: int, order: str) -> None:
+    """The masked loop would take minutes. On a GPU the call is graphed, to leave out the host."""
+    if n == CHANNELS and k > 5 and race.device.type != "cuda":
+        pytest.skip("for GPUs")
+    x = torch.randn(race.size(rows, rows // 200), n, device=race.device)
+    x, weight = x.T.contiguous().T if order == "columns" else x, parameter(n, k, race=race)
+    ours = step(our_loss, x, weight)
+    forms = {name: step(form, x, weight) for name, form in textbook_forms(k).items()}
+    check(ours, {"": forms})
+    race.note(f"{measure.extra_megabytes(ours, race.device):.1f} MB extra")
     race.run(
-        work, ours, rivals, rounds=5 if large else 9, nbytes=x.nbytes, operations=6 * k * x.numel()
+        f"`linear_loss` {len(x):,} x {n:,}, k={k}" + ", column-major" * (order == "columns"),
+        measure.graphed(ours) if x.is_cuda else ours,
+        {"textbook form": forms, "one `x.sum()`": {"": x.sum}},
+        rounds=7,
+        nbytes=x.nbytes,
+        operations=6 * k * x.numel(),
     )
 
 
-@pytest.mark.parametrize("k", [5, 16])
+def bench_tiny_call(race: Race) -> None:
+    """The host's share. The floor is what autograd takes for the least that it can be asked."""
+    x, weight = torch.randn(8, 16, device=race.device), parameter(16, 4, race=race)
+    ours, theirs = step(our_loss, x, weight), step(textbook_loss, x, weight)
+    check(ours, {"": {"": theirs}})
+
+    def repeated(run: Step) -> measure.Work:
+        return lambda: [run() for _ in range(100)]
+
+    rivals = {"textbook form": theirs, "`weight.sum()`": step(torch.sum, weight)}
+    timed = {name: {"": repeated(run)} for name, run in rivals.items()}
+    race.run("100 calls of `linear_loss` 8 x 16, k=4", repeated(ours), timed, rounds=21)
+
+
+def bench_onednn_layer(race: Race) -> None:
+    if race.device.type != "cpu" or not onednn_is_faster():
+        pytest.skip("for AMD processors with AVX-512")
+    inputs = [parameter(*size, race=race) for size in ((480, CHANNELS), (1350, CHANNELS), (1350,))]
+    upstream = torch.randn(480, 1350)
+    ours, theirs = (step(f, *inputs, upstream=upstream) for f in (fast_linear, F.linear))
+    rivals = {"`F.linear`": {"": theirs}}
+    check(ours, rivals)
+    work = "A layer through oneDNN, 480 x 1,340 to 1,350"
+    race.run(work, ours, rivals, rounds=21, operations=6 * 480 * CHANNELS * 1350)
+
+
+@pytest.mark.parametrize("k", [5, 16, 64])
 def bench_prefix_errors(race: Race, k: int) -> None:
     rows = race.size(144_000 if race.device.type == "cuda" else 4096, 64)
     x = torch.randn(rows, CHANNELS, device=race.device)
@@ -101,7 +166,7 @@ def bench_prefix_errors(race: Race, k: int) -> None:
     rivals = {"masked loop": {"": step(masked_errors, *inputs)}}
     check(ours, rivals)
     race.note(f"{measure.extra_megabytes(ours, race.device):.1f} MB extra")
-    work = f"`prefix_errors` {rows:,} x {CHANNELS}, k={k}"
+    work = f"`prefix_errors` {rows:,} x {CHANNELS:,}, k={k}"
     race.run(work, ours, rivals, nbytes=x.nbytes, operations=6 * k * x.numel())
 
 
@@ -122,7 +187,7 @@ def bench_prefix_decode(race: Race, shape: tuple[int, int, int]) -> None:
         "masked matmul": {name: step(f, *inputs, upstream=upstream) for name, f in forms.items()}
     }
     check(ours, rivals)
-    work = f"`prefix_decode` {rows:,} x {m}, k={k}"
+    work = f"`prefix_decode` {rows:,} x {m:,}, k={k}"
     race.run(
         work, ours, rivals, rounds=21, nbytes=2 * upstream[0].nbytes, operations=7 * k * rows * m
     )

@@ -61,5 +61,5 @@ step accuracy 60 bash -c "nvcc -std=c++17 -O3 --extended-lambda -arch=sm_${arch/
 step fits 150 "$python" -m bench fits --device $device --out "$out" "${benchmark[@]}" \
   --only "step or whole_fit or on_the_device" && cat "$out/fits-$device.md"
 step ops 200 "$python" -m bench ops --device $device --out "$out" "${benchmark[@]}" \
-  --only "not (linear_loss and 4096)" && cat "$out/ops-$device.md"
+  --only "not bench_linear_loss" && cat "$out/ops-$device.md"
 exit $failed

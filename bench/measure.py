@@ -36,6 +36,18 @@ def seconds(work: Work, device: torch.device) -> float:
     return begin.elapsed_time(end) / 1e3 / burst
 
 
+def graphed(work: Work) -> Work:
+    """A replay of `work` as one CUDA graph."""
+    stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+    stream.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(stream):
+        work()
+    torch.cuda.synchronize()
+    with torch.cuda.graph(graph, stream=stream):
+        work()
+    return graph.replay
+
+
 def extra_megabytes(work: Work, device: torch.device) -> float:
     """The peak memory that `work` adds: resident pages on Linux, torch's count on a GPU."""
     gc.collect()

@@ -19,7 +19,7 @@ def ratio(value: float) -> str:
 
 
 def beside_ceiling(achieved: float, ceiling: float) -> str:
-    return f"{achieved:.1f} of {ceiling:.0f}" if achieved else ""
+    return f"{achieved / ceiling:.0%} of {ceiling:.0f}" if achieved else ""
 
 
 def table(results: list[Result]) -> str:

@@ -6,7 +6,7 @@ never in a half type, where they would overflow. Export records them as stock to
 """
 
 import numbers
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -15,6 +15,7 @@ from odin_fast.ops import linear_loss as _linear_loss
 from odin_fast.ops import prefix_decode as _prefix_decode
 from odin_fast.ops import prefix_errors as _prefix_errors
 from odin_fast.ops import reference, tracing
+from odin_fast.ops.interface import Twins
 
 __all__ = ["LinearLoss", "PrefixDecodings", "linear_loss", "prefix_decode", "prefix_errors"]
 
@@ -52,7 +53,7 @@ def prefix_decode(
     _check("prefix_decode", ("z", z, "Nk"), ("weight", weight, "mk"), ("bias", bias, "m"))
     dtype = torch.get_autocast_dtype(z.device.type) if _is_autocast(z) else z.dtype
     z, weight, bias = _widen(z), _widen(weight), None if bias is None else _widen(bias)
-    decode = reference.decode if tracing.is_exporting() else _prefix_decode.prefix_decode
+    decode = _stock_ops(z).decode if tracing.is_exporting() else _prefix_decode.prefix_decode
     return PrefixDecodings(*decode(z, weight, bias, bool(relu), dtype))
 
 
@@ -77,7 +78,9 @@ def prefix_errors(x: Tensor, z: Tensor, weight: Tensor, bias: Tensor | None = No
     )
     z, weight, bias = _widen(z), _widen(weight), None if bias is None else _widen(bias)
     if tracing.is_exporting():
-        return reference.errors(reference.sweep(x, z, weight, bias), weight, 0.0)[1]
+        stock = _stock_ops(x)
+        exported: Tensor = stock.errors(stock.sweep(x, z, weight, bias), weight, 0.0)[1]
+        return exported
     with_grad_z = z.requires_grad and torch.is_grad_enabled()
     errors: Tensor = _prefix_errors.prefix_errors(x, z, weight, bias, with_grad_z)[0]
     return errors
@@ -102,12 +105,18 @@ def linear_loss(x: Tensor, weight: Tensor, *, orth_weight: float = 1.0) -> Linea
         )
     weight, orth_weight = _widen(weight), float(orth_weight)
     if tracing.is_exporting():
-        moments = reference.sweep(x, None, weight, None)
-        return LinearLoss(*reference.errors(moments, weight, orth_weight)[:2])
+        stock = _stock_ops(x)
+        moments = stock.sweep(x, None, weight, None)
+        return LinearLoss(*stock.errors(moments, weight, orth_weight)[:2])
     return LinearLoss(*_linear_loss.linear_loss(x, weight, orth_weight))
 
 
 _DTYPES = (torch.float32, torch.float64, torch.bfloat16, torch.float16)
+
+
+def _stock_ops(like: Tensor) -> Any:
+    """For export. A graph should mention autocast only where it has to be turned off."""
+    return Twins(like.device.type) if _is_autocast(like) else reference
 
 
 def _widen(tensor: Tensor) -> Tensor:

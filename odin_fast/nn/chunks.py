@@ -1,5 +1,6 @@
 """A loss summed over chunks of rows, holding only one chunk's activations at a time."""
 
+import contextlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -14,24 +15,57 @@ def chunked_loss(
     loss: Callable[..., Tensor],
     per_row: Sequence[Tensor],
     shared: Sequence[Tensor],
-    module: nn.Module | None,
+    module: nn.Module,
     chunk_rows: int | None,
+    *,
+    is_self_contained: bool,
 ) -> Tensor:
-    """The sum over chunks of `loss(*chunk of per_row, *shared)`.
+    """The sum over chunks of `loss(*chunk of per_row, *shared)`, which runs `module`.
 
-    `module` holds all else that `loss` depends on, or is None if that is not known.
+    It `is_self_contained` if `module` is known to hold all else that `loss` depends on.
     """
     if chunk_rows is None or per_row[0].shape[0] <= chunk_rows:
         return loss(*per_row, *shared)
     chunks = zip(*(value.split(chunk_rows) for value in per_row), strict=True)
-    if not torch.is_grad_enabled() or torch.compiler.is_compiling() or tracing.is_transformed():
-        return torch.stack([loss(*chunk, *shared) for chunk in chunks]).sum(0)
-    if module is None or not _may_differentiate_early(module, per_row):
-        totals = [checkpoint(loss, *chunk, *shared, use_reentrant=False) for chunk in chunks]
-        return torch.stack(totals).sum(0)
     inputs = *per_row, *shared, *module.parameters()
-    total: Tensor = _ChunkedLoss.apply(loss, chunk_rows, len(per_row), len(shared), *inputs)
-    return total
+    is_constant = is_self_contained and not any(value.requires_grad for value in inputs)
+    is_watched = torch.compiler.is_compiling() or tracing.is_transformed()
+    if is_constant or is_watched or not torch.is_grad_enabled():
+        return torch.stack([loss(*chunk, *shared) for chunk in chunks]).sum(0)
+    if is_self_contained and _may_differentiate_early(module, per_row):
+        total: Tensor = _ChunkedLoss.apply(loss, chunk_rows, len(per_row), len(shared), *inputs)
+        return total
+    contexts = contextlib.nullcontext(), _AsItIsNow(module)
+    totals = [
+        checkpoint(loss, *chunk, *shared, use_reentrant=False, context_fn=lambda: contexts)
+        for chunk in chunks
+    ]
+    return torch.stack(totals).sum(0)
+
+
+class _AsItIsNow:
+    """Puts a module's tensors and mode back for the second run of a chunk. By then
+    `functional_call` has taken its tensors away, and the user may have called `eval`."""
+
+    def __init__(self, module: nn.Module) -> None:
+        self._other = [
+            (
+                part,
+                {
+                    "training": part.training,
+                    "_parameters": part._parameters.copy(),
+                    "_buffers": part._buffers.copy(),
+                },
+            )
+            for part in module.modules()
+        ]
+
+    def _swap(self, *_: object) -> None:
+        for part, state in self._other:
+            for name, value in state.items():
+                state[name], vars(part)[name] = vars(part)[name], value
+
+    __enter__ = __exit__ = _swap
 
 
 def _may_differentiate_early(module: nn.Module, per_row: Sequence[Tensor]) -> bool:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -11,6 +11,7 @@ from odin_fast.functional import prefix_errors
 from odin_fast.nn import prefixes
 from odin_fast.nn.buffers import WithExactBuffers
 from odin_fast.nn.chunks import chunked_loss, is_float16
+from odin_fast.nn.layers import widened
 from odin_fast.ops import tracing
 from odin_fast.ops.networks import Prefixes
 
@@ -102,9 +103,20 @@ class DendriticDecoder(WithExactBuffers):
             lambda *inputs: (errors(*inputs[:-1]) * inputs[-1]).sum(),
             rows,
             (*shared, weights[self._active]),
-            self.decoder if self.criterion is None else None,
+            self,
             chunk_rows,
+            is_self_contained=self.criterion is None,
         )
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Users may have pickled the whole module with an earlier release."""
+        has_criterion = "criterion" in state["_modules"]
+        super().__setstate__(state if has_criterion else {"criterion": None, **state})
+
+    def _load_from_state_dict(self, state: dict[str, Tensor], prefix: str, *rest: Any) -> None:
+        if "weights" in self._parameters:  # which earlier releases did not save
+            state.setdefault(f"{prefix}weights", self.weights)
+        super()._load_from_state_dict(state, prefix, *rest)
 
     def _is_one_read(self) -> bool:
         return self.criterion is None and prefixes.is_linear(self.decoder)
@@ -153,10 +165,10 @@ class DendriticDecoder(WithExactBuffers):
                     f"x has shape {tuple(x.shape)}, but the decoder gives "
                     f"{tuple(decodings.shape[1:])}"
                 )
-            losses = (decodings - x.to(torch.promote_types(x.dtype, torch.float32))).square()
+            losses = (decodings - widened(x)).square()
         else:
-            wide = decodings.to(torch.promote_types(decodings.dtype, torch.float32))
-            losses = torch.stack([self.criterion(decoded, x, *extras) for decoded in wide])
+            x = widened(x) if x.is_floating_point() else x
+            losses = torch.stack([self.criterion(d, x, *extras) for d in widened(decodings)])
             if losses.shape[:2] != decodings.shape[:2]:  # a mean would differ from chunk to chunk
                 raise ValueError(
                     f"the criterion must give the losses of each of the {x.shape[0]} rows, as with "
@@ -212,6 +224,8 @@ def _checked_weights(weights: Sequence[float] | Tensor | None, count: int) -> li
                 "weights that need a gradient must be a Parameter; for ones that you work out at "
                 "each step, use `errors(x, z) @ weights`"
             )
+        if isinstance(weights, nn.Parameter) and weights.ndim != 1:
+            raise ValueError(f"weights must have shape ({count},), got {tuple(weights.shape)}")
         weights = weights.detach()
     values = [1.0] * count if weights is None else [float(w) for w in weights]
     if len(values) != count or not all(0 <= w < math.inf for w in values) or not any(values):

@@ -37,15 +37,17 @@ class PrefixLinear(nn.Linear):
 
     def errors(self, x: Tensor, z: Tensor) -> Tensor:
         """The k summed squared errors against `x`. With no ReLU, no decoding is formed."""
-        if x.shape != (wanted := (*z.shape[:-1], self.out_features)):
+        wanted = (*z.shape[:-1], self.out_features)
+        may_broadcast = self.relu and x.ndim <= len(wanted)
+        if may_broadcast and all(
+            a in (1, b) for a, b in zip(x.shape[::-1], wanted[::-1], strict=False)
+        ):
+            x = x.expand(wanted)
+        if x.shape != wanted:
             raise ValueError(f"x must have shape {wanted}, got {tuple(x.shape)}")
         x, z = as_rows(x), as_rows(z)
         if self.relu:
-            return (
-                (x - self(z))
-                .square()
-                .sum((1, 2), dtype=torch.promote_types(x.dtype, torch.float32))
-            )
+            return (widened(x) - self(z)).square().sum((1, 2))
         return prefix_errors(x, z, self.weight, self.bias)
 
     def extra_repr(self) -> str:
@@ -62,6 +64,11 @@ class FastLinear(nn.Linear):
 def as_rows(values: Tensor) -> Tensor:
     """(..., n) to (N, n)."""
     return torch.atleast_2d(values).flatten(0, -2)
+
+
+def widened(values: Tensor) -> Tensor:
+    """In float32 or better."""
+    return values.to(torch.promote_types(values.dtype, torch.float32))
 
 
 def fast_linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:

@@ -29,6 +29,8 @@ class OrthogonalityPenalty(LatentMoments):
             `DistributedDataParallel`, which averages over them.
     """
 
+    reduction = "sum"  # for a module that was pickled whole with an earlier release
+
     def __init__(
         self,
         n_components: int,

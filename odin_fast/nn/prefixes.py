@@ -61,9 +61,10 @@ def decode_prefixes(layers: list[Any], z: Tensor, lengths: Sequence[int]) -> Ten
         return values
 
     # Each prefix has batch statistics of its own, as in the paper. And export cannot prove that a
-    # batch of any size, once merged with the prefixes, parts from them again.
+    # batch of any size, once merged with the prefixes, parts from them again. The copy is for
+    # layers that work in place.
     if any(map(mixes_rows, rest)) or tracing.is_exporting():
-        return torch.stack([run(prefix) for prefix in out.unbind()])
+        return torch.stack([run(prefix.clone()) for prefix in out.unbind()])
     return run(out.flatten(0, 1)).unflatten(0, (len(lengths), rows))
 
 

@@ -35,6 +35,7 @@ def is_plain_call(arguments: Iterable[Any]) -> bool:
             or not torch._C._has_storage(value)
             or value.is_meta
             or value.is_neg()
+            or value._is_zerotensor()
         ):
             return False
     return True

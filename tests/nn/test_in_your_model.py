@@ -170,9 +170,9 @@ def test_batch_statistics_in_evaluation_stay_apart_and_pruning_is_no_matter():
 
 
 class Loss(nn.Module):
-    def __init__(self, decoder):
+    def __init__(self, decoder, chunk_bytes=1500, **options):
         super().__init__()
-        self.dendritic = DendriticDecoder(decoder, K, chunk_bytes=1500)
+        self.dendritic = DendriticDecoder(decoder, K, chunk_bytes=chunk_bytes, **options)
 
     def forward(self, x, z):
         return self.dendritic.loss(x, z)
@@ -232,3 +232,70 @@ def test_an_exported_model_holds_only_stock_ops_and_takes_any_batch():
 def test_a_device_without_float64_is_named():
     with pytest.raises(RuntimeError, match="float64, which mps lacks"):
         backend.kernels(torch.device("mps"))
+
+
+def test_a_chunk_runs_again_with_the_tensors_and_the_mode_that_it_had():
+    decoder = nn.Sequential(nn.Linear(K, 9), nn.Tanh(), nn.Linear(9, N)).double()
+    gradients, rows = [], data("cpu")
+    for chunk_bytes in (None, 1500):
+        model = Loss(decoder, criterion=nn.L1Loss(reduction="none"), chunk_bytes=chunk_bytes)
+        others = {name: (2 * p.detach()).requires_grad_() for name, p in model.named_parameters()}
+        loss = torch.func.functional_call(model, others, tuple(rows))
+        gradients.append(flat_gradient(loss, *others.values()))
+    paper.assert_near(*gradients, 1e-12)
+
+    decoder.append(nn.Dropout())
+    loss = model(*rows)
+    before = torch.autograd.grad(loss, rows[1], retain_graph=True)[0]
+    model.eval()
+    assert torch.equal(torch.autograd.grad(loss, rows[1])[0], before)
+    assert not decoder.training
+
+
+def test_a_frozen_decoder_in_chunks():
+    decoder, (x, z) = DECODERS["narrow"]().double().requires_grad_(False), data("cpu")
+    x, z = x.detach(), z.detach()
+    loss = Loss(decoder, chunk_bytes=1500)(x, z)
+    paper.assert_near(loss, masked_errors(decoder, x, z).sum(), 1e-12)
+
+
+def test_a_gradient_of_zeros_that_has_no_memory():
+    z = torch.randn(5, K, requires_grad=True)
+    functional.prefix_decode(z, torch.randn(N, K)).decodings.sgn().sum().backward()
+    assert not z.grad.any()
+
+
+def test_a_layer_that_works_in_place_before_batch_statistics():
+    layers = nn.Linear(K, 9), nn.LeakyReLU(inplace=True), nn.BatchNorm1d(9), nn.Linear(9, N)
+    decoder, (x, z) = nn.Sequential(*layers).double(), data("cpu")
+    paper.assert_near(Loss(decoder)(x, z), masked_errors(decoder, x, z).sum(), 1e-12)
+
+
+def test_export_under_autocast_keeps_a_small_residual():
+    class Errors(PrefixLinear):
+        def forward(self, x, z):
+            with torch.autocast("cpu", torch.bfloat16):
+                return self.errors(x, z)
+
+    model, z = Errors(K, N), torch.randn(64, K)
+    x = nn.functional.linear(z, model.weight, model.bias).detach() + 1e-4 * torch.randn(64, N)
+    exported = torch.export.export(model, (x, z)).module()
+    assert exported(x, z)[-1].item() == pytest.approx(model(x, z)[-1].item(), rel=1e-3)
+
+
+def test_half_types_reach_neither_a_criterion_nor_a_square():
+    x, z = torch.full((3, N), 300).half(), torch.zeros(3, K).half()
+    layer = PrefixLinear(K, N, bias=False, relu=True).half()
+    assert layer.errors(x, z).tolist() == layer.errors(x[0], z).tolist() == [9e4 * 3 * N] * K
+    huber = Loss(nn.Linear(K, N, bias=False).half(), criterion=nn.HuberLoss(reduction="none"))
+    loss = huber(x, z)
+    loss.backward()
+    assert loss.item() == 299.5 * 3 * N * K
+
+
+def test_learned_weights_have_one_dimension_and_may_be_missing_from_a_saved_state():
+    with pytest.raises(ValueError, match=rf"shape \({K},\)"):
+        Loss(nn.Linear(K, N), weights=nn.Parameter(torch.ones(K, 1)))
+    model = Loss(nn.Linear(K, N), weights=nn.Parameter(torch.full((K,), 2.0)))
+    model.load_state_dict(Loss(nn.Linear(K, N)).state_dict())
+    assert model.dendritic.weights.tolist() == [2] * K

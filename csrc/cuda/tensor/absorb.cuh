@@ -116,13 +116,10 @@ class AbsorbThread {
       return z;
     };
     float large[2][4] = {}, small[2][4] = {};
-    // A Z that is X W already has rounding errors of the size that these two products take out.
-    if (!args_.tied) {
+    if (!args_.tied) {  // where Z is X W, this is taken out later with all else along W
 #pragma unroll
       for (int i = 0; i < K / 4; ++i) {
-        const GridSplit<2> z = split_latents(i / 2);
-        mma(small[i % 2], weights_[i % 2][i / 2].high, z.past_low);
-        mma(small[i % 2], weights_[i % 2][i / 2].low, z.past_whole);
+        mma(small[i % 2], weights_[i % 2][i / 2].high, split_latents(i / 2).past_low);
       }
     }
 #pragma unroll
@@ -133,6 +130,7 @@ class AbsorbThread {
         mma(large[m], weights_[m][j].high, z.high);
         mma(small[m], weights_[m][j].high, z.low);
         mma(small[m], weights_[m][j].low, z.whole);
+        mma(small[m], weights_[m][j].low, z.past_whole);
       }
     }
 #pragma unroll
