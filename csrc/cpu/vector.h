@@ -229,25 +229,33 @@ ODIN_INLINE Real sum_lanes(Vector<Real, kBytes> value) {
   }
 }
 
-// The even or the odd lanes of two vectors.
-template <int kOdd, class V, int... kLane>
+// The even or the odd runs of kRun lanes of two vectors, within each span of kSpan lanes.
+template <int kOdd, int kRun, int kSpan, class V, int... kLane>
 ODIN_INLINE V unzip(V a, V b, std::integer_sequence<int, kLane...>) {
-  constexpr int kCount = sizeof...(kLane);
-  return V{(2 * kLane < kCount ? a : b)[(2 * kLane + kOdd) % kCount]...};
+  return V{(2 * (kLane % kSpan) < kSpan
+                ? a
+                : b)[kLane / kSpan * kSpan +
+                     ((2 * (kLane / kRun) + kOdd) * kRun + kLane % kRun) % kSpan]...};
 }
 
 // Stores `sum_lanes` of each vector, for two shuffles each: every round adds neighbouring lanes and
 // so packs two vectors into one. It writes whole vectors.
+// The first rounds stay within 16 bytes, where shuffles are cheap, and the rest move such pieces
+// whole.
 template <int kTerms, class Real, int kCount>
 ODIN_INLINE void sum_each(const Vector<Real> (&values)[kCount], Real* sums) {
   if constexpr (kTerms == 1) {
     ODIN_UNROLL for (int i = 0; i < kCount; ++i) store(sums + i * kLanes<Real>, values[i]);
   } else {
     constexpr std::make_integer_sequence<int, kLanes<Real>> kEachLane;
+    constexpr int kPiece = 16 / sizeof(Real);
+    constexpr bool kWithin = kTerms > kLanes<Real> / kPiece;
+    constexpr int kRun = kWithin ? 1 : kPiece, kSpan = kWithin ? kPiece : kLanes<Real>;
     Vector<Real> packed[(kCount + 1) / 2];
     ODIN_UNROLL for (int i = 0; i < kCount; i += 2) {
       const Vector<Real> a = values[i], b = values[lesser(i + 1, kCount - 1)];
-      packed[i / 2] = unzip<0>(a, b, kEachLane) + unzip<1>(a, b, kEachLane);
+      packed[i / 2] =
+          unzip<0, kRun, kSpan>(a, b, kEachLane) + unzip<1, kRun, kSpan>(a, b, kEachLane);
     }
     sum_each<kTerms / 2>(packed, sums);
   }
