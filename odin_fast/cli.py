@@ -23,7 +23,7 @@ def _add_data(parser: argparse.ArgumentParser) -> None:
         "reading DATA (an error names the one that is needed)"
     ).add_argument
     add("--layout", choices=["rows", "columns"], help="which of them hold the spectra")
-    add("--key", help="the array's or sheet's name")
+    add("--key", help="the name of the array, the sheet, or a long table's signal")
     add("--header", action=argparse.BooleanOptionalAction, help="the first numbers are the axis")
     add(
         "--label",

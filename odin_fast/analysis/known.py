@@ -9,10 +9,13 @@ import numpy as np
 import pandas as pd
 
 from odin_fast.analysis.survey import Array
+from odin_fast.data.reading.clues import any_word
 from odin_fast.data.reading.variables import own_variables
 from odin_fast.data.spectra import Spectra
 
 _MOST_CLASSES = 20
+_COUNT_NAME = any_word(r"id ids index no nr number sample scan frame row spectrum file label")
+_QUANTITY = any_word(r"temp\w* conc\w* power pressure voltage current field dose angle depth ph")
 _FEWEST_VALUES = 10
 
 
@@ -58,6 +61,13 @@ def _lined_up(known: Any, X: Any, count: int) -> pd.DataFrame:
     return table
 
 
+def _counts_rows(name: str, values: Array) -> bool:
+    """A temperature may well rise by one a row, so the name or the first value must agree."""
+    if not (np.diff(values) == 1).all():
+        return False
+    return bool(_COUNT_NAME.search(name) or (values[0] in (0, 1) and not _QUANTITY.search(name)))
+
+
 def _converted(name: str, column: pd.Series) -> dict[str, Array] | str:
     """Columns of numbers, or the reason that there are none."""
     if column.count() < _FEWEST_VALUES:
@@ -68,7 +78,7 @@ def _converted(name: str, column: pd.Series) -> dict[str, Array] | str:
         if np.isinf(values).any():
             raise ValueError(f"{name!r} has infinity; use NaN where a value is unknown")
         values = np.where(np.isfinite(values), values, np.nan)  # R's NA would signal in arithmetic
-        return "it only counts the rows" if (np.diff(values) == 1).all() else {name: values}
+        return "it only counts the rows" if _counts_rows(name, values) else {name: values}
     codes, classes = pd.factorize(column.astype("string"), sort=True)
     if len(classes) > min(_MOST_CLASSES, column.count() / 2):
         text = column[column.notna() & pd.to_numeric(column, errors="coerce").isna()]

@@ -14,7 +14,8 @@ import torch
 import torch.distributed as dist
 
 import odin_fast
-from odin_fast.commands.inputs import check_output, known_variables, read_spectra
+from odin_fast.commands.inputs import known_variables, read_spectra
+from odin_fast.commands.outputs import check_output, holds_more_than_an_interrupted_fit
 from odin_fast.commands.printing import print_errors, print_table
 from odin_fast.data.group import Group
 from odin_fast.data.reading.variables import Columns
@@ -49,10 +50,9 @@ def run(options: Namespace) -> int:
     checkpoint = Path(f"{options.output}.checkpoint")
     with _process_group(options.device) as group, _quiet_unless(group.rank == 0):
         if group.rank == 0:
-            check_output(
-                options.output,
-                [*options.data, options.meta, _noise_file(options), options.start_from],
-            )
+            inputs = [*options.data, options.meta, _noise_file(options), options.start_from]
+            for output in (options.output, *[checkpoint] * (not options.linear)):
+                check_output(output, inputs)
         spectra = read_spectra(options)
         model.set_params(scaling=_scaling(options, spectra))
         spectra = replace(spectra, labels=_variables(options, spectra))
@@ -79,15 +79,20 @@ def run(options: Namespace) -> int:
                 print(f"Latent {j + 1} gives {name}, to ±{model.anchor_errors_[j]:.2g} held out.")
         if model.n_components_reason_:
             print(f"Chose k = {model.n_components_}. {model.n_components_reason_}")
-        if group.rank == 0:
+        is_interrupted = getattr(model, "stop_reason_", None) == "interrupted"
+        is_saved = not (is_interrupted and holds_more_than_an_interrupted_fit(options.output))
+        if group.rank == 0 and is_saved:
             model.save(options.output)
         if options.linear:
             kernels = backend.kernels(chosen_device(options.device)).name
             print(f"Solver: {model.solver}, on the {kernels} kernels.")
         else:
             print(f"Stepper: {model.stepper_}.")
-        print(f"Saved {options.output} after {time.perf_counter() - started:.1f} s.")
-        if getattr(model, "stop_reason_", None) == "interrupted":
+        if is_saved:
+            print(f"Saved {options.output} after {time.perf_counter() - started:.1f} s.")
+        else:
+            print(f"The fit was interrupted, so {options.output} was left as it was.")
+        if is_interrupted:
             print("Run the same command with --resume to carry on.")
             return 130
         if group.rank == 0 and not options.linear:

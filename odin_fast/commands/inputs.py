@@ -2,12 +2,11 @@
 
 import os
 from argparse import Namespace
-from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import odin_fast
-from odin_fast.data.files import check_writable
+from odin_fast.commands.outputs import check_output
+from odin_fast.data.reading import paths
 from odin_fast.data.reading.variables import Columns, own_variables, read_variables
 from odin_fast.data.spectra import Spectra
 
@@ -23,24 +22,23 @@ def known_variables(options: Namespace, spectra: Spectra) -> Columns:
     known = own_variables(spectra, options.decimal)
     if options.meta:
         how = {"decimal": options.decimal, "encoding": options.encoding}
-        known |= read_variables(options.meta, spectra, **how)
+        known |= read_variables(options.meta, spectra, tell=print, **how)
     return known
 
 
 def read_spectra(options: Namespace) -> Spectra:
     names = "layout", "key", "header", "skip_rows", "decimal", "encoding", "drop_bad_rows"
     labels = [int(label) if label.isdecimal() else label for label in options.label]
-    spectra = odin_fast.read(options.data, labels=labels, **{n: getattr(options, n) for n in names})
+    how = {name: getattr(options, name) for name in names}
+    spectra = odin_fast.read(paths.as_meant(options.data), labels=labels, keep_order=True, **how)
     print(f"Read {spectra}.", flush=True)
+    if len(files := list(dict.fromkeys(map(str, spectra.labels.get("file", ()))))) > 1:
+        print(f"The rows come from {paths.listed(files)}, in that order.")
+    if not is_spare_rank():
+        check_output(options.output, spectra.files)  # such as the numbers beside an ENVI header
     return spectra
 
 
 def is_spare_rank() -> bool:
     """Under torchrun, only `fit` has work for more than the first process."""
     return int(os.environ.get("RANK", 0)) > 0
-
-
-def check_output(output: Path, inputs: Sequence[Path | None]) -> None:
-    if output.exists() and any(p and p.exists() and output.samefile(p) for p in inputs):
-        raise ValueError(f"the output {output} is also an input, and would be lost")
-    check_writable(output)

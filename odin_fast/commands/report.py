@@ -3,7 +3,8 @@
 from argparse import Namespace
 
 from odin_fast import analysis
-from odin_fast.commands.inputs import check_output, is_spare_rank, known_variables, model_and_data
+from odin_fast.commands.inputs import is_spare_rank, known_variables, model_and_data
+from odin_fast.commands.outputs import check_output
 from odin_fast.commands.printing import print_verdicts
 
 

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from odin_fast.commands.inputs import check_output, is_spare_rank, model_and_data
+from odin_fast.commands.inputs import is_spare_rank, model_and_data
+from odin_fast.commands.outputs import check_output
 from odin_fast.data import scores
 from odin_fast.estimators import base
 

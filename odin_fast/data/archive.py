@@ -58,6 +58,14 @@ def read(path: PathLike, kind: str) -> tuple[dict[str, Any], dict[str, Tensor]]:
     return json.loads(text), tensors
 
 
+def header_of(path: PathLike, kind: str) -> dict[str, Any] | None:
+    """None unless there is a whole file of this kind."""
+    try:
+        return read(path, kind)[0]
+    except (ValueError, OSError):
+        return None
+
+
 def with_prefix(prefix: str, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
     return {prefix + name: tensor for name, tensor in tensors.items()}
 

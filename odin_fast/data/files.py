@@ -1,8 +1,10 @@
 """Writing files so that a failure never damages what was there."""
 
 import contextlib
+import errno
 import os
 import secrets
+import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -20,10 +22,18 @@ def replacing(path: PathLike) -> Iterator[Path]:
     target = Path(path).resolve()
     temporary = _create_beside(target)
     try:
+        if target.exists():  # first, so that private contents are never open to others
+            temporary.chmod(target.stat().st_mode & 0o777 | 0o600)
         yield temporary
         with temporary.open("rb+") as file:
             os.fsync(file.fileno())
+        if target.exists():
+            shutil.copymode(target, temporary)
         temporary.replace(target)
+    except OSError as error:
+        if error.errno not in (errno.EFBIG, errno.ENOSPC, errno.EDQUOT):
+            raise
+        raise OSError(error.errno, f"cannot write {path}: {error.strerror}") from error
     finally:
         temporary.unlink(missing_ok=True)
 

@@ -35,10 +35,21 @@ def write_scores(
             return
         with temporary.open("w", newline="", encoding="utf-8") as text:
             writer = csv.writer(text)
-            writer.writerow([*map(_as_text, labels), *names])
+            writer.writerow([*map(_as_text, _headings(labels, names)), *names])
             rows = (row for block in blocks for row in block.astype(str).tolist())
             for row, *own in zip(rows, *labels.values(), strict=True):
                 writer.writerow([*map(_as_text, own), *row])
+
+
+def _headings(labels: dict[str, NDArray[Any]], names: list[str]) -> Iterator[str]:
+    """A label gives way to a score of the same name."""
+    taken = {*labels, *names}
+    for label in labels:
+        if label in names:
+            while label in taken:
+                label += " (label)"
+            taken.add(label)
+        yield label
 
 
 def _as_text(label: object) -> str:

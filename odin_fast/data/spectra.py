@@ -1,7 +1,8 @@
 """A data set with its spectral axis and row labels, and the lazy array behind large ones."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -56,6 +57,23 @@ def joined(parts: Sequence[tuple[Any, int, int]]) -> LazyArray:
     return LazyArray(read, (int(edges[-1]), parts[0][0].shape[1]), dtype)
 
 
+def rows_from(values: Any, start: int, stop: int | None = None) -> Any:
+    """A slice of rows that reads nothing."""
+    stop = len(values) if stop is None else stop
+    return joined([(values, start, stop)]) if isinstance(values, LazyArray) else values[start:stop]
+
+
+def mapped(values: Any, change: Callable[[NDArray[Any]], NDArray[Any]]) -> Any:
+    """Changes each row: at once if they are in memory, and otherwise as they are read."""
+    if type(values) is np.ndarray:
+        return change(values)
+    empty = change(np.asarray(values[:0]))
+    shape = len(values), empty.shape[1]
+    return LazyArray(
+        lambda a, b: change(np.asarray(values[a:b])), shape, empty.dtype.newbyteorder("=")
+    )
+
+
 @dataclass(frozen=True, eq=False)
 class Spectra:
     """What `read` returns. Every estimator takes it in place of an array."""
@@ -67,6 +85,17 @@ class Spectra:
     labels: dict[str, NDArray[Any]] = field(default_factory=dict)
     """Named columns with one entry a spectrum: IDs, times, classes."""
     _rows_read: int | None = None  # before bad rows were dropped
+    _: KW_ONLY
+    axis_unit: str | None = None
+    """Such as `"nm"` or `"cm-1"`, if the file says."""
+    image_shape: tuple[int, int] | None = None
+    """(height, width), if the spectra are an image's pixels, row by row. Where bad rows were
+    dropped, the label `row` says which pixels are left."""
+    positions: NDArray[np.float64] | None = None
+    """(N, 2): each spectrum's x and y, if it is a map."""
+    files: tuple[Path, ...] = ()
+    """All that it was read from, with any that they point to."""
+    _dropped_labels: dict[str, NDArray[Any]] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.values)
@@ -76,15 +105,23 @@ class Spectra:
         if not 0 <= rank < ranks:
             raise ValueError(f"rank must be from 0 to {ranks - 1}, got {rank}")
         start, stop = (len(self) * edge // ranks for edge in (rank, rank + 1))
-        is_lazy = isinstance(self.values, LazyArray)
-        values = joined([(self.values, start, stop)]) if is_lazy else self.values[start:stop]
         labels = {name: column[start:stop] for name, column in self.labels.items()}
-        return Spectra(values, self.axis, labels)
+        return Spectra(
+            rows_from(self.values, start, stop),
+            self.axis,
+            labels,
+            axis_unit=self.axis_unit,
+            files=self.files,
+            image_shape=self.image_shape if ranks == 1 else None,
+            positions=None if self.positions is None else self.positions[start:stop],
+        )
 
     def __repr__(self) -> str:
         axis = "no axis" if self.axis is None else f"axis {self.axis[0]:g} to {self.axis[-1]:g}"
+        axis += f" {self.axis_unit}" if self.axis_unit else ""
+        image = ", {} x {} pixels".format(*self.image_shape) if self.image_shape else ""
         labels = f", labels {', '.join(self.labels)}" if self.labels else ""
-        return f"{len(self):,} spectra x {self.values.shape[1]:,} channels, {axis}{labels}"
+        return f"{len(self):,} spectra x {self.values.shape[1]:,} channels, {axis}{image}{labels}"
 
 
 def axis_difference(

@@ -20,7 +20,13 @@ def load(path: PathLike, *, network: tuple[nn.Module, nn.Module] | None = None) 
     Args:
         network: for a model fitted with your own modules, an (encoder, decoder) of the same shape.
     """
-    saved = file.read(path, network)
+    try:
+        return _restored(path, file.read(path, network))
+    except (KeyError, TypeError, AttributeError) as error:
+        raise ValueError(f"{path} is damaged: its header is not a model's ({error!r})") from error
+
+
+def _restored(path: PathLike, saved: file.Saved) -> Any:
     if saved.kind not in _KINDS:
         raise ValueError(f"{path} holds a {saved.kind}, which needs a newer odin_fast")
     estimator = _KINDS[saved.kind]()

@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from odin_fast.data import archive
 from odin_fast.data.files import PathLike
 from odin_fast.data.preprocessing import Preprocessing
+from odin_fast.model.allowance import Allowance
 from odin_fast.model.codec import Codec, Pair
 from odin_fast.model.limits import LEVEL, Cloud, Limits
 from odin_fast.model.model import Model, Reference
@@ -60,12 +61,22 @@ def read(path: PathLike, network: Pair | None) -> Saved:
             "use load(path, network=(encoder, decoder))"
         )
     if described is not None:
-        parameters["network"] = network or _NETWORKS[described.pop("type")](**described)
+        parameters["network"] = network or _built_in(path, **described)
     arrays = {name: t.numpy() for name, t in archive.under_prefix("attribute.", tensors).items()}
     attributes = header["attributes"] | arrays
     if "feature_names_in_" in attributes:
         attributes["feature_names_in_"] = np.array(attributes["feature_names_in_"], object)
     return Saved(header["class"], parameters, attributes, archive.under_prefix("network.", tensors))
+
+
+def _built_in(path: PathLike, /, type: str, **options: Any) -> MLP | Conv:
+    if type not in _NETWORKS:
+        raise ValueError(f"{path} has a network of type {type!r}, which needs a newer odin_fast")
+    known = {field.name for field in dataclasses.fields(_NETWORKS[type])}
+    if unknown := ", ".join(sorted(set(options) - known)):
+        raise ValueError(f"{path} uses {type}'s {unknown}, which needs a newer odin_fast")
+    network: MLP | Conv = _NETWORKS[type](**options)
+    return network
 
 
 def limits_attributes(limits: Limits | None) -> dict[str, Any]:
@@ -125,7 +136,9 @@ def network_model(saved: Saved, remove_mean: bool, build: Callable[[int], Codec]
 
     try:
         preprocessing = preprocessing_from(take("preprocessing."), remove_mean)
-        codec = build(preprocessing.width).double().eval().requires_grad_(False)
+        with Allowance(saved.network.values()):
+            codec = build(preprocessing.width)
+        codec = codec.double().eval().requires_grad_(False)
         for key, part in _parts(codec):
             if isinstance(part, Tensor):
                 part.copy_(left.pop(key).view_as(part))

@@ -157,3 +157,13 @@ def test_the_labels_that_came_with_the_spectra_are_the_default_variables():
     x, known = simulate("planted", 0, rows=300)
     spectra = Spectra(x, labels={"heat": known["ramp"].astype(str)})
     assert analysis.verdicts(LinearODIN(1).fit(x), spectra)["variable"]["z1"] == "heat"
+
+
+@pytest.mark.parametrize(("name", "start"), [("kelvin", 20), ("temp", 0)])
+def test_a_variable_that_rises_by_one_is_no_row_count(name, start):
+    x, rising = simulate("planted", 0, rows=300)[0], np.arange(300)
+    with pytest.warns(UserWarning, match="'id' was left out: it only counts"):
+        table = analysis.association(
+            LinearODIN(1).fit(x), x, {name: start + rising, "id": 20 + rising}
+        )
+    assert list(table.index) == [(name, "z1")]

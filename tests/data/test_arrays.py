@@ -9,7 +9,7 @@ import pytest
 import scipy.io
 
 from odin_fast import read
-from odin_fast.data.reading import arrays
+from odin_fast.data.reading import entry
 from odin_fast.data.spectra import LazyArray
 
 CUBE = np.random.default_rng(0).integers(0, 60_000, (4, 5, 9), dtype=np.uint16)
@@ -47,7 +47,7 @@ ARRANGEMENTS = {
 
 @pytest.fixture(autouse=True)
 def _as_if_large(monkeypatch):
-    monkeypatch.setattr(arrays, "_SMALL", 200)
+    monkeypatch.setattr(entry, "SMALL", 200)
 
 
 @pytest.mark.parametrize("name", FORMATS)

@@ -73,7 +73,7 @@ def test_batches_of_time_ordered_data_span_the_whole_time(monkeypatch):
 @pytest.mark.parametrize("name", ["counts.npy", "counts.h5"])
 def test_files_give_what_memory_gives_without_being_read_whole(name, tmp_path, monkeypatch, curved):
     monkeypatch.setattr(rows_module, "BLOCK_BYTES", 200 * 36 * 4)
-    monkeypatch.setattr("odin_fast.data.reading.arrays._SMALL", 0)
+    monkeypatch.setattr("odin_fast.data.reading.entry.SMALL", 0)
     monkeypatch.setattr(feed, "_MOST_RESIDENT_VALUES", 0)
     counts = (100 * curved).astype(np.uint16)
     np.save(tmp_path / "counts.npy", counts)

@@ -1,10 +1,13 @@
 """Tables as people and instruments save them. Each gives the clean result, or says why not."""
 
+import gzip
+
 import numpy as np
 import pandas as pd
 import pytest
 
 from odin_fast import read
+from odin_fast.data.reading.variables import own_variables
 
 AXIS = 400.5 + 2.25 * np.arange(12)
 VALUES = (
@@ -15,6 +18,11 @@ NAMES = [f"s{i}" for i in range(7)]
 TIMES = [0, 5.5, 11.25, 17, 22.5, 28, 33.75]
 ROWS = [AXIS.tolist(), *VALUES.tolist()]
 COLUMNS = np.c_[AXIS, VALUES.T].tolist()
+POINTS = [
+    [name, *point]
+    for name, row in zip(NAMES, ROWS[1:], strict=True)
+    for point in zip(ROWS[0], row, strict=True)
+]
 
 
 def beside(*columns, table=ROWS):
@@ -50,6 +58,45 @@ TABLES = {
         *([r[0], 1e7 / r[0], *r[1:]] for r in COLUMNS),
     ],
     "columns-named-by-time": [["wl", *TIMES], *COLUMNS],
+    "a-pixel-number-after-the-axis": [
+        ["nm", "px", *NAMES],
+        *([r[0], i, *r[1:]] for i, r in enumerate(COLUMNS)),
+    ],
+    "named-pairs": [
+        [cell for name in NAMES for cell in (name, "")],
+        ["Wavelength (nm)", "Abs"] * 7,
+        *([cell for value in row[1:] for cell in (row[0], value)] for row in COLUMNS),
+    ],
+    "two-axis-rows": beside(
+        ["ID/nm", "ID/cm-1", *NAMES], table=[ROWS[0], (1e7 / AXIS).round().tolist(), *ROWS[1:]]
+    ),
+    "a-second-axis-row-with-no-name": [ROWS[0], (1239.84 / AXIS).tolist(), *ROWS[1:]],
+    "three-heading-rows": [
+        ["kind", *ROWS[0]],
+        ["d", *"c" * 12],
+        ["class"],
+        *beside("abababa", table=ROWS[1:]),
+    ],
+    "two-files-joined": [
+        *beside(["id", *NAMES])[:4],
+        ["id", *ROWS[0]],
+        *beside(["id", *NAMES])[4:],
+    ],
+    "long": [["sample", "Wavelength", "counts"], *POINTS],
+    "long-with-no-headings": [[TIMES[NAMES.index(name)], *point] for name, *point in POINTS],
+    "long-and-sorted-by-the-axis": [
+        ["id", "variable", "value"],
+        *sorted(POINTS, key=lambda p: p[1]),
+    ],
+    "long-with-bookkeeping": [
+        ["Wavelength", "Intensity", "Frame", "ROI", "Row", "Column"],
+        *([a, v, NAMES.index(name) + 1, 1, 0, i % 12] for i, (name, a, v) in enumerate(POINTS)),
+    ],
+    "stacked-blocks": [
+        line
+        for name, row in zip(NAMES, ROWS[1:], strict=True)
+        for line in (["[Header]"], ["Title", name], ["[Data]"], *zip(ROWS[0], row, strict=True))
+    ],
     "columns-after-an-index": beside(["pixel", *range(12)], table=[["nm", *NAMES], *COLUMNS]),
 }
 
@@ -121,7 +168,22 @@ def test_labels_stay_with_their_rows(load):
         "t (s)": "5.5",
         "kind": "2",
     }
-    assert load(text_of(TABLES["named-columns"])).labels["name"].tolist() == NAMES
+    for table, label in ("named-columns", "name"), ("named-pairs", "name"), ("long", "sample"):
+        assert load(text_of(TABLES[table])).labels[label].tolist() == NAMES
+    assert "".join(load(text_of(TABLES["three-heading-rows"])).labels["kind"]) == "abababa"
+
+
+@pytest.mark.parametrize(
+    ("table", "unit"),
+    [
+        ("units-in-the-header", "nm"),
+        ("columns-with-units", "nm"),
+        ("two-axis-rows", "nm"),
+        ("ids", None),
+    ],
+)
+def test_the_axis_keeps_its_unit(table, unit, load):
+    assert load(text_of(TABLES[table])).axis_unit == unit
 
 
 def test_tables_without_an_axis(load):
@@ -235,6 +297,13 @@ RISING = np.cumsum(np.abs(VALUES) + 1, axis=1).round(2)
             VALUES,
         ),
         (text_of(RISING.tolist()), {"header": False}, RISING),
+        (text_of([np.subtract(TIMES, 5.5).tolist(), *COLUMNS], " "), {"layout": "columns"}, VALUES),
+        (text_of([["id", "nm", "A", "B"], *([*p, -p[2]] for p in POINTS)]), {"key": "B"}, -VALUES),
+        (
+            text_of([int(n[1]) + 1, a, v] for n, a, v in sorted(POINTS, key=lambda p: p[1])),
+            {"labels": [0]},
+            VALUES,
+        ),
         (
             "1,234;5,678;2,000\n4,321;1,765;3,000\n",
             {"decimal": "."},
@@ -248,6 +317,9 @@ RISING = np.cumsum(np.abs(VALUES) + 1, axis=1).round(2)
         "bare-times",
         "times-with-a-gap",
         "rising-spectra",
+        "no-corner-above-the-axis",
+        "two-signals",
+        "a-long-table-with-two-axes",
         "thousands",
         "cp1252",
         "utf-16",
@@ -271,19 +343,80 @@ def test_thousands_separators_beside_decimals(load):
         ("only,words\nin,here\n", "no table of numbers"),
         (text_of(row[::-1] for row in TABLES["named-columns"]), "last column"),
         (b"\x00K\x00\x0b/\x02", "vendor format"),
-        (
-            text_of(
-                [
-                    [t, a, v]
-                    for t, row in zip(TIMES, VALUES, strict=True)
-                    for a, v in zip(AXIS, row, strict=True)
-                ]
-            ),
-            "long table",
-        ),
     ],
-    ids=["empty", "words", "axis-last", "binary", "long-form"],
+    ids=["empty", "words", "axis-last", "binary"],
 )
 def test_what_cannot_be_read(text, cause, load):
     with pytest.raises(ValueError, match=f"table.csv: .*{cause}"):
         load(text)
+
+
+@pytest.mark.parametrize(
+    ("table", "cause"),
+    [
+        ([["id", "nm", "y"], *POINTS[:30], *POINTS[31:]], "do not share one axis: .*'414.0'"),
+        ([["id", "nm", "y"], *([n, a + int(n[1]) / 9, v] for n, a, v in POINTS)], "not share one"),
+        (
+            [[a + i // 100 / 9, i * i % 311] for i, a in enumerate([*range(500, 600)] * 2)],
+            "starts again",
+        ),
+        ([*beside(["id", *NAMES]), ["id", *(AXIS + 1)], ["s7", *ROWS[1]]], "starts another axis"),
+    ],
+    ids=["a-point-missing", "long", "stacked", "joined"],
+)
+def test_spectra_on_different_axes_are_never_joined(table, cause, load):
+    with pytest.raises(ValueError, match=cause):
+        load(text_of(table))
+
+
+def test_a_gzipped_map_in_any_order_keeps_its_positions(tmp_path):
+    lines = [[int(name[1]) % 3, int(name[1]) // 3, a, v] for name, a, v in POINTS]
+    shuffled = np.random.default_rng(0).permutation(lines[12:]).tolist()
+    text = "#X\t\t#Y\t\t#Wave\t\t#Intensity\n" + text_of([*lines[:12], *shuffled], "\t")
+    (tmp_path / "map.txt.gz").write_bytes(gzip.compress(text.encode()))
+    spectra = read(tmp_path / "map.txt.gz")
+    assert_clean(spectra, VALUES[(spectra.positions @ [1, 3]).astype(int)])
+    (tmp_path / "map.txt.gz").write_bytes(gzip.compress(text.encode())[:-20])
+    with pytest.raises(ValueError, match="not a whole gzip"):
+        read(tmp_path / "map.txt.gz")
+
+
+def test_one_frame_of_a_long_table_is_one_spectrum_but_a_blank_stays(load):
+    assert_clean(load(text_of(TABLES["long-with-bookkeeping"][:13])), VALUES[:1])
+    with pytest.warns(UserWarning, match="1 of the 8 spectra are all zeros, from row 7"):
+        load(text_of([["nm", *NAMES, "blank"], *([*row, 0] for row in COLUMNS)]))
+
+
+def test_padding_of_nuls_and_a_system_without_sysconf(load, monkeypatch):
+    monkeypatch.delattr("os.sysconf")
+    assert_clean(load("Spectrometer: A\0\0\0\n" + text_of(ROWS) + "\0" * 9))
+
+
+@pytest.mark.parametrize("decimal", [None, ","])
+def test_a_workbooks_numbers_have_no_locale(decimal, tmp_path):
+    values, headings = VALUES + 0.125, [str(a).replace(".", ",") for a in AXIS]
+    frame = pd.DataFrame(values, columns=headings).assign(heat=21.125)
+    frame.to_excel(tmp_path / "book.xlsx", index=False)
+    spectra = read(tmp_path / "book.xlsx", decimal=decimal)
+    np.testing.assert_allclose(spectra.values, values)
+    np.testing.assert_array_equal(spectra.axis, AXIS)
+    assert set(own_variables(spectra, decimal)["heat"]) == {21.125}
+
+
+@pytest.mark.parametrize("kind", ["Y", "XY"])
+def test_emsa_wrapped_over_columns(kind, load):
+    numbers = VALUES[0] if kind == "Y" else np.c_[AXIS, VALUES[0]]
+    head = "#FORMAT : EMSA/MAS\n#NPOINTS : 12.\n#XUNITS : eV\n#XPERCHAN : 2.25\n#OFFSET : 400.5\n"
+    body = text_of(numbers.reshape(-1, 4).tolist(), ", ")
+    spectra = load(f"{head}#DATATYPE : {kind}\n#SPECTRUM :\n{body}#ENDOFDATA :\n")
+    assert_clean(spectra, VALUES[:1])
+    assert spectra.axis_unit == "eV"
+
+
+def test_files_keep_the_order_given_only_when_asked(tmp_path):
+    files = [tmp_path / f"{day}.csv" for day in ("mon", "tue", "fri")]
+    for file, row in zip(files, ROWS[1:], strict=False):
+        file.write_text(text_of(zip(ROWS[0], row, strict=True)))
+    assert_clean(read(files, keep_order=True), VALUES[:3])
+    with pytest.warns(UserWarning, match="natural order .fri.csv, mon.csv, tue.csv.*keep_order"):
+        assert_clean(read(files), VALUES[[2, 0, 1]])

@@ -1,10 +1,12 @@
 """Tables of known variables, as people save them."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
 
-from odin_fast.data.reading.variables import read_variables
+from odin_fast.data.reading.variables import own_variables, read_variables
 from odin_fast.data.spectra import Spectra
 
 THREE = Spectra(np.zeros((3, 4)))
@@ -96,3 +98,97 @@ def test_ids_that_cannot_be_matched_are_never_taken_by_position(ids, read):
 def test_problems_are_named(text, cause, read):
     with pytest.raises(ValueError, match=f"meta.csv: .*{cause}"):
         read(text)
+
+
+def labelled(**labels):
+    columns = {name: np.array(list(column), object) for name, column in labels.items()}
+    return Spectra(np.zeros((len(next(iter(columns.values()))), 4)), labels=columns)
+
+
+def table_of(name, ids):
+    return f"{name};heat\n" + "".join(f"{text};{row}.5\n" for row, text in enumerate(ids))
+
+
+FILES = ["scan1.csv", "scan2.csv", "scan10.csv"]
+
+
+@pytest.mark.parametrize(
+    ("spectra", "name", "ids"),
+    [
+        (labelled(id="123"), "id", ["003", "001", "002"]),
+        (labelled(id="123"), "ID", ["3.0", "1.0", "2.0"]),
+        (labelled(id="123"), "sample", "312"),
+        (labelled(id=[1.0, 2.0, 3.0]), "id", "312"),
+        (labelled(id="abc"), "specimen", "cAb"),
+        (labelled(id=["s1", "S1", "s2"]), "id", ["s02", "s1", "S1"]),
+        (labelled(file=FILES), "sample", ["scan10", "scan1", "scan2"]),
+        (labelled(file=FILES), "source", ["C:\\run\\Scan010.spc", "run/scan001.txt", "scan2.CSV"]),
+        (labelled(file=["1.csv", "2.csv", "3.csv"]), "scan", "312"),
+    ],
+)
+def test_ids_that_nearly_match(spectra, name, ids, read):
+    assert list(read(table_of(name, ids), spectra)["heat"]) == [1.5, 2.5, 0.5]
+
+
+@pytest.mark.parametrize(
+    ("spectra", "name", "ids", "cause"),
+    [
+        (labelled(id="12345"), "id", "54371", "has 7, where the spectra have 2 "),
+        (labelled(id="12345"), "id", "54331", "twice.* have 3;"),
+        (labelled(id="12345"), "id", "01234", "has 0, where the spectra have 5 "),
+        (labelled(id="abcdd"), "id", "edcba", "has e, where the spectra have d more than once"),
+        (labelled(id=["01", "x", "y"]), "id", ["1", "001", "y"], "fits two"),
+        (labelled(file=FILES), "sample", ["scan10", "scna1", "scan2"], "scna1, where .* scan1.csv"),
+        (labelled(file=FILES * 2), "source", sorted(FILES * 2), "in row 2, where the spectra"),
+    ],
+)
+def test_doubled_and_unmatched_ids_are_listed(spectra, name, ids, cause, read):
+    with pytest.raises(ValueError, match=cause):
+        read(table_of(name, ids), spectra)
+
+
+def test_replicates_share_a_row_or_agree_row_by_row(read):
+    assert list(read(table_of("id", "ba"), labelled(id="aabb"))["heat"]) == [1.5, 1.5, 0.5, 0.5]
+    assert list(read(table_of("id", "aab"), labelled(id="aab"))["heat"]) == [0.5, 1.5, 2.5]
+
+
+def test_what_is_no_id_leaves_the_pairing_to_position(read):
+    for spectra, name, ids in [
+        (labelled(file=FILES), "sample", ["quartz", "mica", "talc"]),
+        (labelled(label="012"), "", "123"),
+        (labelled(id="123"), "batch", "312"),
+    ]:
+        assert list(read(table_of(name, ids), spectra)["heat"]) == [0.5, 1.5, 2.5]
+
+
+def test_a_row_for_a_dropped_spectrum_is_not_unmatched(read):
+    spectra = replace(labelled(id="ac"), _dropped_labels={"id": np.array(["b"])})
+    with pytest.warns(UserWarning, match="no row for 1"):
+        np.testing.assert_array_equal(read(table_of("id", "ba"), spectra)["heat"], [1.5, np.nan])
+
+
+@pytest.mark.parametrize(
+    ("top", "names"),
+    [
+        (",Cryostat,\nid,heat,power", ["id", "heat", "power"]),
+        ("Sample,Set,Set\nid,heat,power", ["id", "heat", "power"]),
+        (",heat,power\nid,,", ["id", "heat", "power"]),
+        ("id,heat,power\n,K,mW", ["id", "heat", "power"]),
+        ("id,heat,\n,set,read", ["id", "set", "read"]),
+    ],
+)
+def test_two_heading_rows(top, names, read):
+    columns = read(f"{top}\na,1,4\nb,2,5\nc,3,6\n")
+    assert list(columns) == names
+    assert [list(column) for column in columns.values()][1:] == [[1, 2, 3], [4, 5, 6]]
+
+
+def test_numbers_in_a_remark_do_not_choose_the_separator(read):
+    text = "heat,the remark\n" + "".join(f"{i},from 1000 to 2000 rpm\n" for i in range(3))
+    assert list(read(text)["heat"]) == [0, 1, 2]
+
+
+def test_stored_numbers_have_no_locale(tmp_path):
+    pd.DataFrame({"heat": [21.125] * 3}).to_excel(tmp_path / "meta.xlsx")
+    assert read_variables(tmp_path / "meta.xlsx", THREE, decimal=",")["heat"][0] == 21.125
+    assert own_variables(labelled(heat=[21.125]), ",")["heat"][0] == 21.125

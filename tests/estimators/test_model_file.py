@@ -1,3 +1,4 @@
+import errno
 import os
 import pickle
 
@@ -7,7 +8,7 @@ import pytest
 import safetensors.torch
 import torch
 
-from odin_fast import LinearODIN, load
+from odin_fast import ODIN, LinearODIN, load
 from odin_fast.data import archive
 
 
@@ -81,3 +82,34 @@ def test_a_failed_write_leaves_the_previous_model_whole(saved, curved, monkeypat
         LinearODIN(1).fit(curved).save(saved)
     assert saved.read_bytes() == before
     assert list(saved.parent.iterdir()) == [saved]
+
+
+@pytest.mark.parametrize(
+    ("network", "cause"),
+    [
+        ({"type": "MLP", "hidden": [10**6, 10**6]}, "far larger"),
+        ({"type": "MLP", "hidden": [1] * 10**5}, "far larger"),
+        ({"type": "Later"}, "type 'Later', which needs a newer"),
+        ({"type": "MLP", "dropout": 0.1}, "MLP's dropout, which needs a newer"),
+        ({"hidden": [3]}, "header is not a model's"),
+    ],
+)
+def test_a_header_is_checked_before_anything_is_allocated(network, cause, saved, curved):
+    ODIN(2, epochs=1, solver="adam").fit(curved[:100]).save(saved)
+    header, tensors = archive.read(saved, "model")
+    header["parameters"]["network"] = network
+    archive.write(saved, "model", header, tensors)
+    with pytest.raises(ValueError, match=cause):
+        load(saved)
+
+
+def test_saving_keeps_a_files_mode_and_a_full_disk_names_the_file(saved, monkeypatch):
+    def too_large(_):
+        raise OSError(errno.EFBIG, "File too large")
+
+    saved.chmod(0o600)
+    load(saved).save(saved)
+    assert saved.stat().st_mode & 0o777 == 0o600
+    monkeypatch.setattr(os, "fsync", too_large)
+    with pytest.raises(OSError, match=f"{saved.name}: File too large"):
+        load(saved).save(saved)

@@ -99,9 +99,10 @@ def test_a_checkpoint_goes_on_from_its_step_on_its_own_split(name, tmp_path, mon
         < 1.3 * THEN.get(f"{name} unbroken errors", before[0]["errors"])[-1]
     )
     # Weights that stand still give the same errors only on the same rows, in the same subspace.
+    # That is found again in float32, whose rounding differs between processors.
     monkeypatch.setattr(feed, "rate_factor", lambda *_: 0.0)
     after = resumed().history_[len(before)]
-    np.testing.assert_allclose(after["errors"], before[-1]["errors"], 1e-4, 1e-8)
+    np.testing.assert_allclose(after["errors"], before[-1]["errors"], 1e-3, 1e-8)
 
 
 def test_an_old_checkpoint_still_knows_another_runs_data_and_model(tmp_path):

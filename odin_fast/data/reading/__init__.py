@@ -9,23 +9,26 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from odin_fast.data.files import PathLike
-from odin_fast.data.reading import arrays, cells, tables
-from odin_fast.data.reading.clues import Layout, Options
+from odin_fast.data.reading import paths
+from odin_fast.data.reading.formats import read_file
+from odin_fast.data.reading.numbers import as_cell, numbers_in
+from odin_fast.data.reading.options import Layout, Options
 from odin_fast.data.rows import Rows
 from odin_fast.data.spectra import Spectra, axis_difference, joined
 
-_TEXT = (".csv", ".tsv", ".txt", ".asc", ".dat", ".prn", ".dpt", ".tab", ".xy")
-_ELSEWHERE = {
-    ".spc .spa .spg .sp .wdf .wip .spe .sif .l6s .ngs .0 .jdx .dx .hdr": (
-        "this is a vendor format; read it with a library such as RosettaSciIO, SpectroChemPy or "
-        "orange-spectroscopy and pass the array, or export it as text"
-    ),
-    ".gz .bz2 .xz .zip": "it is compressed; unpack it first",
-    ".xls .ods": "save it as .xlsx or .csv first",
-    ".pkl .pickle .pt .joblib": "it is a pickle, which could run code; save the array as .npy",
-}
+_MOST_CHANNELS = 2**20
+_MOST_CHECKED = 2**24  # values that are looked through for blank spectra
+_COORDINATES = [
+    [re.compile(rf"(.*/)?#?\s*({name})\s*([(\[/].*)?", re.IGNORECASE) for name in pair]
+    for pair in (
+        ("x|x_?pos|pos_?x", "y|y_?pos|pos_?y"),
+        ("position(s|_values)? 0", "position(s|_values)? 1"),
+        ("column", "row"),
+    )
+]
 
 
 def read(
@@ -39,22 +42,25 @@ def read(
     decimal: str | None = None,
     encoding: str = "utf-8",
     drop_bad_rows: bool = False,
+    keep_order: bool = False,
 ) -> Spectra:
     """Reads a file, or a folder or list of files in natural order.
 
-    `.npy` and HDF5 (with MATLAB v7.3) stay on disk; `.npz`, MATLAB v5, text and xlsx are loaded.
+    docs/files.md lists the formats. `.npy`, HDF5, ENVI, `.spe` and plain TIFF stay on disk.
     The options settle what a file leaves open, and an error names the one that is needed.
 
     Args:
         layout: whether each spectrum is in one of the `"rows"` or one of the `"columns"`.
-        key: the array's name in a file that holds several, or a spreadsheet's sheet.
-        header: whether a table's first row of numbers (or column, for `"columns"`) is the axis.
+        key: the array's name in a file that holds several, a spreadsheet's sheet, or the column of
+            a long table's signal.
+        header: whether the first row of numbers (or column, for `"columns"`) is the axis.
         labels: a table's columns of numbers that are not channels, by name or position from 0.
         skip_rows: lines to pass over at the top of a table.
         decimal: `"."` or `","`.
         encoding: of a text file, such as `"cp1252"` or `"utf-16"`.
         drop_bad_rows: leave out spectra with NaN, infinity or a cell that is not a number. The
             label `row` then has the others' original positions.
+        keep_order: join a list of files as it is given. A folder's stay in natural order.
     """
     if layout not in (None, "rows", "columns"):
         raise ValueError(f"layout must be 'rows' or 'columns', got {layout!r}")
@@ -63,54 +69,42 @@ def read(
     named: list[str | int] = [labels] if isinstance(labels, str | int) else list(labels)
     options = Options(layout, key, header, named, skip_rows, decimal, encoding, drop_bad_rows)
     given = [Path(path)] if isinstance(path, str | os.PathLike) else [Path(each) for each in path]
-    files = sorted((file for each in given for file in _files_in(each)), key=_natural_order)
+    files = [file for each in given for file in paths.files_in(each)]
     if not files:
         raise ValueError(f"there are no data files in {path}")
-    parts = [_read_file(file, options) for file in files]
+    if not keep_order:
+        files = _reordered(files, given)
+    parts = [read_file(file, options) for file in files]
     spectra = parts[0] if files == given[:1] else _joined(files, parts)
-    return _without_bad_rows(spectra) if drop_bad_rows else spectra
+    if (width := spectra.values.shape[1]) > _MOST_CHANNELS:
+        raise ValueError(
+            f"{files[0]}: it has {width:,} channels, and the limit is {_MOST_CHANNELS:,}"
+        )
+    behind = (file for part in parts for file in part.files)
+    spectra = replace(
+        spectra, positions=_positions(spectra), files=tuple(dict.fromkeys([*files, *behind]))
+    )
+    spectra = _without_bad_rows(spectra) if drop_bad_rows else spectra
+    _remark_on_blanks(spectra)
+    return spectra
 
 
-def _files_in(path: Path) -> list[Path]:
-    if not path.exists():
-        raise FileNotFoundError(f"there is no file or folder at {path}")
-    if not path.is_dir():
-        return [path]
-    files = [f for f in path.iterdir() if f.is_file() and not f.name.startswith((".", "~$"))]
-    known = [
-        f for f in files if f.suffix.lower() in (*_TEXT, *cells.SPREADSHEETS, *arrays.SUFFIXES)
-    ]
-    return known or files
-
-
-def _natural_order(path: Path) -> list[Any]:
-    """scan2 comes before scan10."""
-    pieces = re.split(r"([0-9]+)", str(path).casefold())
-    return [int(piece) if i % 2 else piece for i, piece in enumerate(pieces)]
-
-
-def _read_file(path: Path, options: Options) -> Spectra:
-    suffix = path.suffix.lower()
-    try:
-        for suffixes, advice in _ELSEWHERE.items():
-            if suffix in suffixes.split():
-                raise ValueError(advice)
-        if path.stat().st_size == 0:
-            raise ValueError("the file is empty")
-        if suffix in cells.SPREADSHEETS:
-            return tables.interpret(cells.from_spreadsheet(path, options), options)
-        if suffix in arrays.SUFFIXES or (suffix not in _TEXT and arrays.is_hdf5(path)):
-            return arrays.read(path, options)
-        return tables.interpret(cells.from_text(path, options), options)
-    except ValueError as error:
-        raise ValueError(f"{path}: {error}") from error
+def _reordered(files: list[Path], given: list[Path]) -> list[Path]:
+    """A numbered series is expected in order, however it was listed. Other names may not be."""
+    ordered = paths.in_natural_order(files)
+    is_series = len(set(map(paths.series_of, given))) == 1
+    if ordered != files and not (is_series or paths.is_alphabetical(given)):
+        warnings.warn(
+            f"the files were joined in natural order ({paths.listed([f.name for f in ordered])}); "
+            "use keep_order=True for the order given",
+            stacklevel=3,
+        )
+    return ordered
 
 
 def _joined(files: list[Path], parts: list[Spectra]) -> Spectra:
-    width, axis = (
-        parts[0].values.shape[1],
-        next((p.axis for p in parts if p.axis is not None), None),
-    )
+    width = parts[0].values.shape[1]
+    axis = next((part.axis for part in parts if part.axis is not None), None)
     for file, part in zip(files, parts, strict=True):
         if part.values.shape[1] != width:
             raise ValueError(
@@ -123,7 +117,36 @@ def _joined(files: list[Path], parts: list[Spectra]) -> Spectra:
     for name in dict.fromkeys(name for part in parts for name in part.labels):
         columns = [part.labels.get(name, np.full(len(part), "")) for part in parts]
         labels[name] = np.concatenate([column.astype(object) for column in columns])
-    return _taken([(part.values, 0, len(part)) for part in parts], axis, labels)
+    return Spectra(
+        _taken([(part.values, 0, len(part)) for part in parts]),
+        axis,
+        labels,
+        axis_unit=next((part.axis_unit for part in parts if part.axis_unit), None),
+        image_shape=parts[0].image_shape if len(parts) == 1 else None,
+    )
+
+
+def _positions(spectra: Spectra) -> NDArray[np.float64] | None:
+    for patterns in _COORDINATES:
+        names = [next(filter(pattern.fullmatch, spectra.labels), None) for pattern in patterns]
+        columns = [spectra.labels[name] for name in names if name]
+        if len(columns) == 2:
+            found = np.column_stack([numbers_in(map(as_cell, column)) for column in columns])
+            if np.isfinite(found).all() and np.ptp(found, axis=0).any():
+                return found
+    return None
+
+
+def _remark_on_blanks(spectra: Spectra) -> None:
+    if len(spectra) * spectra.values.shape[1] > _MOST_CHECKED:
+        return
+    blank = np.flatnonzero(~np.asarray(spectra.values).any(1))
+    if len(blank):
+        warnings.warn(
+            f"{len(blank):,} of the {len(spectra):,} spectra are all zeros, from row {blank[0]}; "
+            "if nothing was measured there, they will distort a fit",
+            stacklevel=3,
+        )
 
 
 def _without_bad_rows(spectra: Spectra) -> Spectra:
@@ -138,12 +161,17 @@ def _without_bad_rows(spectra: Spectra) -> Spectra:
     warnings.warn(message, stacklevel=3)
     runs = np.flatnonzero(np.diff(good, prepend=False, append=False)).reshape(-1, 2).tolist()
     labels = {"row": np.flatnonzero(good)} | {name: c[good] for name, c in spectra.labels.items()}
-    kept = _taken([(spectra.values, start, stop) for start, stop in runs], spectra.axis, labels)
-    return replace(kept, _rows_read=len(good))
+    return replace(
+        spectra,
+        values=_taken([(spectra.values, start, stop) for start, stop in runs]),
+        labels=labels,
+        positions=None if spectra.positions is None else spectra.positions[good],
+        _rows_read=len(good),
+        _dropped_labels={name: column[~good] for name, column in spectra.labels.items()},
+    )
 
 
-def _taken(parts: list[tuple[Any, int, int]], axis: Any, labels: dict[str, Any]) -> Spectra:
+def _taken(parts: list[tuple[Any, int, int]]) -> Any:
     """What was in memory stays an array, and what was on disk stays there."""
     values = joined(parts)
-    in_memory = all(type(array) is np.ndarray for array, _, _ in parts)
-    return Spectra(values[:] if in_memory else values, axis, labels)
+    return values[:] if all(type(array) is np.ndarray for array, _, _ in parts) else values

@@ -1,83 +1,91 @@
-"""What tells an axis from a label or a spectrum, and the options that overrule it."""
+"""What tells an axis from a label or a spectrum."""
 
-import os
 import re
 from collections import Counter
-from typing import Any, Literal, NamedTuple
+from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-Layout = Literal["rows", "columns"]
+from odin_fast.data.reading.numbers import numbers_in
 
 
-class Options(NamedTuple):
-    layout: Layout | None
-    key: str | None
-    header: bool | None
-    labels: list[str | int]
-    skip_rows: int
-    decimal: str | None
-    encoding: str
-    drop_bad_rows: bool
-
-
-def _any_word(words: str) -> re.Pattern[str]:
+def any_word(words: str) -> re.Pattern[str]:
     return re.compile(rf"(?<![a-z])({'|'.join(words.split())})(?![a-z])", re.IGNORECASE)
 
 
-AXIS_NAME = _any_word(
+AXIS_NAME = any_word(
     r"wave\w* wellen\w* wl wn wvl lambda nm cm-1 cm\^-1 1/cm ev \w*shift \w*axis\w* spectroscopic "
     r"energy freq\w* m/z ppm"
 )
-LABEL_NAME = _any_word(
+LABEL_NAME = any_word(
     r"id ids index no sample\w* name time\w* date class label target group temp\w* power frame "
     r"scan row conc\w* pos\w*"
 )
-
-
+# What instruments note beside each point. A unit may follow.
+BOOKKEEPING = re.compile(
+    r"#?\s*(frame|roi|region|row|col|column|pixel|index|strip|[xyz]|time|temp|temperature)"
+    r"\s*([(\[/].*)?",
+    re.IGNORECASE,
+)
 _NUMBER_IN_NAME = re.compile(r"(\D*?)(\d+(?:[.,]\d+)?)(\D*|\D*-1\W*)")
-# Numbers with thousands separators, for each decimal mark.
-GROUPED = {
-    decimal: re.compile(rf"[-+]?[1-9]\d{{0,2}}([{group} '\xa0\u202f]\d{{3}})+([{decimal}]\d*)?")
-    for decimal, group in (".,", ",.")
+_UNITS = {
+    "nm": any_word(r"nm nanomet[er]+s?"),
+    "µm": any_word(r"[u\xb5\u03bc]m microns? micromet[er]+s?"),
+    "cm-1": any_word(r"cm\^?\W?-1 cm\u207b\xb9 1\s?/\s?cm"),
+    **{unit: any_word(unit) for unit in ("eV", "keV", "THz", "GHz", "ppm", "m/z")},
 }
 
 
-def to_number(cell: str, decimal: str) -> float | None:
-    if cell in ("NA", "N/A", "n/a", "#N/A", "null"):
-        return np.nan  # a missing number, and so not a heading or a label
-    cell = cell.replace("\u2212", "-")
-    if GROUPED[decimal].fullmatch(cell):
-        cell = re.sub(rf"[^-\d{decimal}]", "", cell)
-    if "_" in cell or (decimal == "," and "." in cell):
-        return None
-    try:
-        return float(cell.replace(decimal, "."))
-    except ValueError:
-        return None
+def unit_in(texts: Iterable[str]) -> str | None:
+    """The first unit of a spectral axis that these mention, in one spelling."""
+    return next((u for text in texts for u, word in _UNITS.items() if word.search(text)), None)
+
+
+def declared_unit(text: object) -> str | None:
+    """Any unit that a file states is kept."""
+    return (unit_in([text]) or text.strip() or None) if isinstance(text, str) else None
 
 
 def is_axis_like(values: NDArray[Any]) -> bool:
     """Runs one way, bar the few steps back where a spectrometer's detectors overlap."""
+    return one_way_share(values) >= 0.97
+
+
+def one_way_share(values: NDArray[Any]) -> float:
     steps = np.diff(values.astype(np.float64))
     if len(steps) == 0 or not np.isfinite(steps).all():
-        return False
-    return bool(max((steps > 0).mean(), (steps < 0).mean()) >= 0.97)
+        return 0
+    return float(max((steps > 0).mean(), (steps < 0).mean()))
+
+
+def restart_of(axis: NDArray[np.float64]) -> int | None:
+    """Where an axis goes nearly all the way back, as no overlap of detectors does."""
+    steps = np.diff(axis)
+    if len(steps) < 6:
+        return None
+    found = np.flatnonzero(-np.sign(np.median(steps)) * steps > 0.8 * np.ptp(axis))
+    # Ranges that were scanned out of order go back too, but then cover new ground.
+    is_repeat = len(found) and np.abs(steps).sum() > 2.5 * np.ptp(axis)
+    return int(found[0]) + 1 if is_repeat else None
 
 
 def is_counter(values: NDArray[Any]) -> bool:
     return bool(values[0] in (0, 1) and (np.diff(values) == 1).all())
 
 
-def require_room(what: str, size: float, limit: float | None = None) -> None:
-    """Refuses a declared size before any of it is allocated. The default is half the memory."""
-    limit = limit or os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 2
-    if size > limit:
-        raise ValueError(
-            f"{what} would take {size / 2**30:,.1f} GiB, and the limit is "
-            f"{limit / 2**30:,.1f} GiB; data of any size can be read from .npy or HDF5"
-        )
+def is_smooth_ramp(values: NDArray[Any]) -> bool:
+    """As a calibrated axis is, and a measurement never."""
+    steps = np.diff(values.astype(np.float64))
+    is_long = len(values) >= 8 and one_way_share(values) == 1
+    return is_long and bool((np.abs(np.diff(steps)) <= 0.05 * np.abs(steps[1:])).all())
+
+
+def shape_runs_down(table: NDArray[Any]) -> bool:
+    """Spectra share a shape, so their mean varies more along the channels than across them."""
+    known = np.ma.masked_invalid(table)
+    return bool(known.mean(1).var() > known.mean(0).var())
 
 
 def continues(corner: float, axis: NDArray[np.float64]) -> bool:
@@ -85,14 +93,10 @@ def continues(corner: float, axis: NDArray[np.float64]) -> bool:
     return bool(0.2 < (axis[0] - corner) / (axis[1] - axis[0] or np.inf) < 5)
 
 
-def is_position(name: str) -> bool:
-    """Such as "400 nm", unlike "shift (cm-1)"."""
-    return bool(_NUMBER_IN_NAME.fullmatch(re.sub(r"\^?-1\b|\b1/", "", name)))
-
-
-def numbers_in(names: list[str]) -> NDArray[np.float64]:
-    """Headings often keep a decimal point where the data has a comma, so either will do."""
-    return np.array([to_number(name, "." if "." in name else ",") for name in names], np.float64)
+def names_the_axis(heading: str) -> bool:
+    """Such as "shift (cm-1)", unlike "400 nm"."""
+    is_position = _NUMBER_IN_NAME.fullmatch(re.sub(r"\^?-1\b|\b1/", "", heading))
+    return bool(AXIS_NAME.search(heading)) and not is_position
 
 
 def axis_in_names(names: list[str]) -> NDArray[np.float64]:

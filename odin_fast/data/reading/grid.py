@@ -8,9 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from odin_fast.data.reading.cells import Line
-from odin_fast.data.reading.clues import is_counter, require_room
+from odin_fast.data.reading.clues import is_axis_like, is_counter
+from odin_fast.data.reading.room import require_room
 
-_SUMMARY = re.compile(r"\W*(total|sum|mean|average|std|stdev)[ :]*(\x1f|$)", re.IGNORECASE)
+_SUMMARY = re.compile(r"\W*(total|sum|mean|average|std|stdev)[ :]*", re.IGNORECASE)
+_ROLES = {"class", "meta", "ignore", "weight"}  # the third heading row of Orange's tables
 
 
 class Grid(NamedTuple):
@@ -40,8 +42,21 @@ class Grid(NamedTuple):
     def row_text(self, row: int) -> list[str]:
         return [self.text(row, column) for column in range(self.values.shape[1])]
 
+    def column_text(self, column: int) -> list[str]:
+        return [self.text(row, column) for row in range(len(self.values))]
+
     def numeric_columns(self) -> NDArray[np.intp]:
         return np.flatnonzero(2 * self.is_number.sum(0) >= max(len(self.values), 1))
+
+
+class Table(NamedTuple):
+    """A row for each spectrum, and what is known of each column."""
+
+    body: Grid
+    names: list[str]
+    positions: NDArray[np.float64]  # on the axis; NaN where a heading gives none
+    labels: list[str | int]  # columns that are known to be no channels
+    unit: str | None
 
 
 def crop(lines: list[Line]) -> tuple[Grid, int]:
@@ -60,16 +75,26 @@ def crop(lines: list[Line]) -> tuple[Grid, int]:
         last += 1
     while first > 0 and _named_alike(lines[first], lines[first - 1]):
         first -= 1
-    while last > first and _SUMMARY.match(lines[last].text):
+    while last > first and _SUMMARY.fullmatch(lines[last].filled_cells()[0]):
         last -= 1
-    width = max(len(line.values) for line in lines[first : last + 1])
+    width = max(len(line) for line in lines[first : last + 1])
+
+    if (
+        first
+        and len(lines[first - 1]) > width + 1
+        and len(lines[first - 1].filled_cells()) == width
+    ):
+        above = lines[first - 1]  # headings that were lined up with extra separators
+        lines = [*lines[: first - 1], Line(above.number, above.filled_cells(), "."), *lines[first:]]
 
     def spans_the_table(index: int) -> bool:
-        return max(width - 1, 2) <= len(lines[index].values) <= width + 1
+        return max(width - 1, 2) <= len(lines[index]) <= width + 1
 
     top = first
     if first + 1 < last and counts[first + 1] == 0 and spans_the_table(first + 1):
-        first += 2  # a heading of numbers, then a row of units
+        first += 2  # a heading of numbers, then a row of units or types
+        if first < last and _ROLES.issuperset(lines[first].filled_cells()):
+            first += 1
     else:
         while top > max(first - 2, 0) and spans_the_table(top - 1):
             top -= 1
@@ -87,7 +112,7 @@ def _grid(lines: list[Line], width: int, headings: int) -> Grid:
     shifts = [int(_lacks_corner(lines, width, headings))] + [0] * len(lines)
     values, is_number = np.full((len(lines), width), np.nan), np.zeros((len(lines), width), bool)
     for row, line in enumerate(lines):
-        filled = slice(shifts[row], shifts[row] + len(line.values))
+        filled = slice(shifts[row], shifts[row] + len(line))
         values[row, filled], is_number[row, filled] = line.values[:width], line.is_number[:width]
     return Grid(
         values,
@@ -98,12 +123,13 @@ def _grid(lines: list[Line], width: int, headings: int) -> Grid:
 
 
 def _lacks_corner(lines: list[Line], width: int, headings: int) -> bool:
-    """R writes no heading above the row names, so its headings are one cell short."""
+    """R writes no heading above the row names, and others none above the axis or the times."""
     top, body = lines[0], lines[max(headings, 1) :]
-    if len(top.values) != width - 1 or not body:
+    if len(top) != width - 1 or not body:
         return False
     column = next(c for c in range(width) if body[0].cell(c))
     if not top.cell(column) or not (headings or top.is_number[column]):
         return False
-    under = np.array([line.values[min(column, len(line.values) - 1)] for line in body])
-    return bool(np.isnan(under).all()) or is_counter(under)
+    under = np.array([line.values[min(column, len(line) - 1)] for line in body])
+    is_second_axis = len(under) > 5 and is_axis_like(under) and is_axis_like(top.values[column:])
+    return bool(np.isnan(under).all()) or is_counter(under) or is_second_axis

@@ -4,8 +4,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from odin_fast.data.reading import clues
-from odin_fast.data.reading.clues import AXIS_NAME, LABEL_NAME, Layout, is_axis_like, is_counter
+from odin_fast.data.reading.clues import LABEL_NAME, is_axis_like, is_counter, names_the_axis
 from odin_fast.data.reading.grid import Grid
+from odin_fast.data.reading.options import Layout
 
 
 def find_layout(grid: Grid, headings: int) -> Layout:
@@ -13,10 +14,6 @@ def find_layout(grid: Grid, headings: int) -> Layout:
     numeric = body.numeric_columns()
     if len(body.values) < 3 or len(numeric) == 0:
         return "rows"
-    if _repeats_an_axis(body.values[:, numeric[:6]]):
-        raise ValueError(
-            "this is a long table, a line for each point; pivot it to a row a spectrum"
-        )
     if len(numeric) == 1 or named_axis_column(grid, headings) is not None:
         return "columns"
 
@@ -61,10 +58,6 @@ def named_axis_column(grid: Grid, headings: int) -> int | None:
     return None
 
 
-def names_the_axis(heading: str) -> bool:
-    return bool(AXIS_NAME.search(heading)) and not clues.is_position(heading)
-
-
 def _by_origin(down: NDArray[np.float64], across: NDArray[np.float64]) -> Layout | None:
     """Both edges run one way. Times and indices start at 0 or count from 1; an axis does not."""
     if down[0] == 0 or is_counter(down):
@@ -76,24 +69,11 @@ def _by_shape(
     down: NDArray[np.float64], rest: NDArray[np.float64], names: NDArray[np.float64]
 ) -> Layout | None:
     """Only the first column runs one way: it is the axis, or times, or by chance a channel."""
-    # Spectra share a shape, so their mean varies more along the channels than across them.
-    known = np.ma.masked_invalid(rest)
-    shape_runs_down = known.mean(1).var() > known.mean(0).var()
     steps = np.abs(np.diff(down))
     is_steady = len(down) > 5 and steps.max() < 3 * np.median(steps)
-    if shape_runs_down:
+    if clues.shape_runs_down(rest):
         return "columns" if is_steady and not is_counter(down) else None
     positions = names[np.isfinite(names)]
     has_named_positions = len(positions) > 0 and not is_counter(positions)
     is_chance = len(down) <= 5
     return "rows" if has_named_positions or is_counter(down) or is_chance else None
-
-
-def _repeats_an_axis(values: NDArray[np.float64]) -> bool:
-    """Whether, in a narrow table, a column runs through the same axis again and again."""
-    for column in values.T if values.shape[1] <= 5 else ():
-        period = int(np.argmax(column[1:] == column[0])) + 1
-        repeats = (column[period:] == column[:-period]).all()
-        if period > 3 and repeats and is_axis_like(column[:period]):
-            return True
-    return False

@@ -1,0 +1,95 @@
+"""The commands pair rows rightly, and lose nothing."""
+
+import signal
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from odin_fast import load
+from odin_fast.data.reading.paths import as_meant
+from odin_fast.training.feed import Feed
+from tests.data.test_instruments import CUBE, envi
+from tests.test_cli import AXIS, run  # noqa: F401
+
+# ruff: noqa: F811
+DAYS = ["mon", "tue", "wed", "thu", "fri"]
+
+
+@pytest.fixture
+def days(run, curved):
+    Path("scans").mkdir()
+    for day, rows in zip(DAYS, np.split(curved[:100], 5), strict=True):
+        pd.DataFrame(rows, columns=AXIS).to_csv(f"scans/{day}.csv", index=False)
+    run("fit data.npz -k 2 --linear -o model")
+    return " ".join(f"scans/{day}.csv" for day in DAYS)
+
+
+def test_files_stay_in_the_order_typed(run, days, curved):
+    assert "from mon.csv, tue.csv, wed.csv" in run(f"transform model {days} -o z.npy")
+    scores = load("model").transform(curved[:100])
+    np.testing.assert_allclose(np.load("z.npy"), scores, atol=1e-3)
+    pd.DataFrame({"heat": scores[:, 0]}).to_csv("meta.csv", index=False)
+    printed = run(f"fit {days} -k 2 --epochs 1 --meta meta.csv --anchor heat -o anchored")
+    assert "Paired meta.csv with the spectra by position" in printed
+    assert load("anchored").anchor_errors_[0] < 0.1 * scores[:, 0].std()
+
+
+@pytest.mark.parametrize(
+    ("typed", "meant"),
+    [
+        ("s1 s10 s2", "s1 s2 s10"),
+        ("s10 s9 s8", "s10 s9 s8"),
+        ("b1 b10 b2 a1 a10 a2", "b1 b2 b10 a1 a2 a10"),
+        ("10_x 10_y 1_x 1_y 2_x", "1_x 1_y 2_x 10_x 10_y"),
+    ],
+)
+def test_only_a_wildcards_order_is_changed(typed, meant):
+    assert " ".join(map(str, as_meant([*map(Path, typed.split())]))) == meant
+
+
+def test_no_output_replaces_an_input(run, days, tmp_path):
+    Path("scans/raw.spc").write_text("raw")
+    Path("link.csv").symlink_to("scans/tue.csv")
+    envi(tmp_path, CUBE)
+    before = {path: path.read_bytes() for path in tmp_path.rglob("*.*")}
+    for command in (
+        "transform model scans -o scans/mon.csv",
+        "transform model scans -o link.csv",
+        "fit scans --linear -o scans/raw.spc",
+        "fit cube.hdr -k 2 --linear -o cube.dat",
+        "fit cube.dat -k 2 --linear -o cube.hdr",
+    ):
+        assert "would be lost" in run(command, 1)
+    assert before == {path: path.read_bytes() for path in tmp_path.rglob("*.*")}
+    for _ in range(2):
+        assert "Saved" in run("fit scans --linear -o scans/model")
+
+
+def test_an_interrupted_fit_never_replaces_a_finished_model(run, days, monkeypatch):
+    def draw(*arguments):
+        if not seen:
+            seen.append(signal.raise_signal(signal.SIGINT))
+        return undisturbed(*arguments)
+
+    def interrupted(name):
+        seen.clear()
+        return run(f"fit data.npz -k 2 -o {name}", 130)
+
+    undisturbed, seen, before = Feed.draw, [], Path("model").read_bytes()
+    monkeypatch.setattr(Feed, "draw", draw)
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        printed = [interrupted(name) for name in ("model", "new", "new")]
+    finally:
+        signal.signal(signal.SIGINT, handler)
+    assert "model was left as it was" in printed[0]
+    assert Path("model").read_bytes() == before
+    assert "Saved new" in printed[2]
+
+
+def test_a_label_gives_way_to_a_score_of_its_name(run, days, curved):
+    pd.DataFrame(curved[:9], columns=AXIS).assign(q="a", z1="b").to_csv("t.csv", index=False)
+    run("transform model t.csv --outliers -o z.csv")
+    assert Path("z.csv").read_text().startswith("q (label),z1 (label),z1,z2,q,t2")
