@@ -51,12 +51,17 @@ def test_only_a_wildcards_order_is_changed(typed, meant):
 
 def test_no_output_replaces_an_input(run, days, tmp_path):
     Path("scans/raw.spc").write_text("raw")
+    Path("scans/old").mkdir()
+    for name in ("scans/old/a.csv", "scans/notes.html"):
+        Path(name).write_text("mine")
     Path("link.csv").symlink_to("scans/tue.csv")
     envi(tmp_path, CUBE)
     before = {path: path.read_bytes() for path in tmp_path.rglob("*.*")}
     for command in (
         "transform model scans -o scans/mon.csv",
         "transform model scans -o link.csv",
+        "transform model scans -o scans/old/a.csv",
+        "report model scans -o scans/notes.html",
         "fit scans --linear -o scans/raw.spc",
         "fit cube.hdr -k 2 --linear -o cube.dat",
         "fit cube.dat -k 2 --linear -o cube.hdr",

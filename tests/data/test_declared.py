@@ -136,3 +136,19 @@ def test_header_settles_an_axis_on_the_edge(tmp_path):
     np.testing.assert_array_equal(read(tmp_path / "uneven.npy", header=True).values, VALUES)
     np.save(tmp_path / "even.npy", np.r_[[AXIS], VALUES])
     assert len(read(tmp_path / "even.npy", header=False)) == 21
+
+
+def test_unsigned_numbers_and_a_scale_that_only_counts(file):
+    file["data"], file["band"], file["wavelength"] = VALUES.view(np.int16), np.arange(1, 10), AXIS
+    file["data"].attrs["_Unsigned"] = "true"
+    file["band"].make_scale()
+    file["data"].dims[1].attach_scale(file["band"])
+    assert_clean(closed_and_read(file))
+
+
+def test_other_things_in_nm_are_no_axis_and_a_baseline_is_none(tmp_path):
+    np.savez(tmp_path / "a.npz", data=CUBE, x_nm=np.arange(4), y_nm=np.arange(5), conc_ppm=TIME)
+    np.testing.assert_array_equal(read(tmp_path / "a.npz").values, VALUES)
+    np.save(tmp_path / "a.npy", AXIS + np.r_[[0 * AXIS], VALUES % 300 * (np.arange(9) % 2)])
+    with pytest.warns(UserWarning, match="was read as a spectrum"):
+        assert len(read(tmp_path / "a.npy")) == 21

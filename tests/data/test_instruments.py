@@ -160,6 +160,9 @@ def test_tiff_stacks(tmp_path):
     assert_read(read(path, layout="rows"), axis=None, image=(4, 5))
     tifffile.imwrite(path, VALUES)
     assert_read(read(path), axis=None)
+    for page in pages:
+        tifffile.imwrite(tmp_path / "b.tif", page, append=True)
+    assert_read(read(tmp_path / "b.tif"), axis=None, image=(4, 5))
     with tifffile.TiffWriter(path) as file:
         for page in pages:
             file.write(page, compression="zlib", metadata=None)

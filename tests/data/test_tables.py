@@ -92,6 +92,32 @@ TABLES = {
         ["Wavelength", "Intensity", "Frame", "ROI", "Row", "Column"],
         *([a, v, NAMES.index(name) + 1, 1, 0, i % 12] for i, (name, a, v) in enumerate(POINTS)),
     ],
+    "long-beside-another-column-in-nm": [
+        ["gap_nm", "wavelength", "R"],
+        *([TIMES[int(n[1])], a, v] for n, a, v in POINTS),
+    ],
+    "long-with-each-name-once": [
+        ["id", "nm", "y"],
+        *([n * (i % 12 == 0), a, v] for i, (n, a, v) in enumerate(POINTS)),
+    ],
+    "up-and-down": [
+        point
+        for i, row in enumerate(ROWS[1:])
+        for point in list(zip(ROWS[0], row, strict=True))[:: (-1) ** i]
+    ],
+    "a-concentration-in-ppm": beside(["CO2 (ppm)", *TIMES]),
+    "a-standard-comes-last": beside(["id", *NAMES[:6], "std"]),
+    "summaries": beside(["id", *NAMES, "Mean", "SD"], table=[*ROWS, *ROWS[1:3]]),
+    "two-rows-of-labels": [
+        ["Sample", *NAMES],
+        ["Temp", *TIMES[::-1]],
+        ["Conc", *"1212121"],
+        *COLUMNS,
+    ],
+    "the-axis-among-the-spectra": [
+        [b, c, a, *rest] for a, b, c, *rest in [["wavelength", *NAMES], *COLUMNS]
+    ],
+    "an-unnamed-axis-after-an-index": beside(["", *range(12)], table=[["x", *NAMES], *COLUMNS]),
     "stacked-blocks": [
         line
         for name, row in zip(NAMES, ROWS[1:], strict=True)
@@ -361,8 +387,9 @@ def test_what_cannot_be_read(text, cause, load):
             "starts again",
         ),
         ([*beside(["id", *NAMES]), ["id", *(AXIS + 1)], ["s7", *ROWS[1]]], "starts another axis"),
+        ([["id", "nm", "y"], *POINTS[:6], *POINTS[18:]], "not every 'id' has every position"),
     ],
-    ids=["a-point-missing", "long", "stacked", "joined"],
+    ids=["a-point-missing", "long", "stacked", "joined", "two-halves"],
 )
 def test_spectra_on_different_axes_are_never_joined(table, cause, load):
     with pytest.raises(ValueError, match=cause):
@@ -420,3 +447,8 @@ def test_files_keep_the_order_given_only_when_asked(tmp_path):
     assert_clean(read(files, keep_order=True), VALUES[:3])
     with pytest.warns(UserWarning, match="natural order .fri.csv, mon.csv, tue.csv.*keep_order"):
         assert_clean(read(files), VALUES[[2, 0, 1]])
+
+
+def test_a_melted_table_has_its_axis_in_text(load):
+    points = [[name, f"X{a}", v] for name, a, v in sorted(POINTS, key=lambda point: point[1])]
+    assert_clean(load(text_of([["id", "variable", "value"], *points])))

@@ -35,6 +35,7 @@ def read(tmp_path):
         "# logged by the cryostat\nheat\n20.5\n\n-3.25\n",
         "Run 7, cryostat B\n\nheat;id\nK;\n20,5;a\n;b\n-3,25;c",
         "heat\n20,5\n\n-3,25\n",
+        "# heat,power\n20.5,1\nnan,2\n-3.25,3\n",
     ],
 )
 def test_every_dialect_gives_the_same_numbers(text, read):
@@ -124,6 +125,9 @@ FILES = ["scan1.csv", "scan2.csv", "scan10.csv"]
         (labelled(file=FILES), "sample", ["scan10", "scan1", "scan2"]),
         (labelled(file=FILES), "source", ["C:\\run\\Scan010.spc", "run/scan001.txt", "scan2.CSV"]),
         (labelled(file=["1.csv", "2.csv", "3.csv"]), "scan", "312"),
+        (labelled(**{"run/Sample_Codes": "789"}), "sample code", "978"),
+        (labelled(vial="789"), "", "978"),
+        (labelled(time=["0.5", "1.5", "2.5"]), "Time", ["2.50", "0.50", "1.50"]),
     ],
 )
 def test_ids_that_nearly_match(spectra, name, ids, read):
@@ -135,6 +139,8 @@ def test_ids_that_nearly_match(spectra, name, ids, read):
     [
         (labelled(id="12345"), "id", "54371", "has 7, where the spectra have 2 "),
         (labelled(id="12345"), "id", "54331", "twice.* have 3;"),
+        (labelled(run="12345"), "run", "54331", "twice"),
+        (labelled(id=["S_1", "S_2"]), "name", ["S-2", "S-1"], "spell them alike"),
         (labelled(id="12345"), "id", "01234", "has 0, where the spectra have 5 "),
         (labelled(id="abcdd"), "id", "edcba", "has e, where the spectra have d more than once"),
         (labelled(id=["01", "x", "y"]), "id", ["1", "001", "y"], "fits two"),
@@ -156,7 +162,8 @@ def test_what_is_no_id_leaves_the_pairing_to_position(read):
     for spectra, name, ids in [
         (labelled(file=FILES), "sample", ["quartz", "mica", "talc"]),
         (labelled(label="012"), "", "123"),
-        (labelled(id="123"), "batch", "312"),
+        (labelled(id="123"), "vial_id", "312"),
+        (labelled(label="aba"), "", "012"),
     ]:
         assert list(read(table_of(name, ids), spectra)["heat"]) == [0.5, 1.5, 2.5]
 

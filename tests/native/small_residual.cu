@@ -100,9 +100,9 @@ int main(int argc, char** argv) {
   Data data = nearly_low_rank(atol(argv[1]), atol(argv[2]), atol(argv[3]), atof(argv[4]));
   for (bool tied : {true, false}) {
     const Problem problem{DType::kFloat32, data.rows, data.n, data.k};
-    if (cuda::fits_one_read<float>(problem))
-      measure("one-read", cuda::one_read_sweep<float>, data, tied);
-    measure("tensor", cuda::tensor_sweep, data, tied);
+    if (odin::cuda::fits_one_read<float>(problem))
+      measure("one-read", odin::cuda::one_read_sweep<float>, data, tied);
+    measure("tensor", odin::cuda::tensor_sweep, data, tied);
     const auto factor = [&](std::size_t at) { return std::pow(atof(argv[5]), at % data.k); };
     for (std::size_t at = 0; at < data.z.size(); ++at) data.z[at] *= factor(at);
     for (std::size_t at = 0; at < data.weight.size(); ++at) data.weight[at] /= factor(at);

@@ -2,7 +2,6 @@
 
 import math
 import re
-import warnings
 from typing import Any
 
 import numpy as np
@@ -10,13 +9,14 @@ from numpy.typing import NDArray
 
 from odin_fast.data.reading import clues
 from odin_fast.data.reading.clues import AXIS_NAME, is_axis_like, is_counter
+from odin_fast.data.reading.edge_axis import axis_on_edge
 from odin_fast.data.reading.entry import Dimension, Entry
 from odin_fast.data.reading.options import Layout, Options
 from odin_fast.data.spectra import Spectra, rows_from
 
 Entries = dict[str, Entry]
 _BANDS = clues.any_word(r"bands? channels spectral")
-_SPECTRAL = re.compile(r"(scale_?)?c|channel|spectrum_?(point|bin)s?|e", re.IGNORECASE)
+_SPECTRAL = re.compile(r"(scale_?)?c|channel|spectrum_?(point|bin)s?|e|mz|mass", re.IGNORECASE)
 _SPATIAL = clues.any_word(r"x y z width height lat\w* lon\w* time\w* pos\w*")
 
 
@@ -27,16 +27,14 @@ def assemble(entries: Entries, options: Options) -> Spectra:
     dimension = _channel_dimension(entry, declared, nearby, options.layout)
     values = entry.as_rows(dimension)
     axis = declared[dimension] if declared else Dimension()
-    if axis.values is None:
-        axis = _axis_among(nearby, *values.shape) or axis
+    if axis.values is None or is_counter(axis.values):
+        named = _axis_among(nearby, *values.shape)
+        axis = named if named and (axis.values is None or not is_counter(named.values)) else axis
     if axis.values is None and len(entry.shape) == 2 and options.header is not False:
         for edge in [dimension] if options.layout or declared else [1, 0]:
-            if (found := _axis_on_edge(entry, edge, options.header)) is not None:
-                dimension, values, axis = (
-                    edge,
-                    rows_from(entry.as_rows(edge), 1),
-                    Dimension(values=found),
-                )
+            if (found := axis_on_edge(entry, edge, options.header)) is not None:
+                dimension, axis = edge, Dimension(values=found)
+                values = rows_from(entry.as_rows(edge), 1)
                 break
     pixels = tuple(size for i, size in enumerate(entry.shape) if i != dimension)
     image = tuple(size for size in pixels if size > 1)
@@ -63,6 +61,10 @@ def _choose(entries: Entries, key: str | None) -> str:
         return key.strip("/")
     numeric = {name: entry for name, entry in numeric.items() if entry.link_to is None}
     tables = {name: entry for name, entry in numeric.items() if not entry.is_vector()}
+    longest = max((entry.size() for entry in numeric.values()), default=0)
+    tables = {
+        n: e for n, e in tables.items() if e.size() > 9 or 2 * e.size() > longest
+    }  # calibration
     signals = [name for name, entry in (tables or numeric).items() if entry.is_signal]
     # Beside wider data, a table of two or three columns holds positions, and a map holds classes.
     found = (
@@ -119,6 +121,10 @@ def _companions(key: str, entries: Entries) -> Entries:
             -len(words(n) & words(key)),
         )
     )
+    axes = [
+        n for n in entries if clues.surely_names_the_axis(_place(n)[1]) and entries[n].is_vector()
+    ]
+    around += axes[: len(axes) == 1]  # the file's only one, wherever it is
     once: dict[str, str] = {}
     for name in around:
         once.setdefault(entries[name].link_to or name, name)
@@ -157,13 +163,20 @@ def _named_axes(nearby: Entries) -> list[str]:
         name
         for name, entry in nearby.items()
         if entry.is_vector()
-        if AXIS_NAME.search(own := _place(name)[1])
+        if (clues.mentions_an_axis(own := _place(name)[1]) and not _is_coordinate(name, nearby))
         or (
             _BANDS.fullmatch(own)
             and entry.dtype.kind in "fiu"
             and is_axis_like(entry.whole().ravel())
         )
     ]
+
+
+def _is_coordinate(name: str, nearby: Entries) -> bool:
+    """Such as x_nm beside y_nm."""
+    group, own = _place(name)
+    other = group + own[:1].translate(str.maketrans("xyXY", "yxYX")) + own[1:]
+    return other != name and other in nearby and nearby[other].is_vector()
 
 
 def _axis_among(nearby: Entries, count: int, width: int) -> Dimension | None:
@@ -177,28 +190,6 @@ def _axis_among(nearby: Entries, count: int, width: int) -> Dimension | None:
             if (name in named or is_axis_like(found)) and (not axis or is_counter(axis.values)):
                 axis = Dimension(name, found, entry.unit or clues.unit_in([_place(name)[1]]), name)
     return axis
-
-
-def _axis_on_edge(entry: Entry, dimension: int, header: bool | None) -> NDArray[np.float64] | None:
-    """The first row of a matrix, or its first column, if that is the axis."""
-    if min(entry.shape) < 2:
-        return None
-    corner = entry.corner(64) if dimension == 1 else entry.corner(64).T
-    if not (clues.one_way_share(corner[0]) > 0.9 if header else clues.is_smooth_ramp(corner[0])):
-        return None
-    first, *others = np.asarray(entry.as_rows(dimension)[:20], np.float64)
-    if header:
-        return first if is_axis_like(first) else None
-    if not clues.is_smooth_ramp(first) or any(map(is_axis_like, others)):
-        return None
-    if dimension == 0 and not clues.shape_runs_down(np.array(others).T):
-        warnings.warn(
-            f"an array's first column runs smoothly from {first[0]:g} to {first[-1]:g}, but was "
-            "read as a channel; if it is the axis, use layout='columns' and header=True",
-            stacklevel=2,
-        )
-        return None
-    return first
 
 
 def _labels(nearby: Entries, count: int, pixels: tuple[int, ...]) -> dict[str, NDArray[Any]]:

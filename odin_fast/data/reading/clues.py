@@ -29,6 +29,11 @@ BOOKKEEPING = re.compile(
     r"\s*([(\[/].*)?",
     re.IGNORECASE,
 )
+_SURE_AXIS = any_word(r"wave\w* wellen\w* wl wn wvl lambda \w*shift spectroscopic emission m/z")
+_FILLER = any_word(r"x id rel photon binding kinetic loss values? in")
+_OTHER_QUANTITY = any_word(
+    r"conc\w* thick\w* pulse laser pump dose size height depth diameter time"
+)
 _NUMBER_IN_NAME = re.compile(r"(\D*?)(\d+(?:[.,]\d+)?)(\D*|\D*-1\W*)")
 _UNITS = {
     "nm": any_word(r"nm nanomet[er]+s?"),
@@ -67,7 +72,7 @@ def restart_of(axis: NDArray[np.float64]) -> int | None:
         return None
     found = np.flatnonzero(-np.sign(np.median(steps)) * steps > 0.8 * np.ptp(axis))
     # Ranges that were scanned out of order go back too, but then cover new ground.
-    is_repeat = len(found) and np.abs(steps).sum() > 2.5 * np.ptp(axis)
+    is_repeat = len(found) and np.abs(steps).sum() > 2.2 * np.ptp(axis)
     return int(found[0]) + 1 if is_repeat else None
 
 
@@ -94,9 +99,21 @@ def continues(corner: float, axis: NDArray[np.float64]) -> bool:
 
 
 def names_the_axis(heading: str) -> bool:
-    """Such as "shift (cm-1)", unlike "400 nm"."""
+    """Such as "shift (cm-1)", unlike "400 nm" or "thickness (nm)"."""
     is_position = _NUMBER_IN_NAME.fullmatch(re.sub(r"\^?-1\b|\b1/", "", heading))
-    return bool(AXIS_NAME.search(heading)) and not is_position
+    return mentions_an_axis(heading) and not is_position
+
+
+def mentions_an_axis(name: str) -> bool:
+    is_other = _OTHER_QUANTITY.search(name) and not _SURE_AXIS.search(name)
+    return bool(AXIS_NAME.search(name)) and not is_other
+
+
+def surely_names_the_axis(heading: str) -> bool:
+    """Many things are in nm or ppm, so a unit counts only where there is nothing else."""
+    rest = _FILLER.sub("", AXIS_NAME.sub("", heading))
+    is_plain = not re.search(r"[^\W_]", rest)
+    return names_the_axis(heading) and (is_plain or bool(_SURE_AXIS.search(heading)))
 
 
 def axis_in_names(names: list[str]) -> NDArray[np.float64]:

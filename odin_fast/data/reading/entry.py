@@ -28,12 +28,14 @@ class Packing(NamedTuple):
     missing: Sequence[float] = ()
     scale: float = 1
     offset: float = 0
+    is_unsigned: bool = False  # whatever their type says
 
     def unpack(self, stored: NDArray[Any]) -> NDArray[Any]:
         real = np.result_type(stored.dtype, np.float64 if self.offset else np.float32)
+        numbers = stored.view(stored.dtype.str.replace("i", "u")) if self.is_unsigned else stored
         is_scaled = self.scale != 1 or self.offset != 0
         values = (
-            stored.astype(np.float64) * self.scale + self.offset if is_scaled else stored
+            numbers.astype(np.float64) * self.scale + self.offset if is_scaled else numbers
         ).astype(real)
         # A fill value written in decimals is rounded as the data were.
         with np.errstate(over="ignore"):

@@ -1,8 +1,9 @@
 """Cuts a table out of the lines around it."""
 
+import itertools
 import re
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,7 +12,9 @@ from odin_fast.data.reading.cells import Line
 from odin_fast.data.reading.clues import is_axis_like, is_counter
 from odin_fast.data.reading.room import require_room
 
-_SUMMARY = re.compile(r"\W*(total|sum|mean|average|std|stdev)[ :]*", re.IGNORECASE)
+_SUMMARY = re.compile(
+    r"\W*((total|sum|mean|average|stdev)|std|sd|min|max|median)[ :]*", re.IGNORECASE
+)
 _ROLES = {"class", "meta", "ignore", "weight"}  # the third heading row of Orange's tables
 
 
@@ -30,7 +33,7 @@ class Grid(NamedTuple):
     def without(self, rows: int) -> "Grid":
         return self.only(slice(rows, None))
 
-    def only(self, rows: slice | NDArray[np.bool_]) -> "Grid":
+    def only(self, rows: slice | NDArray[Any]) -> "Grid":
         kept = np.arange(len(self.values))[rows].tolist()
         return Grid(
             self.values[rows],
@@ -75,8 +78,10 @@ def crop(lines: list[Line]) -> tuple[Grid, int]:
         last += 1
     while first > 0 and _named_alike(lines[first], lines[first - 1]):
         first -= 1
-    while last > first and _SUMMARY.fullmatch(lines[last].filled_cells()[0]):
-        last -= 1
+    # Alone, "std" may be a standard.
+    titles = (_SUMMARY.fullmatch(line.filled_cells()[0]) for line in lines[last:first:-1])
+    summaries = list(itertools.takewhile(bool, titles))
+    last -= len(summaries) * any(match and match[2] for match in summaries)
     width = max(len(line) for line in lines[first : last + 1])
 
     if (

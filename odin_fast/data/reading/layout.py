@@ -26,7 +26,7 @@ def find_layout(grid: Grid, headings: int) -> Layout:
     has_row_names = any(body.text(len(body.values) - 1, column) for column in range(left))
     down = body.values[np.isfinite(body.values[:, left]), left]
     across = grid.values[0, numeric[1:]]
-    rest = body.values[1:, numeric[1:]]
+    rest = body.values[max(body.is_number[:, left].argmax(), 1) :, numeric[1:]]
     has_top_axis = is_axis_like(across) and not is_axis_like(rest[-1])
     if has_top_axis and not headings and body.is_number[0, left]:
         if clues.continues(body.values[0, left], across):
@@ -36,7 +36,8 @@ def find_layout(grid: Grid, headings: int) -> Layout:
         return "rows"
     if len(numeric) == 2:
         return "columns"  # one spectrum, and not many of one channel
-    if LABEL_NAME.search(corner):
+    has_rows_of_labels = headings and not body.is_number[0, left] and not has_top_axis
+    if LABEL_NAME.search(corner) and not has_rows_of_labels:
         return "rows"
 
     names = clues.axis_in_names(grid.row_text(0) if headings else [])
@@ -50,10 +51,22 @@ def find_layout(grid: Grid, headings: int) -> Layout:
 
 
 def named_axis_column(grid: Grid, headings: int) -> int | None:
-    """One of the first columns, if it has a heading such as "Wavelength" and looks the part."""
-    for column, values in enumerate(grid.values.T[:3]):
+    """One of the first columns, if it has a heading such as "Wavelength" and looks the part, or
+    runs smoothly beside a table's index."""
+    top = grid.values[0, 1:]
+    has_top_axis = len(top) >= 8 and is_axis_like(top[np.isfinite(top)])
+    left = int(grid.is_number.any(0).argmax())
+    for column, values in enumerate(grid.values.T[left : left + 3], left):
         names = [grid.text(row, column) for row in range(min(headings + 1, len(values)))]
-        if any(map(names_the_axis, names)) and is_axis_like(values[np.isfinite(values)]):
+        known, rest = values[np.isfinite(values)], grid.values[headings + 1 :, column + 1 :]
+        if not is_axis_like(known):
+            continue
+        if any(map(clues.surely_names_the_axis, names)):
+            return column
+        if any(map(names_the_axis, names)) and (not has_top_axis or clues.shape_runs_down(rest)):
+            return column
+        is_indexed = column == left + 1 and headings and is_counter(grid.values[headings:, left])
+        if is_indexed and rest.size and clues.is_smooth_ramp(known) and clues.shape_runs_down(rest):
             return column
     return None
 

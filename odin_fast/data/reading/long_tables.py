@@ -1,52 +1,49 @@
 """Long tables, which have a line for each point, and spectra stacked one under another."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from odin_fast.data.reading import clues
-from odin_fast.data.reading.clues import BOOKKEEPING, LABEL_NAME, is_axis_like, is_counter
+from odin_fast.data.reading.clues import is_counter
 from odin_fast.data.reading.grid import Grid, Table
+from odin_fast.data.reading.long_axis import Column, repeated_axis
 from odin_fast.data.reading.options import Options
 
 _MOST_COLUMNS = 16  # of numbers
-_MOST_UNNAMED = 5  # where no heading names the axis
-
-
-class _Column(NamedTuple):
-    place: int
-    name: str
-    values: NDArray[Any]  # numbers, or else text
-    codes: NDArray[np.intp]  # the same, numbered as they first appear
-    is_label: bool  # by its name, its text or the user's word
-    is_given: bool
-
-    def distinct_count(self) -> int:
-        return int(self.codes.max()) + 1
-
-    def cycles(self) -> bool:
-        return bool((self.codes == np.arange(len(self.codes)) % self.distinct_count()).all())
-
-    def distinct(self) -> NDArray[Any]:
-        return self.values[np.unique(self.codes, return_index=True)[1]]
 
 
 def pivoted(grid: Grid, headings: int, options: Options) -> Table | None:
     """A row for each spectrum, or None if this is no long table."""
-    body = grid.without(headings)
+    body, width = grid.without(headings), grid.values.shape[1]
     numeric = body.numeric_columns()
-    if not 2 <= len(numeric) <= _MOST_COLUMNS or not body.is_number[0, numeric].any():
+    if not 1 <= len(numeric) <= _MOST_COLUMNS or not body.is_number[0, numeric].any():
         return None
-    body = body.only(body.is_number[:, numeric].sum(1) >= 2)  # less the text between blocks
-    if len(body.values) < 8:
-        return None
-    names = grid.row_text(0) if headings else [""] * grid.values.shape[1]
-    columns = [_column(body, i, name, i in numeric, options) for i, name in enumerate(names)]
-    axis = _repeated_axis(columns, len(numeric))
+    names = grid.row_text(0) if headings else [""] * width
     positions = clues.axis_in_names(names)
-    positions = positions[np.isfinite(positions)]
-    if axis is None or (len(positions) and not is_counter(positions)):
+    if np.isfinite(positions).any() and not is_counter(positions[np.isfinite(positions)]):
+        return None
+    cells = [
+        body.values[:, c] if c in numeric else _text_or_positions(body.column_text(c), names[c])
+        for c in range(width)
+    ]
+    filled = [body.is_number[:, c] if c in numeric else cells[c] != "" for c in range(width)]
+    # Less any text between blocks.
+    is_point = (np.sum(filled, 0) >= 2) & body.is_number[:, numeric].any(1)
+    if is_point.sum() < 8:
+        return None
+    body = body.only(is_point)
+    columns = [
+        Column(
+            c,
+            name,
+            _carried_down(cells[c][is_point]),
+            c in options.labels or name in options.labels,
+        )
+        for c, name in enumerate(names)
+    ]
+    if (axis := repeated_axis(columns)) is None:
         return None
     others = [column for column in columns if column is not axis]
     lines = _lines_by_spectrum(body, axis, others)
@@ -56,11 +53,11 @@ def pivoted(grid: Grid, headings: int, options: Options) -> Table | None:
 
     def source(row: int, column: int) -> tuple[int, int]:
         if column < len(labels):
-            return lines[row, 0], labels[column].place
+            return lines[row].min(), labels[column].place
         return lines[row, column - len(labels)], signal.place
 
     def gathered(cells: NDArray[Any]) -> NDArray[Any]:
-        own = cells[lines[:, 0]][:, [column.place for column in labels]]
+        own = cells[lines.min(1)][:, [column.place for column in labels]]
         return np.hstack([own, cells[lines, signal.place]])
 
     return Table(
@@ -70,66 +67,33 @@ def pivoted(grid: Grid, headings: int, options: Options) -> Table | None:
             lambda r, c: body.text(*source(r, c)),
             lambda r, c: body.place(*source(r, c)),
         ),
-        [column.name for column in labels] + [""] * axis.distinct_count(),
-        np.r_[np.full(len(labels), np.nan), axis.distinct()],
+        [column.name for column in labels] + [""] * len(axis.distinct),
+        np.r_[np.full(len(labels), np.nan), axis.values[lines[0]]],
         list(range(len(labels))),
         clues.unit_in(grid.text(row, axis.place) for row in range(headings)),
     )
 
 
-def _column(body: Grid, index: int, name: str, is_numeric: bool, options: Options) -> _Column:
-    import pandas as pd
-
-    values = body.values[:, index] if is_numeric else np.array(body.column_text(index), object)
-    is_given = index in options.labels or name in options.labels
-    is_named = bool(LABEL_NAME.search(name) or BOOKKEEPING.fullmatch(name))
-    codes = pd.factorize(values, use_na_sentinel=False)[0]
-    return _Column(index, name, values, codes, is_given or is_named or not is_numeric, is_given)
-
-
-def _repeated_axis(columns: list[_Column], numeric: int) -> _Column | None:
-    usable = [
-        column
-        for column in columns
-        if column.values.dtype != object and not column.is_given and column.distinct_count() > 3
-        if np.isfinite(column.values[0])
-    ]
-    repeated = [column for column in usable if column.distinct_count() <= 0.6 * len(column.codes)]
-    named = [
-        c for c in usable if clues.names_the_axis(c.name) and not BOOKKEEPING.fullmatch(c.name)
-    ]
-    if found := [c for c in named if any(c is other for other in repeated)]:
-        return found[0]
-    for column in named[:1]:
-        if clues.one_way_share(column.values) > 0.75 and clues.restart_of(column.values):
-            raise ValueError(
-                f"its column {column.name!r} starts again with other values, so its spectra do "
-                "not share one axis; resample them onto one"
-            )
-    if numeric > _MOST_UNNAMED:
-        return None
-    repeated = [column for column in repeated if is_axis_like(column.distinct())]
-    cycling = [column for column in repeated if column.cycles()]
-    # A table sorted by its axis cycles through the spectra instead.
-    sorted_by = [c for c in repeated if not c.is_label and (np.diff(c.codes) >= 0).all()]
-    sorted_by = [column for column in sorted_by if not is_counter(column.distinct())]
-    if plain := [
-        c for c in cycling if not is_counter(c.distinct()) and not LABEL_NAME.search(c.name)
-    ]:
-        return plain[0]
-    for column in sorted_by:
-        spectra = len(column.codes) / column.distinct_count()
-        if any(c.is_label and c.distinct_count() == spectra and c.cycles() for c in columns):
-            return column
-    if cycling and sorted_by:
-        raise ValueError(
-            f"it is a long table, and either column {cycling[0].place} or {sorted_by[0].place}, "
-            "counting from 0, may be its axis; name the other with labels=[...]"
-        )
-    return next((column for column in cycling if not LABEL_NAME.search(column.name)), None)
+def _text_or_positions(texts: list[str], name: str) -> NDArray[Any]:
+    """Melting a wide table leaves its headings, such as X400, in a column."""
+    if name.lower() in ("variable", "name", "key") or clues.names_the_axis(name):
+        distinct = list(dict.fromkeys(texts))
+        positions = clues.axis_in_names(distinct)
+        if np.isfinite(positions).all() and (
+            name.lower() == "variable" or not is_counter(positions)
+        ):
+            return np.array([*map(dict(zip(distinct, positions, strict=True)).get, texts)])
+    return np.array(texts, object)
 
 
-def _lines_by_spectrum(body: Grid, axis: _Column, others: list[_Column]) -> NDArray[np.intp]:
+def _carried_down(cells: NDArray[Any]) -> NDArray[Any]:
+    """A name may be given only on its spectrum's first line."""
+    if cells.dtype != object:
+        return cells
+    return cells[np.maximum.accumulate(np.where(cells != "", np.arange(len(cells)), 0))]
+
+
+def _lines_by_spectrum(body: Grid, axis: Column, others: list[Column]) -> NDArray[np.intp]:
     """(spectra, channels): the line that holds each point."""
     counts = np.bincount(axis.codes)
     usual = int(np.bincount(counts).argmax())
@@ -143,21 +107,34 @@ def _lines_by_spectrum(body: Grid, axis: _Column, others: list[_Column]) -> NDAr
         )
     lines = np.argsort(axis.codes, kind="stable").reshape(len(counts), usual).T
     # A column that has the same values at every channel tells the spectra apart.
-    keys = [c.codes for c in others if np.ptp(np.sort(c.codes[lines], 0), axis=1).max() == 0]
-    lines = np.lexsort([*keys, axis.codes]).reshape(len(counts), usual).T
+    keys = [c for c in others if np.ptp(np.sort(c.codes[lines], 0), axis=1).max() == 0]
+    for column in others:
+        if column.is_text and column not in keys and len(column.distinct) <= usual + 1:
+            is_named = clues.LABEL_NAME.search(column.name) or column.is_in_runs()
+            if is_named and (column.codes[lines] != column.codes[lines[0]]).any():
+                raise ValueError(
+                    "it is a long table, but its spectra do not share one axis: not every "
+                    f"{column.name or 'label'!r} has every position; complete the table"
+                )
+    order = np.lexsort([*(column.codes for column in keys), axis.codes])
+    lines = order.reshape(len(counts), usual).T
+    steps = np.diff(axis.distinct)
+    is_back = np.sign(steps) != np.sign(np.median(steps))
+    if np.abs(steps[is_back]).sum() > np.ptp(axis.distinct) / 4:  # more than detectors overlap
+        lines = lines[:, axis.distinct.argsort()]
     return lines[np.argsort(lines.min(1))]
 
 
 def _signal(
-    others: list[_Column], labels: list[_Column], lines: NDArray[np.intp], key: str | None
-) -> _Column:
-    numeric = {c.name or str(c.index): c for c in others if c.values.dtype != object}
+    others: list[Column], labels: list[Column], lines: NDArray[np.intp], key: str | None
+) -> Column:
+    numeric = {c.name or str(c.place): c for c in others if not c.is_text}
     if key in numeric:
         return numeric[key]
     found = [
         name
         for name, column in numeric.items()
-        if not any(column is label for label in labels)
+        if column not in labels
         and not is_counter(column.values)  # the table's own index
         and (column.codes[lines] != column.codes[lines[0]]).any()  # or it is the axis again
     ]

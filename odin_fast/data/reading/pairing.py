@@ -9,22 +9,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from odin_fast.data.reading import formats
-from odin_fast.data.reading.clues import is_counter
-from odin_fast.data.reading.numbers import as_cell, with_either_mark
+from odin_fast.data.reading import identifiers
+from odin_fast.data.reading.identifiers import Link, Texts, counts, loosely
+from odin_fast.data.reading.numbers import as_cell, numbers_in
 from odin_fast.data.reading.paths import listed
 from odin_fast.data.spectra import Spectra
-
-Texts = dict[str, list[str]]
-_ID_NAME = re.compile(
-    r"(\w+[ _-])?(id|name|file|filename)"
-    r"|(sample|spectrum|scan|file)[ _-]?(id|no\.?|nr|number|name)?",
-    re.IGNORECASE,
-)
-_SUFFIX = re.compile(
-    rf"(?:.*[/\\])?(.+?)(?:{'|'.join(map(re.escape, sorted(formats.KNOWN_SUFFIXES)))})+"
-)
-_WHOLE = re.compile(r"\d+([.,]0+)?")
 
 
 class Pairing(NamedTuple):
@@ -32,103 +21,75 @@ class Pairing(NamedTuple):
     how: str
 
 
-class _Pair(NamedTuple):
-    """A label of the spectra and a column of the table that may name the same things."""
-
-    own: str
-    name: str
-    wanted: list[str]
-    given: list[str]
-    shared: int  # how many IDs both have
-    is_namesake: bool
-
-
 def pair(table: Texts, spectra: Spectra) -> Pairing:
     labels = {n: list(map(as_cell, c)) for n, c in spectra.labels.items() if n != "row"}
-    pairs = [
-        found
-        for (own, wanted), (name, given) in itertools.product(_naming(labels), _naming(table))
-        if (found := _related(own, name, wanted, given))
-    ]
-    identifying = [found for found in pairs if _identifies(found)]
+    links = identifiers.links(labels, table)
+    identifying = [link for link in links if link.identifies()]
     if identifying:
         best = max(
             identifying,
-            key=lambda p: (not _counts(p.wanted) and p.shared > 0, p.shared, p.is_namesake),
+            key=lambda p: (not counts(p.wanted) and p.shared > 0, p.shared, p.is_namesake),
         )
-        dropped = map(as_cell, spectra._dropped_labels.get(best.own, ()))
-        pairing = _by_identifier(best, dropped)
+        pairing = _by_identifier(best, map(as_cell, spectra._dropped_labels.get(best.own, ())))
+    elif (by_value := _by_values(labels, table)) is not None:
+        pairing = by_value
     else:
         pairing = _by_position(table, spectra)
-    for found in pairs:
-        is_checked = found.is_namesake or (not identifying and found.shared > 1)
-        if is_checked and not _counts(found.wanted):
-            _require_agreement(found, pairing)
+        _refuse_other_spellings(labels, table, pairing)
+    for link in links:
+        if (link.is_namesake or (not identifying and link.shared > 1)) and not counts(link.wanted):
+            _require_agreement(link, pairing)
     return pairing
 
 
-def _loosely(text: str) -> str:
-    """Without letter case, a file's folder and suffix, `.0` or leading zeros."""
-    text = text.strip().casefold()
-    if match := _SUFFIX.fullmatch(text):
-        text = match[1]
-    if _WHOLE.fullmatch(text):
-        text = re.sub(r"[.,].*", "", text)
-    return re.sub(r"(?<![\d.,])0+(?=\d)", "", text)
+def _by_values(labels: Texts, table: Texts) -> Pairing | None:
+    """Times or positions that both files have, in another order."""
+    shared = {}
+    for (own, wanted), (name, given) in itertools.product(labels.items(), table.items()):
+        if identifiers.are_namesakes(own, name) and len(wanted) == len(given):
+            ours, theirs = numbers_in(wanted), numbers_in(given)
+            if np.allclose(np.sort(ours), np.sort(theirs), rtol=1e-6, atol=0):
+                shared[name] = ours, theirs
+    if all(np.allclose(*columns, rtol=1e-6, atol=0) for columns in shared.values()):
+        return None
+    (ours, theirs), names = np.stack(list(shared.values()), 1), " and ".join(map(repr, shared))
+    rows = np.lexsort(theirs)[np.lexsort(ours).argsort()]
+    if np.unique(ours, axis=1).shape != ours.shape or not np.allclose(
+        ours, theirs[:, rows], 1e-6, 0
+    ):
+        raise ValueError(
+            f"its {names} has the spectra's values in another order; give each spectrum an ID of "
+            "its own, and a row"
+        )
+    return Pairing(rows, f"by the values of {names}")
 
 
-def _naming(columns: Texts) -> list[tuple[str, list[str]]]:
-    """Measurements that both files hold may be rounded differently, so they identify nothing."""
-    return [(n, c) for n, c in columns.items() if any(c) and (_is_whole(c) or _is_text(c))]
+def _refuse_other_spellings(labels: Texts, table: Texts, pairing: Pairing) -> None:
+    """Such as scan_002.txt and S-2, where the numbers show that the order differs."""
+
+    def numbers(column: list[str]) -> list[tuple[str, ...]]:
+        return [tuple(n.lstrip("0") for n in re.findall(r"\d+", cell)[:1]) for cell in column]
+
+    for (own, wanted), (name, given) in itertools.product(labels.items(), table.items()):
+        if identifiers.is_id_name(own) and identifiers.is_id_name(name):
+            ours, theirs = numbers(wanted), numbers([given[row] for row in pairing.rows])
+            if ours != theirs and len(set(ours)) == len(ours) and set(ours) == set(theirs):
+                raise ValueError(
+                    f"its {name!r} ({listed(given, 3)}) seems to be the spectra's {own!r} "
+                    f"({listed(wanted, 3)}) in another order; spell them alike, or rename it"
+                )
 
 
-def _is_whole(column: list[str]) -> bool:
-    return all(_WHOLE.fullmatch(cell) for cell in column if cell)
-
-
-def _is_text(column: list[str]) -> bool:
-    return any(cell and with_either_mark(cell) is None for cell in column)
-
-
-def _counts(column: list[str]) -> bool:
-    return (
-        all(column) and _is_whole(column) and is_counter(np.array([*map(_loosely, column)], float))
-    )
-
-
-def _related(own: str, name: str, wanted: list[str], given: list[str]) -> _Pair | None:
-    """Text is recognised under any name. Numbers need the same name, or two names for an ID."""
-    is_namesake = (name or "label").casefold() == own.casefold()
-    both = set(map(_loosely, set(wanted))) & set(map(_loosely, set(given))) - {""}
-    are_ids = all(_ID_NAME.fullmatch(heading) for heading in (own, name))
-    if is_namesake or (both and (are_ids or not all(map(str.isdecimal, both)))):
-        return _Pair(own, name, wanted, given, len(both), is_namesake)
-    return None
-
-
-def _identifies(found: _Pair) -> bool:
-    """Rather than giving a class, or counting the rows of its own file."""
-    filled = [cell for cell in found.given if cell]
-    if found.wanted == found.given and len(set(filled)) < len(filled):
-        return False  # the two agree row by row, on replicates
-    if _counts(found.wanted) and not _ID_NAME.fullmatch(found.own):
-        return found.shared == len(found.wanted) and len(set(filled)) == len(filled)
-    is_stray = not (found.is_namesake or _ID_NAME.fullmatch(found.name)) and 2 * found.shared < min(
-        len(set(found.wanted)), len(filled)
-    )
-    return not is_stray and len(set(filled)) > 0.6 * len(filled)
-
-
-def _by_identifier(found: _Pair, dropped: Iterable[str]) -> Pairing:
+def _by_identifier(link: Link, dropped: Iterable[str]) -> Pairing:
     exact, loose = defaultdict(list), defaultdict(list)
-    own = set(found.wanted)
-    for row, text in enumerate(found.given):
+    own = set(link.wanted)
+    for row, text in enumerate(link.given):
         if text:
             exact[text].append(row)
             if text not in own:
-                loose[_loosely(text)].append(row)
-    matches = {text: exact.get(text) or loose.get(_loosely(text), []) for text in found.wanted}
-    column = repr(found.name) if found.name else "first column"
+                loose[loosely(text)].append(row)
+    matches = {text: exact.get(text) or loose.get(loosely(text), []) for text in link.wanted}
+    column = repr(link.name) if link.name else "first column"
     used = Counter(row for rows in matches.values() for row in rows)
     doubled = [t for t, rows in matches.items() if len(rows) > 1 or any(used[r] > 1 for r in rows)]
     if doubled:
@@ -137,26 +98,26 @@ def _by_identifier(found: _Pair, dropped: Iterable[str]) -> Pairing:
             f"{listed(doubled)}; give each spectrum an ID of its own, and one row"
         )
     lacking = [text or "(empty)" for text, rows in matches.items() if not rows]
-    gone = set(map(_loosely, dropped))
+    gone = set(map(loosely, dropped))
     spare = [
-        t for row, t in enumerate(found.given) if t and row not in used and _loosely(t) not in gone
+        t for row, t in enumerate(link.given) if t and row not in used and loosely(t) not in gone
     ]
     if lacking and spare:
         raise ValueError(
             f"its {column} has {listed(spare)}, where the spectra have {listed(lacking)} as their "
-            f"{found.own!r}; correct the IDs, or remove the rows that belong to no spectrum"
+            f"{link.own!r}; correct the IDs, or remove the rows that belong to no spectrum"
         )
-    repeated = [text for text, count in Counter(found.wanted).items() if count > 1]
-    if repeated and spare and len(found.given) == len(found.wanted):
+    repeated = [text for text, count in Counter(link.wanted).items() if count > 1]
+    if repeated and spare and len(link.given) == len(link.wanted):
         raise ValueError(
             f"its {column} has {listed(spare)}, where the spectra have {listed(repeated)} more "
             "than once; correct the IDs, or remove the rows that belong to no spectrum"
         )
-    how = f"by ID, its {column} with the spectra's {found.own!r}"
+    how = f"by ID, its {column} with the spectra's {link.own!r}"
     if inexact := [text for text, rows in matches.items() if rows and text not in exact]:
-        example = f"{found.given[matches[inexact[0]][0]]} for {inexact[0]}"
+        example = f"{link.given[matches[inexact[0]][0]]} for {inexact[0]}"
         how += f" ({len(inexact):,} not exactly, such as {example})"
-    return Pairing(np.array([(*matches[text], -1)[0] for text in found.wanted]), how)
+    return Pairing(np.array([(*matches[text], -1)[0] for text in link.wanted]), how)
 
 
 def _by_position(table: Texts, spectra: Spectra) -> Pairing:
@@ -176,11 +137,11 @@ def _by_position(table: Texts, spectra: Spectra) -> Pairing:
     return Pairing(np.arange(count) if count == len(spectra) or kept is None else kept, how)
 
 
-def _require_agreement(found: _Pair, pairing: Pairing) -> None:
-    for row, label in zip(pairing.rows.tolist(), found.wanted, strict=True):
-        text = found.given[row]
-        if row >= 0 and text and label and text != label and _loosely(text) != _loosely(label):
+def _require_agreement(link: Link, pairing: Pairing) -> None:
+    for row, label in zip(pairing.rows.tolist(), link.wanted, strict=True):
+        text = link.given[row]
+        if row >= 0 and text and label and text != label and loosely(text) != loosely(label):
             raise ValueError(
-                f"its {found.name!r} is {text!r} in row {row + 1}, where the spectra have "
+                f"its {link.name!r} is {text!r} in row {row + 1}, where the spectra have "
                 f"{label!r}; give each spectrum an ID of its own, and a row"
             )

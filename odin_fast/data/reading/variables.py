@@ -14,7 +14,13 @@ from numpy.typing import NDArray
 
 from odin_fast.data.reading.cells import stripped
 from odin_fast.data.reading.formats import text, workbook
-from odin_fast.data.reading.numbers import as_cell, decimal_mark, to_number, with_either_mark
+from odin_fast.data.reading.numbers import (
+    as_cell,
+    decimal_mark,
+    numerals,
+    to_number,
+    with_either_mark,
+)
 from odin_fast.data.reading.pairing import pair
 from odin_fast.data.reading.separator import find_separator, is_comma_number, split
 from odin_fast.data.spectra import Spectra
@@ -59,13 +65,21 @@ def read_variables(
 def _rows(path: Path, encoding: str, decimal: str | None) -> list[list[str]]:
     if path.suffix.lower() in workbook.SUFFIXES:
         return next((rows for rows in workbook.sheets_of(path).values() if rows), [])
-    lines = list(itertools.dropwhile(_COMMENT.match, text.lines_of(path, encoding)))
+    whole = text.lines_of(path, encoding)
+    lines = list(itertools.dropwhile(_COMMENT.match, whole))
     top = [line for line in lines[:20] if line.strip()]
     if len(top) > 1 and all(map(is_comma_number, top[1:])):
         if ", " in top[0] and not decimal:
             raise ValueError(f"{top[1]!r} may be one number or two; choose decimal=',' or '.'")
         decimal = decimal if "," in top[0] else ","
-    return list(split(lines, find_separator(lines, decimal)))
+    separator = find_separator(lines, decimal)
+    rows = list(split(lines, separator))
+    # NumPy writes the names as a comment.
+    names = next(
+        split([c.lstrip("# ") for c in whole[: len(whole) - len(lines)][-1:]], separator), []
+    )
+    is_nameless = bool(rows) and len(names) == len(rows[0]) and bool(numerals(rows[0]))
+    return [names, *rows] if is_nameless else rows
 
 
 def _columns(rows: list[list[str]], expected: int) -> dict[str, list[str]]:
@@ -81,7 +95,7 @@ def _columns(rows: list[list[str]], expected: int) -> dict[str, list[str]]:
         body.pop()
     body = [row for row in body if row or not is_wide]
     names_the_index = not names[0] and len(body) == expected + 1 and not any(body[0][1:])  # pandas
-    if names_the_index or _is_units(body):
+    if names_the_index or (len(body) != expected and _is_units(body)):
         names = _merged(names, body.pop(0))
     while len(body) != expected and not any(body[-1]):
         body.pop()

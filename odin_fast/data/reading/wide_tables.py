@@ -11,10 +11,14 @@ from odin_fast.data.reading.clues import (
     is_axis_like,
     is_counter,
     names_the_axis,
+    surely_names_the_axis,
 )
 from odin_fast.data.reading.grid import Grid, Table
 from odin_fast.data.reading.layout import named_axis_column
 from odin_fast.data.reading.numbers import numbers_in
+
+# What a wavelength in nm or µm divides to give cm-1, eV or THz.
+_CONVERSIONS = 1e7, 1e4, 1239.842, 1.239842, 299792.458
 
 
 def by_rows(grid: Grid, headings: int, header: bool | None) -> Table:
@@ -70,7 +74,7 @@ def _without_axis_rows(body: Grid, names: list[str], positions: NDArray[np.float
         elif title and title == names[corner] and is_axis_like(values):
             raise ValueError(f"{body.place(row, 0)} starts another axis; resample onto one")
         elif row < 2 and is_axis_like(values) and not is_axis_like(body.values[-1, on_axis]):
-            is_spectrum[row] = not (names_the_axis(title) or _is_another_scale(values, axis))
+            is_spectrum[row] = not (surely_names_the_axis(title) or _is_another_scale(values, axis))
     return body if is_spectrum.all() else body.only(is_spectrum)
 
 
@@ -78,9 +82,11 @@ def _is_another_scale(values: NDArray[np.float64], axis: NDArray[np.float64]) ->
     """Pixel numbers, or wavenumbers or energies beside wavelengths."""
     if len(axis) < 8 or not is_axis_like(values):
         return False
-    return is_counter(values) or (
-        bool(axis.all()) and abs(np.corrcoef(values, 1 / axis)[0, 1]) > 1 - 1e-7
-    )
+    if is_counter(values) or not axis.all():
+        return is_counter(values)
+    slope, offset = np.polyfit(1 / axis, values, 1)
+    is_exact = np.abs(slope / axis + offset - values).max() < 0.01 * np.ptp(values)
+    return bool(is_exact and np.isclose(abs(slope), _CONVERSIONS, rtol=0.005).any())
 
 
 def by_columns(grid: Grid, headings: int, header: bool | None) -> Table:
@@ -88,7 +94,10 @@ def by_columns(grid: Grid, headings: int, header: bool | None) -> Table:
     first = named_axis_column(grid, headings)
     if first is None:
         first = int(min(grid.without(headings).numeric_columns(), default=0))
-    turned = grid.turned().without(first)
+    # What comes before the axis is an index, a setting or text, unless it looks like a spectrum.
+    body = grid.without(headings)
+    early = [c for c in body.numeric_columns().tolist() if c < first and _varies(body.values[:, c])]
+    turned = grid.turned().only(np.r_[first, early, first + 1 : grid.values.shape[1]].astype(int))
     width = turned.values.shape[1]
     names, positions = turned.row_text(0), turned.values[0].copy()
     positions[:headings] = np.nan
@@ -108,6 +117,11 @@ def by_columns(grid: Grid, headings: int, header: bool | None) -> Table:
     return Table(turned, names, positions, list(range(headings)), unit)
 
 
+def _varies(values: NDArray[np.float64]) -> bool:
+    steps = np.diff(values[np.isfinite(values)])
+    return bool((steps > 0).any() and (steps < 0).any()) and not is_axis_like(values)
+
+
 def _spectra_beside_axis(turned: Grid, headings: int) -> tuple[Grid, bool]:
     """Leaves out the axis, in whatever units and however often it comes, and the instrument's
     bookkeeping. Also says whether each spectrum has a copy of the axis, which may bear its name."""
@@ -117,7 +131,12 @@ def _spectra_beside_axis(turned: Grid, headings: int) -> tuple[Grid, bool]:
     has_bookkeeping = False
     for row in np.flatnonzero(is_spectrum).tolist():
         titles = [turned.text(row, heading) for heading in range(headings)]
-        named = [heading for heading, title in enumerate(titles) if names_the_axis(title)]
+        named = [
+            heading
+            for heading, title in enumerate(titles)
+            if surely_names_the_axis(title)
+            or (names_the_axis(title) and title == turned.text(0, heading))
+        ]
         values = rows[row][np.isfinite(axis)]
         if named and is_axis_like(values[np.isfinite(values)]):
             if titles[named[0]] == turned.text(0, named[0]):
@@ -127,7 +146,8 @@ def _spectra_beside_axis(turned: Grid, headings: int) -> tuple[Grid, bool]:
             is_spectrum[row], has_bookkeeping = False, True
         elif row == 1 and len(rows) > 2 and not is_axis_like(rows[-1]):
             is_spectrum[row] = not _is_another_scale(values, axis[np.isfinite(axis)])
-    if has_bookkeeping:  # then a constant is a setting, though a column of zeros may be a blank
+    # Beside one spectrum and its bookkeeping, a constant is a setting; but zeros may be a blank.
+    if has_bookkeeping and np.sum(is_spectrum & ~is_constant) == 1:
         is_spectrum &= ~(is_constant & rows.any(1))
     is_paired = bool(is_copy[1:].any())
 
@@ -143,5 +163,5 @@ def _is_bookkeeping(values: NDArray[np.float64], titles: list[str]) -> bool:
     if len(values) <= 5:
         return False
     steps = np.diff(values)
-    is_named = any(map(BOOKKEEPING.fullmatch, titles))
+    is_named = any(BOOKKEEPING.fullmatch(t) and (len(t) > 1 or values.any()) for t in titles)
     return is_counter(values) or (is_named and bool((steps == steps[0]).all()))

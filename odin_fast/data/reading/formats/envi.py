@@ -40,7 +40,7 @@ def read(path: Path, options: Options) -> Spectra:
     cube = np.memmap(data_files[0], dtype, "r", declared.offset, shape)
     is_library = header.get("file type", "").lower() == "envi spectral library"
     ignored = [float(header[key]) for key in ("data ignore value",) if key in header]
-    packing = Packing(tuple(ignored), 1 / float(header.get("reflectance scale factor", 1)))
+    packing = Packing(tuple(ignored), 1 / (float(header.get("reflectance scale factor", 1)) or 1))
     entry = Entry(shape, dtype, lambda: cube, packing=packing)
     values = entry.as_rows(order.index("s" if is_library else "b"))
 

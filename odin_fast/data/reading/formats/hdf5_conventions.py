@@ -47,6 +47,7 @@ def packing(dataset: Any) -> Packing:
         tuple(value for value in missing if not np.isnan(value)),
         (*_numbers(dataset, "scale_factor"), 1)[0],
         (*_numbers(dataset, "add_offset"), 0)[0],
+        _text(dataset, "_Unsigned").lower() == "true",
     )
 
 

@@ -21,8 +21,11 @@ def read(path: Path, options: Options) -> Spectra:
     logger.addFilter(_refuse_damage)
     try:
         with tifffile.TiffFile(path) as file:
-            names = [str(i) for i in range(len(file.series))]
-            entries = {name: _entry(path, file, int(name)) for name in names}
+            shapes = [series.shape for series in file.series]
+        # Pages that were appended one by one each claim to be a series.
+        is_stack = len(shapes) > 1 and len(set(shapes)) == 1 and len(shapes[0]) == 2
+        with tifffile.TiffFile(path, is_shaped=False if is_stack else None) as file:
+            entries = {str(i): _entry(path, file, i) for i in range(len(file.series))}
             return arrays.assemble(entries, options)
     finally:
         logger.removeFilter(_refuse_damage)
@@ -41,7 +44,9 @@ def _entry(path: Path, file: Any, index: int) -> Entry:
     @functools.cache
     def load() -> Any:
         if series.dataoffset is not None and series.nbytes > entry.SMALL:
-            return tifffile.memmap(path, series=index, mode="r")
+            return np.memmap(
+                path, file.byteorder + series.dtype.char, "r", series.dataoffset, series.shape
+            )
         require_room("this stack", math.prod(series.shape) * series.dtype.itemsize)
         return series.asarray()
 
