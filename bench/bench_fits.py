@@ -8,6 +8,8 @@ import numpy as np
 import pytest
 import torch
 from numpy.typing import NDArray
+from scipy.signal import savgol_filter
+from sklearn.base import clone
 from sklearn.decomposition import PCA
 from tensorly.datasets import load_indian_pines
 
@@ -17,6 +19,7 @@ from bench.steps import NV_NETWORK, steps_of
 from odin_fast import ODIN, LinearODIN
 from odin_fast.data import simulate_nv
 from odin_fast.nn import MLP
+from odin_fast.preprocessing import SNV, Crop, SavitzkyGolay
 from odin_fast.training import steppers
 from odin_fast.training.eager import EagerStepper
 
@@ -134,3 +137,21 @@ def bench_rows_on_the_device(race: Race, method: str) -> None:
     )
     work = f"`LinearODIN(5).{method}`, a tensor of {len(x):,} x 1,340"
     race.run(work, partial(getattr(model, method), x), rival, is_long=True)
+
+
+@pytest.mark.parametrize("kind", [ODIN, LinearODIN])
+def bench_preprocessing(race: Race, kind: Any) -> None:
+    """Against the same fit to rows that were preprocessed beforehand, which has the same work."""
+    x, steps = nv(race.size(144_000, 1000)), [Crop(20, 1319), SNV(), SavitzkyGolay(11, 2)]
+    plain = odin(5, race) if kind is ODIN else LinearODIN(5, device=race.device)
+    ours = clone(plain).set_params(preprocessing=steps).fit(x)
+    ready, some = ours.preprocess(x), x[:100, 20:1320].astype(float)
+    standard = (some - some.mean(1, keepdims=True)) / some.std(1, keepdims=True)
+    np.testing.assert_allclose(ready[:100], savgol_filter(standard, 11, 2), atol=1e-5)
+    rivals = {"rows preprocessed beforehand": ready, "the raw rows": x}
+    race.run(
+        f"`{kind.__name__}(5).fit` with `Crop`, `SNV` and `SavitzkyGolay`, {len(x):,} x 1,340",
+        partial(ours.fit, x),
+        {name: {"": partial(plain.fit, rows)} for name, rows in rivals.items()},
+        rounds=5,
+    )

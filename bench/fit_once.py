@@ -13,7 +13,7 @@ import torch.distributed as dist
 from bench.measure import process_megabytes
 from bench.steps import NV_NETWORK
 from odin_fast import ODIN, LinearODIN, read
-from odin_fast.data.scores import write_scores
+from odin_fast.data import writing
 from odin_fast.estimators.base import score_blocks
 
 MODELS = {
@@ -57,13 +57,8 @@ def main(path: str, name: str, where: str) -> None:
     start = time.perf_counter()
     model.fit(values)
     if name.endswith("transform"):
-        write_scores(
-            Path(path).with_name("scores.npy"),
-            score_blocks(model, values),
-            len(values),
-            list(model.get_feature_names_out()),
-            {},
-        )
+        table = writing.Table("scores", len(values), list(model.get_feature_names_out()), {})
+        writing.write(Path(path).with_name("scores.npy"), table, score_blocks(model, values))
     seconds = time.perf_counter() - start
     check = model.prefix_errors_ if isinstance(model, ODIN) else model.explained_variance_
     if rank == 0:

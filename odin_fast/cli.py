@@ -11,6 +11,8 @@ from typing import NoReturn
 
 from odin_fast import __version__
 
+_OUTPUTS = "a .csv, .npy or .h5 file"
+
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
@@ -36,6 +38,9 @@ def _add_data(parser: argparse.ArgumentParser) -> None:
     add("--decimal", choices=[".", ","], metavar="MARK", help="'.' or ','")
     add("--encoding", default="utf-8", help="of text, such as cp1252 or utf-16")
     add("--drop-bad-rows", action="store_true", help="leave out spectra with NaN or bad cells")
+    add("--keep-missing", action="store_true", help="keep gaps as NaN, as fillgaps implies")
+    add("--ke", "--k", dest="key", help=argparse.SUPPRESS)  # still its prefixes
+    add("--image-shape", type=height_x_width, metavar="HxW", help="the rows are an image's pixels")
 
 
 def count_or_fraction(text: str) -> float | str:
@@ -79,6 +84,14 @@ def _parser() -> argparse.ArgumentParser:
         choices=["auto", "ridge", "adam", "krylov", "stiefel"],
         help="auto (default), ridge or adam; with --linear, krylov (default), stiefel or adam",
     )
+    add(
+        "--preprocess",
+        action="append",
+        default=[],
+        metavar="STEP",
+        help="repeated, in order: crop=LOW:HIGH, exclude=LOW:HIGH, fillgaps, despike[=THRESHOLD], "
+        "baseline[=STIFFNESS], snv, savgol=WINDOW,ORDER[,DERIVATIVE], resample[=FIRST:LAST:STEP]",
+    )
     add("--seed", type=int, default=0)
     add("--epochs", type=int, help="by default 500, or 2,000 steps if that is less")
     add(
@@ -97,11 +110,7 @@ def _parser() -> argparse.ArgumentParser:
         metavar="NAME",
         help="a known variable; rows that share it are held out together",
     )
-    arrange = fit.add_mutually_exclusive_group().add_argument
-    arrange("--unordered", action="store_true", help="the order of the rows means nothing")
-    arrange(
-        "--image-shape", type=height_x_width, metavar="HxW", help="the rows are an image's pixels"
-    )
+    add("--unordered", action="store_true", help="the order of the rows means nothing")
     add(
         "--anchor",
         action="append",
@@ -116,12 +125,18 @@ def _parser() -> argparse.ArgumentParser:
     transform = commands.add_parser("transform", help="write the latents of some spectra")
     transform.add_argument("model", type=Path, metavar="MODEL")
     _add_data(transform)
-    transform.add_argument(
-        "-o", "--output", "--out", type=Path, required=True, help="a .csv or .npy file"
-    )
+    transform.add_argument("-o", "--output", "--out", type=Path, required=True, help=_OUTPUTS)
     transform.add_argument(
         "--outliers", action="store_true", help="add Q and T2, and whether each is over its limit"
     )
+
+    modes = commands.add_parser("modes", help="write how the spectra change with each latent")
+    denoise = commands.add_parser("denoise", help="write the model's decoding of each spectrum")
+    for command in (modes, denoise):
+        command.add_argument("model", type=Path, metavar="MODEL")
+        _add_data(command)
+        command.add_argument("-o", "--output", type=Path, required=True, help=_OUTPUTS)
+    denoise.add_argument("-k", type=int, help="decode only the first K latents")
 
     report = commands.add_parser("report", help="write a page that says what each latent is")
     report.add_argument("model", type=Path, metavar="MODEL")

@@ -17,6 +17,7 @@ ORDER = [
     "ops",
     "functional",
     "data",
+    "preprocessing",
     "nn",
     "linear",
     "model",

@@ -8,14 +8,14 @@ import pandas as pd
 
 from odin_fast.analysis import blocked
 from odin_fast.analysis.known import as_numbers
-from odin_fast.analysis.survey import Array, latent_index, spreads
-from odin_fast.estimators.base import Estimator
+from odin_fast.analysis.subject import Fitted, subject
+from odin_fast.analysis.survey import Array, latent_index, latents_of, spreads
 
 _CONFOUNDED = 0.5
 _COLUMNS = "variable", "latent", "correlation", "changes", "error", "r2", "confounded"
 
 
-def association(model: Estimator, X: Any, known: Any) -> pd.DataFrame:
+def association(model: Fitted, X: Any, known: Any) -> pd.DataFrame:
     """A row for each variable and latent. These are the ODIN paper's figures 6 and 7.
 
     Args:
@@ -32,7 +32,8 @@ def association(model: Estimator, X: Any, known: Any) -> pd.DataFrame:
         confounded: a smooth trend in row order explains half of the variable, so anything else
             that drifted during the run will seem to go with it.
     """
-    latents = model.transform(X).astype(np.float64)
+    model, X = subject(model, X)
+    latents = latents_of(model, X)
     columns = usable(known, X, len(latents))
     if not columns:
         raise ValueError("known has no variable that can be used")

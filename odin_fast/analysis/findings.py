@@ -7,8 +7,10 @@ import pandas as pd
 
 from odin_fast.analysis.judging import DEPENDENT, FOLLOWS, NOISE, UNEXPLAINED
 from odin_fast.analysis.known import Known
-from odin_fast.estimators.base import Estimator
+from odin_fast.data.rows import Rows
+from odin_fast.estimators.base import Estimator, chain_of
 from odin_fast.estimators.linear_odin import LinearODIN
+from odin_fast.preprocessing.running import repairs
 
 _REAL_GAIN = 0.1
 _FAR = 4
@@ -36,6 +38,17 @@ def on_latents(verdicts: pd.DataFrame) -> list[Finding]:
             headline = f"is stable, and may follow {row.variable}"
         findings.append(Finding(row.verdict, f"Latent {number} {headline}.", row.reason))
     return findings
+
+
+def on_preprocessing(model: Estimator, rows: Rows) -> list[Finding]:
+    """After a pass over `rows`."""
+    if not (steps := chain_of(model).steps):
+        return []
+    detail = (
+        f"The steps were {', '.join(map(repr, steps))}. Modes, errors and Q are in the "
+        f"{rows.width:,} channels that they leave. {repairs(rows.preprocessed.counts())}"
+    )
+    return [Finding("note", "The spectra were preprocessed.", detail.strip())]
 
 
 def on_pca(model: Estimator, errors: pd.DataFrame) -> Finding:

@@ -7,8 +7,8 @@ import pandas as pd
 
 from odin_fast.analysis import blocked, explaining, noise
 from odin_fast.analysis.associating import association_of, usable
+from odin_fast.analysis.subject import Fitted, subject
 from odin_fast.analysis.survey import Array, Survey, latent_index, survey
-from odin_fast.estimators.base import Estimator
 
 FOLLOWS, UNEXPLAINED, DEPENDENT, NOISE = "follows", "unexplained", "dependent", "noise"
 _STRONG, _WORTH_NOTING = 0.7, 0.3  # correlations
@@ -29,7 +29,7 @@ class _Evidence(NamedTuple):
 
 
 def verdicts(
-    model: Estimator, X: Any, known: Any = None, *, stability: pd.DataFrame | None = None
+    model: Fitted, X: Any, known: Any = None, *, stability: pd.DataFrame | None = None
 ) -> pd.DataFrame:
     """Each latent's `verdict`, and its `reason` in plain words.
 
@@ -46,6 +46,7 @@ def verdicts(
         known: as for `association`; by default the labels that `read` found.
         stability: what `stability` gave. Refits must then agree too, for a pattern to recur.
     """
+    model, X = subject(model, X)
     seen = survey(model, X)
     columns = usable(known, X, len(seen.latents))
     return verdicts_of(seen, columns, association_of(seen.latents, columns), stability)

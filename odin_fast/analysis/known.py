@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from odin_fast.analysis.survey import Array
+from odin_fast.data.image import image_of
 from odin_fast.data.reading.clues import any_word
 from odin_fast.data.reading.variables import own_variables
 from odin_fast.data.spectra import Spectra
@@ -45,7 +46,8 @@ def _lined_up(known: Any, X: Any, count: int) -> pd.DataFrame:
         raise ValueError("known must be a table and not a path; read it with pandas first")
     if known is None:
         known = own_variables(X) if isinstance(X, Spectra) else {}
-    table = pd.DataFrame(known)
+    image = image_of(X) if isinstance(X, Spectra) else None
+    table = pd.DataFrame(image.by_spectrum(known) if image else known)
     if table.columns.has_duplicates:
         repeated = table.columns[table.columns.duplicated()][0]
         raise ValueError(f"two variables are named {repeated!r}")

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from odin_fast.analysis.reconstructing import modes_of
+from odin_fast.analysis.subject import Fitted, subject
 from odin_fast.analysis.survey import (
     Array,
     latent_index,
@@ -33,7 +34,7 @@ class CrossEncoding(NamedTuple):
     outliers: pd.DataFrame
 
 
-def outliers(model: Estimator, X: Any) -> pd.DataFrame:
+def outliers(model: Fitted, X: Any) -> pd.DataFrame:
     """For each spectrum: `q`, the squared distance from its decoding; `t2`, Hotelling's T² of its
     latents; and `q_high` and `t2_high`, whether each is over the model's limit.
 
@@ -41,6 +42,7 @@ def outliers(model: Estimator, X: Any) -> pd.DataFrame:
     that it has. Of spectra like the training rows, about 1% pass each limit, or
     whatever share the model's `limit_level` leaves.
     """
+    model, X = subject(model, X)
     tables = [table for _, table in checked_blocks(*model_and_rows(model, X))]
     table = pd.concat(tables, ignore_index=True)
     return table.set_axis(row_index(X, len(table)))
@@ -60,29 +62,36 @@ def outliers_of(model: Model, latents: Array, q: Array) -> pd.DataFrame:
     return table
 
 
-def contributions(model: Estimator, X: Any, statistic: Literal["q", "t2"] = "q") -> pd.DataFrame:
+def contributions(model: Fitted, X: Any, statistic: Literal["q", "t2"] = "q") -> pd.DataFrame:
     """(N, n): each channel's part in each spectrum's Q or T². Pass the few rows of interest.
 
     Q's parts are the squared residuals. T²'s are its gradient integrated from the mean spectrum;
     they may be negative, and for a non-linear model they sum to T² only roughly.
     """
+    model, X = subject(model, X)
     if statistic not in ("q", "t2"):
         raise ValueError(f"statistic must be 'q' or 't2', got {statistic!r}")
     fitted, rows = model_and_rows(model, X)
+    return contributions_of(model, fitted, rows, row_index(X, len(rows)), statistic)
+
+
+def contributions_of(
+    estimator: Estimator, fitted: Model, rows: Rows, index: pd.Index, statistic: str
+) -> pd.DataFrame:
     parts = [
         fitted.residuals(x, z).square_() if statistic == "q" else _t2_parts(fitted, x)
         for x, z in scan(fitted, rows)
     ]
-    values = torch.cat(parts).numpy()
-    return spectra_table(model, values, row_index(X, len(values)))
+    return spectra_table(estimator, torch.cat(parts).numpy(), index)
 
 
-def cross_encode(model: Estimator, X: Any) -> CrossEncoding:
+def cross_encode(model: Fitted, X: Any) -> CrossEncoding:
     """Passes one data set through another's model, as in the ODIN paper's section 4.3.
 
     A latent whose `spread` is near 0 finds nothing of its own in `X`. Where most of `X` is
     `q_high`, it holds something for which the model has no latent.
     """
+    model, X = subject(model, X)
     cloud = stored(model_of(model).limits).cloud
     spread = np.sqrt(cloud.covariance.diagonal())
     seen, unit = survey(model, X, with_q=True), np.where(spread, spread, np.nan)

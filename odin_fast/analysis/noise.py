@@ -40,9 +40,9 @@ def recurrence(seen: Survey) -> Array:
 
     Channels that wander independently have strong components, but other ones in each half.
     """
-    patterns, rows, preprocessing = seen.innovations, seen.rows, seen.model.preprocessing
+    patterns, rows, affine = seen.innovations, seen.rows, seen.model.affine
     n, middle, rank = rows.width, len(rows) // 2, _rank_of_halves(seen)
-    units, halves = (preprocessing.scale, preprocessing.remove_mean), []
+    units, halves = (affine.scale, affine.remove_mean), []
     is_early = np.arange(len(rows)) < middle
     for seed, is_in_half in enumerate([is_early, ~is_early]):
         scatter = Scatter(rows.where(is_in_half), torch.device("cpu"))

@@ -10,8 +10,12 @@ from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Normalize
 from matplotlib.ticker import MaxNLocator
+from scipy.ndimage import median_filter
 
 from odin_fast.analysis.survey import Array, latent_index
+from odin_fast.data.image import image_of
+from odin_fast.data.spectra import Spectra
+from odin_fast.estimators.intake import flattened
 
 __all__ = [
     "ablation",
@@ -22,6 +26,7 @@ __all__ = [
     "outliers",
     "prefix_errors",
     "regression_errors",
+    "spatial",
     "stability",
     "sweep",
 ]
@@ -78,6 +83,36 @@ def latents(scores: Any, *, image_shape: Shape = None, ax: Axes | None = None) -
         ax.plot(rows, mean[:, j] - j, color=f"C{j}", linewidth=0.8)
     ax.set_yticks(-np.arange(z.shape[1]), latent_index(z.shape[1]))
     ax.set(xlabel="row")
+    return ax
+
+
+def spatial(values: Any, X: Any, *, label: str = "", ax: Axes | None = None) -> Axes:
+    """A map, with a colour bar, of a value for each spectrum or pixel of `X`: a cube, or spectra
+    with an `image_shape` or `positions`. The colours span all but the most extreme 1%."""
+    X = flattened(X)
+    image = image_of(X) if isinstance(X, Spectra) else None
+    if image is None and getattr(X, "positions", None) is None:
+        raise ValueError("X must be a cube, or spectra with an image_shape or positions")
+    values = np.asarray(image.by_spectrum(values) if image else values, np.float64)
+    if values.shape != (len(X),):
+        raise ValueError(f"there are {len(X):,} spectra, but the values have shape {values.shape}")
+    ax, (low, high) = _axes(ax), np.nanpercentile(values, [0.5, 99.5])
+    colours: dict[str, Any] = {"cmap": "viridis", "vmin": low, "vmax": high}
+    if image is None:
+        x, y = X.positions.T
+        drawn: Any = ax.scatter(x, y, c=values, marker="s", rasterized=True, **colours)
+    elif image.corners is None:
+        drawn = ax.imshow(image.filled(values), interpolation="nearest", **colours)
+    else:
+        (left, right, bottom, top), (height, width) = image.corners, image.shape
+        dx, dy = (right - left) / (width - 1) / 2, (top - bottom) / (height - 1) / 2
+        extent = left - dx, right + dx, bottom - dy, top + dy
+        drawn = ax.imshow(
+            image.filled(values), interpolation="nearest", origin="lower", extent=extent, **colours
+        )
+    is_in_pixels = image is not None and image.corners is None
+    ax.set(xlabel="column" if is_in_pixels else "x", ylabel="row" if is_in_pixels else "y")
+    ax.figure.colorbar(drawn, ax=ax, label=_plain([label])[0], extend="both", shrink=0.85)
     return ax
 
 
@@ -186,12 +221,16 @@ def _by_prefix(ax: Axes) -> Axes:
 
 
 def _along_axis(ax: Axes, table: pd.DataFrame) -> tuple[Array, Array]:
-    """In the axis's order, since detectors that overlap make it step back."""
+    """In the axis's order, since detectors that overlap make it step back; and broken at gaps."""
     is_axis = pd.api.types.is_numeric_dtype(table.columns)
     axis = table.columns.to_numpy(np.float64) if is_axis else np.arange(float(table.shape[1]))
-    ax.set(xlabel=table.columns.name or "channel")
+    unit = f" ({_plain([table.attrs['axis_unit']])[0]})" if "axis_unit" in table.attrs else ""
+    ax.set(xlabel=f"{table.columns.name or 'channel'}{unit}")
     order = axis.argsort(kind="stable")
-    return axis[order], table.to_numpy()[:, order]
+    steps = np.diff(axis[order])
+    gaps = np.flatnonzero(steps > 4 * median_filter(steps, 9, mode="mirror")) + 1
+    values = table.to_numpy(np.float64)[:, order]
+    return np.insert(axis[order], gaps, np.nan), np.insert(values, gaps, np.nan, 1)
 
 
 def _images(

@@ -6,28 +6,41 @@ import numpy as np
 import pandas as pd
 import torch
 
-from odin_fast.analysis.survey import Survey, latent_index, scan, spectra_table, stored, survey
+from odin_fast.analysis.subject import Fitted, subject
+from odin_fast.analysis.survey import (
+    Survey,
+    latent_index,
+    latents_of,
+    scan,
+    spectra_table,
+    stored,
+    survey,
+)
+from odin_fast.data.rows import Rows
 from odin_fast.estimators.base import Estimator, model_and_rows
 from odin_fast.estimators.parameters import is_count
+from odin_fast.model.model import Model
 
 
-def modes(model: Estimator, X: Any) -> pd.DataFrame:
+def modes(model: Fitted, X: Any) -> pd.DataFrame:
     """(k, n): how the data changes with one standard deviation of each latent, in its own units.
 
     This is the ODIN paper's equation 7, `Z'X`, centred so that the mean spectrum cannot leak in.
     """
+    model, X = subject(model, X)
     return modes_of(survey(model, X))
 
 
 def modes_of(seen: Survey) -> pd.DataFrame:
-    values = seen.modes() * seen.model.preprocessing.scale.numpy()
+    values = seen.modes() * seen.model.affine.scale.numpy()
     return spectra_table(seen.estimator, values, latent_index(len(values)))
 
 
-def sweep(model: Estimator, X: Any, latent: int | str, steps: int = 7) -> pd.DataFrame:
+def sweep(model: Fitted, X: Any, latent: int | str, steps: int = 7) -> pd.DataFrame:
     """(steps, n): decodings as one latent, such as "z1" or its column 0, moves through its range
     in `X`, from its 2nd to its 98th percentile. The others stay at their means."""
-    return sweep_of(model, model.transform(X).astype(np.float64), latent, steps)
+    model, X = subject(model, X)
+    return sweep_of(model, latents_of(model, X), latent, steps)
 
 
 def sweep_of(model: Estimator, latents: Any, latent: int | str, steps: int = 7) -> pd.DataFrame:
@@ -44,10 +57,15 @@ def sweep_of(model: Estimator, latents: Any, latent: int | str, steps: int = 7) 
     return spectra_table(model, model.inverse_transform(codes), index)
 
 
-def ablation(model: Estimator, X: Any) -> pd.DataFrame:
+def ablation(model: Fitted, X: Any) -> pd.DataFrame:
     """The mean squared `error` with each latent in turn held at its mean over `X`, and its
     `increase` over that with all of them."""
-    (fitted, rows), k = model_and_rows(model, X), model.n_components_
+    model, X = subject(model, X)
+    return ablation_of(*model_and_rows(model, X))
+
+
+def ablation_of(fitted: Model, rows: Rows) -> pd.DataFrame:
+    k = fitted.n_components
     mean = torch.stack([z.sum(0) for _, z in fitted.with_latents(rows)]).sum(0) / len(rows)
     held, sums = torch.eye(k + 1, k, dtype=torch.bool), np.zeros(k + 1)
     for x, z in scan(fitted, rows):
@@ -56,12 +74,13 @@ def ablation(model: Estimator, X: Any) -> pd.DataFrame:
     return pd.DataFrame({"error": errors[:k], "increase": errors[:k] - errors[k]}, latent_index(k))
 
 
-def prefix_errors(model: Estimator, X: Any = None) -> pd.DataFrame:
+def prefix_errors(model: Fitted, X: Any = None) -> pd.DataFrame:
     """The mean squared error from the first 1, 2, ... k latents: the `model`'s, that of `pca` on
     the same training rows, and their `ratio`.
 
     They are measured on `X`, or without it on the rows that the fit held out.
     """
+    model, X = subject(model, X)
     if X is None:
         ours = stored(getattr(model, "prefix_errors_", None))
         pca = getattr(model, "pca_prefix_errors_", ours)
@@ -71,7 +90,7 @@ def prefix_errors(model: Estimator, X: Any = None) -> pd.DataFrame:
         ours, pca = np.zeros((2, k))
         for x, z in scan(fitted, rows):
             ours += [fitted.residuals(x, z[:, : j + 1]).square_().sum().item() for j in range(k)]
-            centred = (fitted.as_decoded(x) - centre) / fitted.preprocessing.scale
+            centred = (fitted.as_decoded(x) - centre) / fitted.affine.scale
             scores = centred @ axes
             later = np.append(scores.square().sum(0).flip(0).cumsum(0).flip(0)[1:], 0)
             pca += later + (centred - scores @ axes.T).square_().sum().item()

@@ -8,9 +8,9 @@ import pandas as pd
 from scipy.linalg import orth, svdvals
 from sklearn.base import clone
 
+from odin_fast.analysis.subject import Fitted, subject
 from odin_fast.analysis.survey import Array, Survey, latent_index, survey
 from odin_fast.data.spectra import LazyArray, joined
-from odin_fast.estimators.base import Estimator
 from odin_fast.estimators.parameters import is_count
 
 _BLOCKS = 20
@@ -18,7 +18,7 @@ _NEAR_TIE = 1.2
 
 
 def stability(
-    model: Estimator, X: Any, y: Any = None, *, seeds: int = 3, resamples: int = 3
+    model: Fitted, X: Any, y: Any = None, *, seeds: int = 3, resamples: int = 3
 ) -> pd.DataFrame:
     """Fits the model again, and gives the least |cosine| between each mode and its own there.
 
@@ -29,6 +29,7 @@ def stability(
     Args:
         y: as for `fit`, if the model needs it.
     """
+    model, X = subject(model, X)
     return stability_of(survey(model, X), y, seeds, resamples)
 
 
@@ -63,10 +64,21 @@ def _refitted(seen: Survey, y: Any, spans: Sequence[tuple[int, int]], seed: int)
     whole = LazyArray(lambda *span: rows.read(span).cpu().numpy(), rows.source.shape, dtype)
     values = joined([(whole, *span) for span in spans])
     if y is not None:
-        y = pd.DataFrame(y).iloc[np.concatenate([np.arange(*span) for span in spans])]
-    options = {"n_components": model.n_components_, "random_state": seed, "distributed": False}
+        y = pd.DataFrame(rows.by_spectrum(y)).iloc[
+            np.concatenate([np.arange(*span) for span in spans])
+        ]
+    options: dict[str, Any] = {
+        "n_components": model.n_components_,
+        "random_state": seed,
+        "distributed": False,
+    }
+    # These rows have been preprocessed already, and any noise levels are for their channels.
+    has_levels = np.ndim(model.get_params()["scaling"]) > 0
+    options |= {"preprocessing": None} | (
+        {"scaling": seen.model.affine.scale.numpy()} if has_levels else {}
+    )
     other = survey(clone(model).set_params(**options).fit(values, y), values)
-    units = other.model.preprocessing.scale / seen.model.preprocessing.scale
+    units = other.model.affine.scale / seen.model.affine.scale
     return np.asarray(other.modes() * units.numpy())
 
 

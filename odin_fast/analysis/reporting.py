@@ -19,16 +19,22 @@ from odin_fast.analysis import findings, plots
 from odin_fast.analysis.associating import association_of
 from odin_fast.analysis.judging import FOLLOWS, UNEXPLAINED, verdicts_of
 from odin_fast.analysis.known import as_numbers
-from odin_fast.analysis.monitoring import contributions, outliers_of
-from odin_fast.analysis.reconstructing import ablation, modes_of, prefix_errors, sweep_of
+from odin_fast.analysis.monitoring import contributions_of, outliers_of
+from odin_fast.analysis.reconstructing import ablation_of, modes_of, prefix_errors, sweep_of
 from odin_fast.analysis.refitting import require_counts, stability_of
-from odin_fast.analysis.survey import Survey, row_index, survey
+from odin_fast.analysis.subject import Fitted, subject
+from odin_fast.analysis.survey import Survey, row_index, survey_of
 from odin_fast.data.files import PathLike, check_writable, replacing
-from odin_fast.estimators.base import Estimator, model_and_rows
+from odin_fast.data.rows import Rows
+from odin_fast.estimators.base import model_and_rows
 
 _MOST_DRAWN = 12  # latents, and variables
 _WORST = 3
 _TOO_FAINT = 0.05  # a latent with less of the variance hardly moves the whole spectrum
+_STATISTICS = (
+    ("q", "Q", "how badly the model decodes each spectrum"),
+    ("t2", "T²", "how extreme each spectrum's latents are"),
+)
 
 
 class Picture(NamedTuple):
@@ -37,7 +43,7 @@ class Picture(NamedTuple):
 
 
 def report(
-    model: Estimator,
+    model: Fitted,
     X: Any,
     path: PathLike,
     known: Any = None,
@@ -53,12 +59,13 @@ def report(
         refits: fit this many more times from other seeds, and as many on resampled blocks, to
             measure `stability`. `y` is for those fits, if the model needs it.
     """
+    model, X = subject(model, X)
     require_counts(refits=refits)
     check_writable(path)
     fitted, rows = model_and_rows(model, X)
     variables, has_limits = as_numbers(known, X, len(rows)), fitted.limits is not None
     names = row_index(X, len(rows))
-    seen = survey(model, X, with_q=has_limits)
+    seen = survey_of(model, fitted, rows, with_q=has_limits)
     links = association_of(seen.latents, variables.columns)
     stability = stability_of(seen, y, refits, refits) if refits else None
     verdicts = verdicts_of(seen, variables.columns, links, stability)
@@ -68,6 +75,7 @@ def report(
     errors.attrs["rows"] = "the rows that the fit held out" if is_held_out else "this data"
 
     others = [
+        *findings.on_preprocessing(model, rows),
         findings.on_pca(model, errors),
         findings.on_outliers(None if outliers is None else outliers.set_axis(names)),
         *findings.on_variables(links, variables),
@@ -78,6 +86,7 @@ def report(
         warnings.filterwarnings("ignore", "Glyph")  # the browser draws the text, in its own fonts
         sections = {
             "What each latent is": list(_latent_pictures(seen, verdicts)),
+            "Maps": list(_maps(seen, X, outliers)),
             "Known variables": list(_variable_pictures(links)),
             "How far to trust it": list(_trust_pictures(seen, errors, stability)),
             "Outliers": [] if outliers is None else list(_outlier_pictures(seen, outliers, names)),
@@ -113,10 +122,11 @@ def _latent_pictures(seen: Survey, verdicts: pd.DataFrame) -> Iterator[Picture]:
         plots.modes(modes, ax=_axes(2.2 if "image_shape" in modes.attrs else height)),
         "Modes: how the data changes as each latent rises. Each is scaled to its own peak.",
     )
-    yield _picture(
-        plots.latents(seen.latents[:, :_MOST_DRAWN], ax=_axes(height)),
-        "The latents through the run. A band is the spread among neighbouring rows.",
-    )
+    if seen.rows.image is None:
+        yield _picture(
+            plots.latents(seen.latents[:, :_MOST_DRAWN], ax=_axes(height)),
+            "The latents through the run. A band is the spread among neighbouring rows.",
+        )
     for j in np.flatnonzero(verdicts["verdict"].isin([FOLLOWS, UNEXPLAINED]))[:4].tolist():
         decodings, what = sweep_of(seen.estimator, seen.latents, j), "Decodings"
         if "image_shape" not in modes.attrs and verdicts["share"].iloc[j] < _TOO_FAINT:
@@ -152,9 +162,7 @@ def _trust_pictures(
     )
     if seen.estimator.n_components_ <= _MOST_DRAWN:
         yield _picture(
-            plots.ablation(
-                ablation(seen.estimator, _named(seen, seen.rows.sample(512))), ax=_axes()
-            ),
+            plots.ablation(ablation_of(seen.model, Rows.of(seen.rows.sample(512))), ax=_axes()),
             "What the decoding loses without each latent, on a sample of the rows.",
         )
     if stability is not None:
@@ -172,18 +180,24 @@ def _outlier_pictures(seen: Survey, outliers: pd.DataFrame, names: pd.Index) -> 
     )
     worst = outliers["q"].nlargest(_WORST).index
     values = np.concatenate([seen.rows.read((row, row + 1)).cpu() for row in worst])
-    frame = _named(seen, values).set_axis(names[worst])
+    parts = contributions_of(seen.estimator, seen.model, Rows.of(values), names[worst], "q")
     yield _picture(
-        plots.contributions(contributions(seen.estimator, frame), ax=_axes()),
+        plots.contributions(parts, ax=_axes()),
         "Where the worst-fitting spectra miss: their squared residuals. Rows count from 0.",
     )
 
 
-def _named(seen: Survey, rows: Any) -> pd.DataFrame:
-    """Rows as the model expects them: under its channels' names, if it was fitted with names."""
-    return pd.DataFrame(
-        np.asarray(rows), columns=getattr(seen.estimator, "feature_names_in_", None)
-    )
+def _maps(seen: Survey, X: Any, outliers: pd.DataFrame | None) -> Iterator[Picture]:
+    if getattr(X, "positions", None) is None and seen.rows.image is None:
+        return
+    for j, latent in enumerate(seen.latents.T[:_MOST_DRAWN], 1):
+        yield _picture(plots.spatial(latent, X, label=f"z{j}", ax=_axes(4)), f"Map of latent {j}.")
+    for name, label, meaning in _STATISTICS if outliers is not None else ():
+        assert outliers is not None
+        drawn = plots.spatial(outliers[name], X, label=label, ax=_axes(4))
+        yield _picture(
+            drawn, f"Map of {label}: {meaning}. Its limit is {outliers.attrs[f'{name}_limit']:.3g}."
+        )
 
 
 def _axes(height: float = 2.8) -> Axes:

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from odin_fast.data.rows import Rows
-from odin_fast.estimators.base import Estimator, model_and_rows
+from odin_fast.estimators.base import Estimator, chain_of, model_and_rows, score_blocks
 from odin_fast.model.model import Model, pieces
 from odin_fast.nn import Conv
 
@@ -58,7 +58,10 @@ class Survey:
 
 
 def survey(estimator: Estimator, X: Any, *, with_q: bool = False) -> Survey:
-    model, rows = model_and_rows(estimator, X)
+    return survey_of(estimator, *model_and_rows(estimator, X), with_q=with_q)
+
+
+def survey_of(estimator: Estimator, model: Model, rows: Rows, *, with_q: bool) -> Survey:
     if len(rows) < 2:
         raise ValueError(f"this needs at least 2 spectra, got {len(rows)}")
     k, n = model.n_components, rows.width
@@ -76,10 +79,14 @@ def survey(estimator: Estimator, X: Any, *, with_q: bool = False) -> Survey:
         products.addmm_(torch.nn.functional.pad(z - origin[1], (0, 1), value=1).T, x)
         squares += x.square_().sum(0)
     assert origin is not None
-    means, scale = products.numpy() / done, model.preprocessing.scale.numpy()
+    means, scale = products.numpy() / done, model.affine.scale.numpy()
     covariances = means[:-1] - (latents.mean(0) - origin[1].numpy())[:, None] * means[-1]
     variances = np.maximum(squares.numpy() / done - means[-1] ** 2, 0)
     return Survey(estimator, model, rows, latents, covariances / scale, variances / scale**2, q)
+
+
+def latents_of(estimator: Estimator, X: Any) -> Array:
+    return np.concatenate(list(score_blocks(estimator, X)), dtype=np.float64)
 
 
 def scan(model: Model, rows: Rows) -> Iterator[tuple[Tensor, Tensor]]:
@@ -111,12 +118,15 @@ def row_index(X: Any, count: int) -> pd.Index:
 
 def spectra_table(model: Estimator, values: Array, index: pd.Index) -> pd.DataFrame:
     """Rows of channels, under the spectral axis if there is one."""
-    columns = pd.RangeIndex(model.n_features_in_, name="channel")
-    if model.axis_ is not None:
-        columns = pd.Index(model.axis_, name="spectral axis")
-    elif hasattr(model, "feature_names_in_"):
-        columns = pd.Index(model.feature_names_in_, name="channel")
+    positions, is_axis = chain_of(model).channels()
+    if is_axis:
+        columns = pd.Index(positions, name="spectral axis")
+    else:
+        names = getattr(model, "feature_names_in_", np.arange(model.n_features_in_))
+        columns = pd.Index(names[positions.astype(int)], name="channel")
     table = pd.DataFrame(values, index, columns)
+    if is_axis and model.axis_unit_:
+        table.attrs["axis_unit"] = model.axis_unit_
     if isinstance(network := getattr(model, "network", None), Conv):
         table.attrs["image_shape"] = network.image_shape
     return table

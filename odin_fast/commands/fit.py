@@ -17,11 +17,13 @@ import odin_fast
 from odin_fast.commands.inputs import known_variables, read_spectra
 from odin_fast.commands.outputs import check_output, holds_more_than_an_interrupted_fit
 from odin_fast.commands.printing import print_errors, print_table
+from odin_fast.commands.steps import step_from
 from odin_fast.data.group import Group
 from odin_fast.data.reading.variables import Columns
 from odin_fast.data.spectra import Spectra, axis_difference
 from odin_fast.estimators.parameters import chosen_device
 from odin_fast.ops import backend
+from odin_fast.preprocessing.running import repairs
 
 _MODELS = {
     "odin": "ODIN",
@@ -42,9 +44,7 @@ _APPLIES_TO = {
 def run(options: Namespace) -> int:
     model = _estimator(options)
     chosen_device(options.device)  # a mistake in it should not have to wait for the reading
-    how: dict[str, Any] = {
-        "arrangement": options.image_shape or ("unordered" if options.unordered else "series")
-    }
+    how: dict[str, Any] = {"arrangement": "unordered" if options.unordered else None}
     if options.start_from:
         how["start_from"] = odin_fast.load(options.start_from)
     checkpoint = Path(f"{options.output}.checkpoint")
@@ -53,7 +53,7 @@ def run(options: Namespace) -> int:
             inputs = [*options.data, options.meta, _noise_file(options), options.start_from]
             for output in (options.output, *[checkpoint] * (not options.linear)):
                 check_output(output, inputs)
-        spectra = read_spectra(options)
+        spectra = read_spectra(options, model.preprocessing or ())
         model.set_params(scaling=_scaling(options, spectra))
         spectra = replace(spectra, labels=_variables(options, spectra))
         spectra = spectra.shard(group.rank, group.size)
@@ -77,6 +77,8 @@ def run(options: Namespace) -> int:
             print_errors(model)
             for j, name in enumerate(options.anchor or ()):
                 print(f"Latent {j + 1} gives {name}, to ±{model.anchor_errors_[j]:.2g} held out.")
+        if model.repairs_:
+            print(repairs(model.repairs_))
         if model.n_components_reason_:
             print(f"Chose k = {model.n_components_}. {model.n_components_reason_}")
         is_interrupted = getattr(model, "stop_reason_", None) == "interrupted"
@@ -101,6 +103,8 @@ def run(options: Namespace) -> int:
 
 
 def _estimator(options: Namespace) -> Any:
+    if options.unordered and options.image_shape:
+        raise ValueError("--unordered does not apply with --image-shape")
     kind = "linear" if options.linear else options.model or "odin"
     chosen = "--linear" if options.linear else f"--model {kind}"
     for name, kinds in _APPLIES_TO.items():
@@ -123,6 +127,7 @@ def _estimator(options: Namespace) -> Any:
     )
     given = {
         **{name: getattr(options, name) for name in _APPLIES_TO if name in model.get_params()},
+        "preprocessing": [step_from(text) for text in options.preprocess] or None,
         "limit_level": options.limit_level,
         "anchors": list(range(len(options.anchor))) if options.anchor else None,
         "classification_weight": 1.0 if options.classes else None,

@@ -2,18 +2,24 @@
 
 import os
 from argparse import Namespace
+from collections.abc import Sequence
 from typing import Any
 
 import odin_fast
 from odin_fast.commands.outputs import check_output
 from odin_fast.data.reading import paths
 from odin_fast.data.reading.variables import Columns, own_variables, read_variables
-from odin_fast.data.spectra import Spectra
+from odin_fast.data.spectra import Spectra, with_image_shape
+from odin_fast.estimators.base import chain_of
+from odin_fast.preprocessing import FillGaps
+from odin_fast.preprocessing.step import Step
 
 
 def model_and_data(options: Namespace) -> tuple[Any, Spectra]:
-    model, spectra = odin_fast.load(options.model), read_spectra(options)
-    if (width := spectra.values.shape[1]) != model.n_features_in_:
+    model = odin_fast.load(options.model)
+    spectra = read_spectra(options, chain_of(model).steps)
+    has_axes = spectra.axis is not None and model.axis_ is not None  # which then decide
+    if (width := spectra.values.shape[1]) != model.n_features_in_ and not has_axes:
         raise ValueError(f"the data has {width} channels, but the model has {model.n_features_in_}")
     return model, spectra
 
@@ -26,11 +32,14 @@ def known_variables(options: Namespace, spectra: Spectra) -> Columns:
     return known
 
 
-def read_spectra(options: Namespace) -> Spectra:
+def read_spectra(options: Namespace, steps: Sequence[Step]) -> Spectra:
     names = "layout", "key", "header", "skip_rows", "decimal", "encoding", "drop_bad_rows"
     labels = [int(label) if label.isdecimal() else label for label in options.label]
     how = {name: getattr(options, name) for name in names}
+    how["keep_missing"] = options.keep_missing or any(isinstance(s, FillGaps) for s in steps)
     spectra = odin_fast.read(paths.as_meant(options.data), labels=labels, keep_order=True, **how)
+    if options.image_shape:
+        spectra = with_image_shape(spectra, options.image_shape)
     print(f"Read {spectra}.", flush=True)
     if len(files := list(dict.fromkeys(map(str, spectra.labels.get("file", ()))))) > 1:
         print(f"The rows come from {paths.listed(files)}, in that order.")

@@ -1,10 +1,50 @@
-"""Keeps what a command writes off what it was given."""
+"""What the commands write, and the guards that keep it off their inputs."""
 
+from argparse import Namespace
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
-from odin_fast.data import archive
+import numpy as np
+from numpy.typing import NDArray
+
+from odin_fast.data import archive, writing
 from odin_fast.data.files import check_writable
+from odin_fast.data.image import Image
+from odin_fast.data.spectra import Spectra
+from odin_fast.estimators.base import Estimator, chain_of
+
+
+def spectra_table(
+    model: Estimator, name: str, length: int, labels: dict[str, NDArray[Any]]
+) -> writing.Table:
+    """For rows in the model's own channels. Without an axis they go by their numbers."""
+    positions, is_axis = chain_of(model).channels()
+    columns = positions if is_axis else [f"{position:g}" for position in positions]
+    return writing.Table(name, length, columns, labels, model.axis_unit_)
+
+
+def labels_of(spectra: Spectra, image: Image | None) -> dict[str, NDArray[Any]]:
+    """A flat table of an image says where each pixel lies."""
+    if image is None or spectra.positions is not None:
+        return spectra.labels
+    y, x = np.divmod(image.pixels, image.shape[1])
+    return {"x": x, "y": y} | spectra.labels
+
+
+def wrote(table: writing.Table, path: Path) -> str:
+    is_flat = path.suffix.lower() == ".csv"
+    shape = table._replace(image=None if is_flat else table.image).shape()
+    beside = writing.axis_file(path) if isinstance(table.columns, np.ndarray) else None
+    axis = f", and their axis to {beside}" if beside else ""
+    what = "denoised values" if table.name == "denoised" else table.name
+    return f"Wrote {' x '.join(f'{size:,}' for size in shape)} {what} to {path}{axis}."
+
+
+def check_spectra_output(options: Namespace) -> None:
+    writing.check_suffix(options.output)
+    for output in filter(None, (options.output, writing.axis_file(options.output))):
+        check_output(output, [options.model, *options.data])
 
 
 def check_output(output: Path, inputs: Iterable[Path | None]) -> None:

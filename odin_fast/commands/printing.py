@@ -1,8 +1,13 @@
 """What the commands print."""
 
-from collections.abc import Sequence
+import sys
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
+
+from tqdm import tqdm
+
+from odin_fast.preprocessing.running import repairs
 
 
 def print_errors(model: Any) -> None:
@@ -31,6 +36,21 @@ def print_verdicts(verdicts: Any, output: Path) -> None:
     for headline in verdicts.attrs["warnings"]:
         print(f"Note: {headline}")
     print(f"\nWrote {output}; open it in a browser.")
+
+
+def print_repairs(rows: Any) -> None:
+    """After a pass over the rows."""
+    if rows.preprocessed and (counts := rows.preprocessed.counts()):
+        print(repairs(counts))
+
+
+def with_progress(blocks: Iterator[Any], count: int) -> Iterator[Any]:
+    """In a terminal at once, and in a log only now and then."""
+    pause = 0.1 if sys.stderr.isatty() else 5
+    with tqdm(total=count, unit=" spectra", delay=pause, mininterval=pause) as bar:
+        for block in blocks:
+            yield block
+            bar.update(len(block))
 
 
 def print_table(header: list[str], rows: Sequence[Sequence[object]]) -> None:

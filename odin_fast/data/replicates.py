@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from scipy.spatial import cKDTree
 from torch import Tensor
 
-from odin_fast.data.preprocessing import Preprocessing
+from odin_fast.data.affine import AffineMap
 from odin_fast.data.rows import Rows
 
 _GAP = 3.0  # the next row, and a typical one, are this many times as far as the farthest replicate
@@ -32,7 +32,7 @@ def sketch(rows: Rows, device: torch.device) -> Tensor:
     few = rows.sample(64)
     centre = few.mean(0)
     unit = float((few - centre).abs().max()) or 1.0
-    project = Preprocessing(centre, torch.ones_like(centre), unit, basis).to(device)
+    project = AffineMap(centre, torch.ones_like(centre), unit, basis).to(device)
     own = torch.cat([project(block, rows.dtype).float() for block in project.blocks(rows)])
     points = rows.group.concatenate(own).cpu()
     if not points.isfinite().all():

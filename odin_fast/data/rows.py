@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
 from odin_fast.data.group import Group
+from odin_fast.data.image import Image
 
 BLOCK_BYTES = 16 * 2**20
 # A block costs a pass over the weights as well as over its rows, which a few rows do not repay.
@@ -96,6 +97,8 @@ class Rows:
     total: int
     origin: int = 0  # the number of the source's row 0, for messages
     is_float32: bool = False  # as the user gave them
+    image: Image | None = None  # of all the ranks' sources
+    preprocessed: Any = None  # what made the source from the user's rows, if anything did
 
     @staticmethod
     def of(source: Any, group: Group | None = None) -> "Rows":
@@ -175,6 +178,13 @@ class Rows:
         """Our rows of a table that has a row for each of the source's."""
         return table[numbers_in(self.spans)]
 
+    def by_spectrum(self, values: Any) -> Any:
+        """What was given for each pixel of an image, for each of the source's rows."""
+        if self.image is None or values is None:
+            return values
+        own = self.image.pixels[self.origin : self.origin + len(self.source)]
+        return self.image._replace(pixels=own).by_spectrum(values)
+
     def pieces(self, rows: int) -> list[Span]:
         """Our spans, cut to at most `rows` each."""
         return [
@@ -244,10 +254,17 @@ class Rows:
             bad = (~block.isfinite()).nonzero()
             if len(bad):
                 row, channel = bad[0].tolist()
+                found = self.preprocessed and self.preprocessed.missing_in(span[0] + row)
+                channel, value, has_filler = found or (channel, float(block[row, channel]), False)
+                filling = (
+                    "FillGaps left it, as too much is missing or an earlier step spread it"
+                    if has_filler
+                    else "to fill gaps, preprocess with FillGaps (--preprocess fillgaps)"
+                )
                 return ValueError(
-                    f"the data has {'NaN' if block[row, channel].isnan() else 'infinity'} at row "
+                    f"the data has {'NaN' if np.isnan(value) else 'infinity'} at row "
                     f"{self.origin + span[0] + row}, channel {channel} (counting from 0); to leave "
-                    "out such rows use read(..., drop_bad_rows=True) or --drop-bad-rows"
+                    f"out such rows use read(..., drop_bad_rows=True) or --drop-bad-rows; {filling}"
                 )
         if self.group.size > 1:
             return ValueError("another rank's data has NaN or infinity")

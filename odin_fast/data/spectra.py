@@ -1,7 +1,7 @@
 """A data set with its spectral axis and row labels, and the lazy array behind large ones."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -89,16 +89,21 @@ class Spectra:
     axis_unit: str | None = None
     """Such as `"nm"` or `"cm-1"`, if the file says."""
     image_shape: tuple[int, int] | None = None
-    """(height, width), if the spectra are an image's pixels, row by row. Where bad rows were
-    dropped, the label `row` says which pixels are left."""
+    """(height, width), if the spectra are an image's pixels, row by row. Where some were
+    dropped, `row_numbers()` says which pixels are left."""
     positions: NDArray[np.float64] | None = None
     """(N, 2): each spectrum's x and y, if it is a map."""
     files: tuple[Path, ...] = ()
     """All that it was read from, with any that they point to."""
+    _numbers: NDArray[np.intp] | None = None  # of its rows, among those that were read
     _dropped_labels: dict[str, NDArray[Any]] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.values)
+
+    def row_numbers(self) -> NDArray[np.intp]:
+        """Each spectrum's place among those that were read, before any were dropped."""
+        return np.arange(len(self)) if self._numbers is None else self._numbers
 
     def shard(self, rank: int, ranks: int) -> "Spectra":
         """One of `ranks` contiguous, near-equal parts. Nothing is read."""
@@ -112,7 +117,8 @@ class Spectra:
             labels,
             axis_unit=self.axis_unit,
             files=self.files,
-            image_shape=self.image_shape if ranks == 1 else None,
+            image_shape=self.image_shape,
+            _numbers=self.row_numbers()[start:stop],
             positions=None if self.positions is None else self.positions[start:stop],
         )
 
@@ -122,6 +128,39 @@ class Spectra:
         image = ", {} x {} pixels".format(*self.image_shape) if self.image_shape else ""
         labels = f", labels {', '.join(self.labels)}" if self.labels else ""
         return f"{len(self):,} spectra x {self.values.shape[1]:,} channels, {axis}{image}{labels}"
+
+
+def only_rows(spectra: Spectra, is_kept: NDArray[np.bool_]) -> Spectra:
+    runs = np.flatnonzero(np.diff(is_kept, prepend=False, append=False)).reshape(-1, 2).tolist()
+    numbers = np.flatnonzero(is_kept)
+    return replace(
+        spectra,
+        values=taken([(spectra.values, start, stop) for start, stop in runs]),
+        labels={"row": numbers} | {name: c[is_kept] for name, c in spectra.labels.items()},
+        positions=None if spectra.positions is None else spectra.positions[is_kept],
+        _rows_read=len(is_kept),
+        _numbers=numbers,
+        _dropped_labels={name: column[~is_kept] for name, column in spectra.labels.items()},
+    )
+
+
+def taken(parts: Sequence[tuple[Any, int, int]]) -> Any:
+    """As `joined`, but what was in memory stays an array."""
+    values = joined(parts)
+    return values[:] if all(type(array) is np.ndarray for array, _, _ in parts) else values
+
+
+def with_image_shape(spectra: Spectra, shape: tuple[int, int]) -> Spectra:
+    require_pixels(shape, spectra._rows_read or len(spectra))
+    return replace(spectra, image_shape=shape)
+
+
+def require_pixels(shape: Any, count: int) -> None:
+    if min(shape) < 1 or shape[0] * shape[1] != count:
+        raise ValueError(
+            f"an image of {shape[0]} x {shape[1]} has {shape[0] * shape[1]:,} pixels, but there "
+            f"are {count:,} spectra"
+        )
 
 
 def axis_difference(

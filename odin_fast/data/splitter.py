@@ -16,9 +16,11 @@ from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 
 from odin_fast.data import replicates
+from odin_fast.data.image import Image
 from odin_fast.data.rows import Rows, numbers_in, spread_runs
+from odin_fast.data.spectra import require_pixels
 
-Arrangement = Literal["series", "unordered"] | tuple[int, int]
+Arrangement = Literal["series", "unordered"] | tuple[int, int] | None
 Numbers = NDArray[np.int64]
 
 RUNS = 20
@@ -119,10 +121,8 @@ def splitter_of(
     most_searched: int = MOST_SEARCHED,
 ) -> Splitter:
     """`groups` numbers all ranks' rows. Replicates are sought among at most `most_searched`."""
-    count = rows.total
-    splitter = Splitter(
-        _along_a_curve(*arrangement) if _is_image(arrangement, count) else np.arange(count)
-    )
+    count, image = rows.total, _image(arrangement, rows)
+    splitter = Splitter(_along_a_curve(image) if image else np.arange(count))
     is_searched = count <= min(most_searched, MOST_SEARCHED) and replicates.may_abound(rows, device)
     is_unordered = isinstance(arrangement, str) and arrangement == "unordered"
     if is_searched or is_unordered:
@@ -138,28 +138,28 @@ def splitter_of(
     return splitter
 
 
-def _is_image(arrangement: Arrangement, count: int) -> bool:
+def _image(arrangement: Arrangement, rows: Rows) -> Image | None:
+    if arrangement is None:
+        return rows.image
     if isinstance(arrangement, str) and arrangement in ("series", "unordered"):
-        return False
+        return None
     shape = np.asarray(arrangement)
     if shape.shape != (2,) or shape.dtype.kind not in "iu" or shape.min() < 1:
         raise ValueError(
             "arrangement must be 'series', 'unordered' or an image's (height, width), got "
             f"{arrangement!r}"
         )
-    if shape.prod() != count:
-        raise ValueError(
-            f"an image of {shape[0]} x {shape[1]} has {shape.prod():,} pixels, but there are "
-            f"{count:,} spectra"
-        )
-    return True
+    if rows.image and rows.image.shape == tuple(shape):  # which may have holes
+        return rows.image
+    require_pixels(shape, rows.total)
+    return Image((int(shape[0]), int(shape[1])), np.arange(rows.total))
 
 
-def _along_a_curve(height: int, width: int) -> Numbers:
+def _along_a_curve(image: Image) -> Numbers:
     """Each pixel's place on a Hilbert curve, of which any run is a compact tile."""
-    y, x = np.divmod(np.arange(height * width), width)
+    y, x = np.divmod(image.pixels, image.shape[1])
     distance = np.zeros_like(x)
-    for level in reversed(range(int(max(height, width) - 1).bit_length())):
+    for level in reversed(range(int(max(image.shape) - 1).bit_length())):
         side = 1 << level
         (is_right, x), (is_lower, y) = np.divmod(x, side), np.divmod(y, side)
         distance = 4 * distance + (3 * is_right ^ is_lower)

@@ -1,7 +1,7 @@
 """What the estimators share: taking data in, giving latents and decodings out, and saving."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -10,26 +10,31 @@ import torch
 from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import check_array, check_random_state
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
 from odin_fast.data.files import PathLike
 from odin_fast.data.group import Group
-from odin_fast.data.rows import Rows
-from odin_fast.data.spectra import LazyArray, Spectra, axis_difference
+from odin_fast.data.image import image_of
+from odin_fast.data.rows import CPU, Rows
+from odin_fast.data.spectra import axis_difference
+from odin_fast.estimators import intake
 from odin_fast.estimators.parameters import chosen_device
 from odin_fast.fitting.earlier import Earlier
+from odin_fast.fitting.spikes import warn_of_spikes
 from odin_fast.model import file
 from odin_fast.model.model import Model
 from odin_fast.model.standalone import Standalone, standalone
+from odin_fast.preprocessing.chain import Chain
 
 _SHARED_ATTRIBUTES = (
     *("n_components_", "n_features_in_", "feature_names_in_", "axis_"),
-    *("prefix_errors_", "q_limit_", "t2_limit_", "n_components_reason_"),
+    *("prefix_errors_", "q_limit_", "t2_limit_", "n_components_reason_", "axis_unit_", "repairs_"),
 )
 
 
 class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
+    preprocessing: Any
     device: Any
     distributed: bool
     random_state: Any
@@ -38,22 +43,46 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
     n_components_reason_: str | None
     n_features_in_: int
     axis_: NDArray[np.float64] | None
+    axis_unit_: str | None
+    repairs_: dict[str, int]
+    _chain: Chain
     q_limit_: float
     t2_limit_: float
 
     def transform(self, X: Any) -> NDArray[Any]:
-        """The (N, k) latents. `X` is read a block at a time, so it may be larger than memory."""
-        return np.concatenate(list(score_blocks(self, X)))
+        """The (N, k) latents. `X` is read a block at a time, so it may be larger than memory.
+
+        A cube gives a row for each of its pixels, with NaN for those that are masked.
+        """
+        return _with_holes(X, lambda flat: np.concatenate(list(score_blocks(self, flat))))
+
+    def preprocess(self, X: Any) -> NDArray[Any]:
+        """What the model sees: `X` after its `preprocessing`, on `preprocessed_axis_`."""
+
+        def whole(flat: Any) -> NDArray[Any]:
+            rows = model_and_rows(self, flat)[1]
+            values = rows.gathered(CPU, torch.float32 if rows.is_float32 else torch.float64)
+            if not values.isfinite().all():
+                raise rows.refuse_non_finite()
+            return values.numpy()
+
+        return _with_holes(X, whole)
+
+    @property
+    def preprocessed_axis_(self) -> NDArray[np.float64] | None:
+        """The spectral axis of the components, decodings and modes, if the data had one."""
+        channels = chain_of(self).channels()
+        return channels.positions if channels.is_axis else None
 
     def inverse_transform(self, X: Any) -> NDArray[Any]:
-        """Decodes all k latents, or the first few, into the data's units."""
+        """Decodes all k latents, or the first few, into the preprocessed data's units."""
         model, given = model_of(self), X.detach().cpu() if isinstance(X, Tensor) else X
         latents = check_array(given, dtype=(np.float64, np.float32), input_name="X")
         if latents.shape[1] > self.n_components_:
             raise ValueError(
                 f"X has {latents.shape[1]} latents, but the model has {self.n_components_}"
             )
-        decoded = np.empty((len(latents), self.n_features_in_), latents.dtype)
+        decoded = np.empty((len(latents), model.n_features), latents.dtype)
         model.decode(torch.from_numpy(latents.astype(np.float64, "C")), torch.from_numpy(decoded))
         return decoded
 
@@ -65,13 +94,14 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         if dtype not in (torch.float32, torch.float64):
             raise ValueError(f"dtype must be torch.float32 or torch.float64, got {dtype!r}")
         with torch.inference_mode(False):
-            return standalone(model_of(self), dtype)
+            return standalone(model_of(self), chain_of(self), dtype)
 
     def save(self, path: PathLike) -> None:
         """Writes the fitted model, atomically. After a distributed fit, call it on one rank."""
         check_is_fitted(self)
         attributes, network = self._contents()
         attributes |= file.limits_attributes(self._model().limits) | own(self, *_SHARED_ATTRIBUTES)
+        attributes |= file.chain_attributes(self._chain)
         parameters = self.get_params(deep=False)
         file.write(path, file.Saved(kind_of(self), parameters, attributes, network))
 
@@ -83,8 +113,9 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         raise NotImplementedError
 
     def _restore(self, saved: file.Saved) -> None:
-        self.n_components_reason_ = None
+        self.n_components_reason_, self.axis_unit_, self.repairs_ = None, None, {}
         self.__dict__.update(among(saved.attributes, *_SHARED_ATTRIBUTES))
+        self._chain = file.chain_from(saved.attributes, intake.channels_of(self))
 
     @contextlib.contextmanager
     def _fitting(self, X: Any, *, reset: bool = True) -> Iterator[tuple[Rows, torch.device, int]]:
@@ -92,15 +123,27 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         before, group = dict(vars(self)), Group.current() if self.distributed else Group()
         try:
             with torch.inference_mode(False):
-                device = chosen_device(self.device, _values(X))
-                rows = _checked_rows(self, X, group, reset=reset).moved_to(device)
+                device = chosen_device(self.device, intake.values_of(X))
+                if reset:
+                    self._chain, rows = intake.first_rows(self, X, group)
+                else:
+                    rows = intake.later_rows(self, self._chain, X, group, is_for_fit=True)
+                rows = rows.moved_to(device)
                 # Rank 0's draw, so that all ranks start alike.
                 seed = group.gather(check_random_state(self.random_state).randint(2**31 - 1))[0][0]
                 yield rows, device, seed
+                self._note_the_data(rows, is_first=reset)
         except BaseException:
             self.__dict__.clear()
             self.__dict__.update(before)
             raise
+
+    def _note_the_data(self, rows: Rows, *, is_first: bool) -> None:
+        counts = rows.preprocessed.counts() if rows.preprocessed else {}
+        before = {} if is_first else self.repairs_
+        self.repairs_ = {name: before.get(name, 0) + count for name, count in counts.items()}
+        if (model := self._model()).reference is not None:
+            warn_of_spikes(rows, model.reference.axes, model.reference.centre, model.affine.scale)
 
     @property
     def _n_features_out(self) -> int:
@@ -121,13 +164,24 @@ def model_of(estimator: Estimator, X: Any = None) -> Model:
     model = estimator._model()
     # A user may have set limits of their own.
     limits = model.limits and model.limits._replace(q=estimator.q_limit_, t2=estimator.t2_limit_)
-    device = chosen_device(estimator.device, _values(X), or_cpu=True)
+    device = chosen_device(estimator.device, intake.values_of(X), or_cpu=True)
     return replace(model, limits=limits, device=device)
 
 
 def model_and_rows(estimator: Estimator, X: Any) -> tuple[Model, Rows]:
     """The fitted model, and `X` checked against what it was fitted to."""
-    return model_of(estimator, X), _checked_rows(estimator, X, Group(), reset=False)
+    return model_of(estimator, X), intake.later_rows(estimator, estimator._chain, X, Group())
+
+
+def chain_of(estimator: Estimator) -> Chain:
+    check_is_fitted(estimator)
+    return estimator._chain
+
+
+def _with_holes(X: Any, of_rows: Callable[[Any], NDArray[Any]]) -> NDArray[Any]:
+    flat = intake.flattened(X)
+    values, image = of_rows(flat), image_of(flat) if intake.is_cube(X) else None
+    return values if image is None else image.filled(values).reshape(-1, values.shape[1])
 
 
 def earlier_of(start_from: object, estimator: Estimator, rows: Rows) -> Earlier | None:
@@ -136,10 +190,10 @@ def earlier_of(start_from: object, estimator: Estimator, rows: Rows) -> Earlier 
         return None
     if not isinstance(start_from, Estimator) or not start_from.__sklearn_is_fitted__():
         raise ValueError(f"start_from must be a fitted model of this library, got {start_from!r}")
-    if start_from.n_features_in_ != rows.width:
-        raise ValueError(
-            f"start_from has {start_from.n_features_in_} channels, but the data has {rows.width}"
-        )
+    if (before := start_from.n_features_in_) != (now := estimator.n_features_in_):
+        raise ValueError(f"start_from has {before} channels, but the data has {now}")
+    if start_from._chain.steps != estimator._chain.steps:
+        raise ValueError(f"start_from has other preprocessing: {list(start_from._chain.steps)}")
     if difference := axis_difference(start_from.axis_, estimator.axis_):
         raise ValueError(f"the data's axis differs from start_from's: {difference}")
     fingerprints = getattr(start_from, "_fingerprints", np.empty(0, np.int64))
@@ -147,7 +201,10 @@ def earlier_of(start_from: object, estimator: Estimator, rows: Rows) -> Earlier 
 
 
 def score_blocks(estimator: Estimator, X: Any) -> Iterator[NDArray[Any]]:
-    model, rows = model_and_rows(estimator, X)
+    return scores_of(*model_and_rows(estimator, X))
+
+
+def scores_of(model: Model, rows: Rows) -> Iterator[NDArray[Any]]:
     dtype = getattr(torch, score_dtype(model, rows))
     return (block.numpy() for block in model.latents(rows, dtype))
 
@@ -182,40 +239,3 @@ def check_enough_rows(rows: Rows, n_components: int) -> None:
             f"n_components={n_components} is more than the data allows, with "
             f"n_samples={rows.total} spectra and n_features={rows.width} channels"
         )
-
-
-def _values(X: Any) -> Any:
-    return X.values if isinstance(X, Spectra) else X
-
-
-def _checked_rows(estimator: Estimator, X: Any, group: Group, *, reset: bool) -> Rows:
-    """Checks `X` without reading it; the first pass over it finds any NaN."""
-    axis, values = X.axis if isinstance(X, Spectra) else _axis_in_columns(X), _values(X)
-    if isinstance(values, Tensor):
-        values = values.detach()
-    if isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values):
-        raise ValueError("X has masked values; fill them, or leave out their rows")
-    if isinstance(values, LazyArray | Tensor) or type(values).__module__.startswith("h5py"):
-        if values.ndim != 2 or 0 in values.shape[group.size > 1 :]:
-            raise ValueError(f"X must be spectra by channels, got shape {tuple(values.shape)}")
-        if "complex" in str(values.dtype):
-            raise ValueError("Complex data not supported")
-        validate_data(estimator, values, reset=reset, skip_check_array=True)
-    else:
-        least = int(group.size == 1)
-        values = validate_data(
-            estimator, values, reset=reset, ensure_all_finite=False, ensure_min_samples=least
-        )
-    if reset:
-        estimator.axis_ = axis
-    elif difference := axis_difference(estimator.axis_, axis):
-        raise ValueError(f"the data's axis differs from the model's: {difference}")
-    return Rows.of(values, group)
-
-
-def _axis_in_columns(X: Any) -> NDArray[np.float64] | None:
-    """A DataFrame's column labels are its axis, if they are numbers other than 0, 1, 2, ..."""
-    columns = np.asarray(getattr(X, "columns", ()))
-    if columns.dtype.kind not in "fiu" or np.array_equal(columns, np.arange(len(columns))):
-        return None
-    return columns.astype(np.float64)

@@ -2,6 +2,7 @@
 
 import copy
 import warnings
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Literal, Self
 
@@ -12,7 +13,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
-from odin_fast.data.preprocessing import Projection
+from odin_fast.data.affine import Projection
 from odin_fast.data.splitter import MOST_SEARCHED, Arrangement, splitter_of
 from odin_fast.estimators import base
 from odin_fast.estimators.parameters import (
@@ -32,6 +33,7 @@ from odin_fast.model import file
 from odin_fast.model.codec import Codec, Rescale
 from odin_fast.model.limits import LEVEL, Limits
 from odin_fast.model.model import Model, Reference
+from odin_fast.preprocessing.step import Step
 
 _ATTRIBUTES = (
     *("components_", "explained_variance_", "explained_variance_ratio_", "singular_values_"),
@@ -49,6 +51,8 @@ class LinearODIN(base.Estimator):
     Args:
         n_components: how many; or a fraction of the variance to explain; or None for all; or
             `"auto"`, for as many as clearly lower the held-out error.
+        preprocessing: steps from `odin_fast.preprocessing`, which every method then applies. The
+            components and decodings are in the channels that they leave, on `preprocessed_axis_`.
         solver: `"krylov"` takes a handful of passes. `"stiefel"` descends the ODIN loss on the
             manifold of orthonormal weights. `"adam"` is the paper's training, for comparison.
         whiten: give each latent unit variance. One that holds only rounding noise is set to 0.
@@ -84,6 +88,7 @@ class LinearODIN(base.Estimator):
         self,
         n_components: int | float | Literal["auto"] | None = None,
         *,
+        preprocessing: Sequence[Step] | None = None,
         solver: Literal["krylov", "stiefel", "adam"] = "krylov",
         whiten: bool = False,
         scaling: Literal["channel", "poisson"] | ArrayLike | None = None,
@@ -95,6 +100,7 @@ class LinearODIN(base.Estimator):
         random_state: int | np.random.RandomState | None = 0,
     ) -> None:
         self.n_components = n_components
+        self.preprocessing = preprocessing
         self.solver = solver
         self.whiten = whiten
         self.scaling = scaling
@@ -111,7 +117,7 @@ class LinearODIN(base.Estimator):
         y: object = None,
         *,
         groups: ArrayLike | None = None,
-        arrangement: Arrangement = "series",
+        arrangement: Arrangement = None,
         start_from: base.Estimator | None = None,
     ) -> Self:
         """Fits to an array, memory map, DataFrame, HDF5 data set or `read(...)`, without a copy.
@@ -131,7 +137,7 @@ class LinearODIN(base.Estimator):
             searched = _ROWS_A_LEAK * int(wanted) if is_count(wanted) else MOST_SEARCHED
             splitter = splitter_of(rows, labels, arrangement, device, searched)
 
-            scatter = Standardised(Scatter(rows, device), chosen_scaling(self, rows.width))
+            scatter = Standardised(Scatter(rows, device), chosen_scaling(self, self._chain))
             how = self._solving(seed)._replace(near=earlier.axes if earlier else None)
             self.n_components_reason_ = None
             if is_auto(wanted):
@@ -169,7 +175,7 @@ class LinearODIN(base.Estimator):
                 k = int(self.n_components or min(rows.total, rows.width))
                 base.check_enough_rows(rows, k)
                 before, kept = pca.Summary.of_nothing(rows.width), np.empty((0, 1))
-                scaling = chosen_scaling(self, rows.width)
+                scaling = chosen_scaling(self, self._chain)
             else:
                 k, before, kept = self.n_components_, self._summary, self._kept
                 is_same = self.n_components in (k, None)
@@ -228,7 +234,7 @@ class LinearODIN(base.Estimator):
 
     @property
     def _scale(self) -> NDArray[np.float64]:
-        return np.ones(self.n_features_in_) if self.scale_ is None else self.scale_
+        return np.ones(len(self.mean_)) if self.scale_ is None else self.scale_
 
     def _check_parameters(self) -> None:
         k = self.n_components

@@ -4,7 +4,7 @@ import contextlib
 import copy
 import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, Literal
 
@@ -27,6 +27,7 @@ from odin_fast.model.codec import Codec, Network
 from odin_fast.model.limits import LEVEL
 from odin_fast.model.model import Model
 from odin_fast.nn import MLP
+from odin_fast.preprocessing.step import Step
 from odin_fast.training import budget
 from odin_fast.training.checkpoint import Checkpoint
 from odin_fast.training.loop import Callback, Outcome
@@ -44,6 +45,7 @@ class NeuralEstimator(base.Estimator):
 
     n_components: int | float | Literal["auto"] = 2
     _: KW_ONLY
+    preprocessing: Sequence[Step] | None = None
     network: Network | None = None
     subspace: int | Literal["auto"] | None = "auto"
     scaling: Literal["channel", "poisson"] | ArrayLike | None = None
@@ -88,7 +90,7 @@ class NeuralEstimator(base.Estimator):
         start_from = copy.copy(start_from)  # it may be this one
         with self._fitting(X) as (rows, device, seed), torch.enable_grad():
             base.check_enough_rows(rows, k := parameters.least_latents(self.n_components))
-            scaling = parameters.chosen_scaling(self, rows.width)
+            scaling = parameters.chosen_scaling(self, self._chain)
             labels = None if groups is None else targets.groups(groups, rows)
             earlier = base.earlier_of(start_from, self, rows)
             checkpoint = Checkpoint(path, resume, rows.group)
@@ -202,7 +204,8 @@ def _splitter(
     """A run that was saved before replicates were sought goes on with the split that it had."""
     if not checkpoint.is_from_before_ridge:
         return splitter_of(rows, groups, arrangement, device)
-    if groups is not None or not (isinstance(arrangement, str) and arrangement == "series"):
+    is_series = arrangement is None or (isinstance(arrangement, str) and arrangement == "series")
+    if groups is not None or not is_series:
         raise checkpoint.refusal("groups or arrangement")
     return Splitter.in_order(rows.total)
 

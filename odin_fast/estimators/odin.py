@@ -45,6 +45,7 @@ class ODIN(NeuralEstimator):
         solver: `"ridge"` solves the decoders on the linear latents, with no training and no seed.
             `"adam"` only trains. `"auto"` does both, unless you give a `network`, an `ensemble` or
             a random `init`: those keep their trained decoders.
+        preprocessing: steps from `odin_fast.preprocessing`, which every method then applies.
         network: `MLP(...)` (the default), `Conv(...)`, or your own (encoder, decoder) modules.
         init: `"linear"` corrects PCA; `"random"` trains the bare network, as the paper does.
         subspace: train within this many leading linear components, or None for all channels.
@@ -76,6 +77,9 @@ class ODIN(NeuralEstimator):
 
     Attributes:
         prefix_errors_, pca_prefix_errors_: (k,) held-out mean squared errors, after `scaling`.
+        axis_, axis_unit_: the input's spectral axis and its unit, or None.
+        preprocessed_axis_: the axis of the decodings and modes.
+        repairs_: how many of the training values `FillGaps` and `Despike` changed.
         decoders_: for each prefix, `"ridge"`, `"network"` or `"linear"`.
         n_components_reason_: why `"auto"` chose as it did; otherwise None.
         explained_variance_ratio_: (k,) the share of the held-out variance that each latent adds.
@@ -108,13 +112,13 @@ class ODIN(NeuralEstimator):
         y: Any = None,
         *,
         groups: ArrayLike | None = None,
-        arrangement: Arrangement = "series",
+        arrangement: Arrangement = None,
         start_from: Estimator | None = None,
         checkpoint: PathLike | None = None,
         resume: bool = False,
         callback: Callback | None = None,
     ) -> Self:
-        """Fits to raw values: an array, memory map, DataFrame, HDF5 data set or `read(...)`.
+        """Fits to raw values: an array, cube, memory map, DataFrame, HDF5 data set or `read(...)`.
 
         Ctrl-C stops the training and keeps the best state so far.
 
@@ -123,7 +127,8 @@ class ODIN(NeuralEstimator):
             groups: a label for each row, such as its sample or batch. A group is held out whole.
                 Near-identical rows count as a group in any case.
             arrangement: `"series"` holds out runs of neighbouring rows; `"unordered"`, rows that do
-                not depend on their order; and an image's `(height, width)`, tiles.
+                not depend on their order; and an image's `(height, width)`, tiles. By default a
+                cube or a map is an image, and all else a series.
             start_from: an earlier model. Its signs are kept, and training starts from its weights
                 if its networks have the same shape and are still safe.
             checkpoint: a file to keep the run's state in.
@@ -215,9 +220,7 @@ class ODIN(NeuralEstimator):
         run = replace(run, k=min(linear.k + counting.FEWEST_LATER, len(linear.errors) - 1))
         start = of_all_rows(run)
         codec = gradient.for_use(self._codec(start.width, run.k, 0, start), run.device)
-        gains = (
-            ridge.solve(run.rows, run.splitter, start, codec).gains * start.preprocessing.unit**2
-        )
+        gains = ridge.solve(run.rows, run.splitter, start, codec).gains * start.affine.unit**2
         return counting.with_bent_decoders(linear, gains.numpy(), run.rows.width)
 
     def _anchored(self) -> list[int]:

@@ -11,6 +11,7 @@ from torch import nn
 from odin_fast.data.scaling import Scaling
 from odin_fast.model.codec import Network, ends_in_sigmoid
 from odin_fast.nn import MLP, Conv, penalty
+from odin_fast.preprocessing.chain import Chain
 
 _FOR_SIGMOID = "for a decoder that ends in a sigmoid"
 
@@ -75,12 +76,16 @@ def chosen_device(wanted: Any, data: Any = None, *, or_cpu: bool = False) -> tor
     raise ValueError(f"device is {wanted!r}, but torch has no such GPU here")
 
 
-def chosen_scaling(model: Any, width: int) -> Scaling:
+def chosen_scaling(model: Any, chain: Chain) -> Scaling:
+    """Noise levels may be given for the channels before the preprocessing, or after."""
+    width = len(chain.channels().positions)
     given, rule = model.scaling, f"None, 'channel', 'poisson' or {width} noise levels"
     if given is None or isinstance(given, str):
         require_of(model, "scaling", given in (None, "channel", "poisson"), rule)
         return cast(Scaling, given)
     levels = np.asarray(given.cpu() if isinstance(given, torch.Tensor) else given)
+    if levels.shape == chain.given.positions.shape and (left := chain.selected(levels)) is not None:
+        levels = left
     if levels.shape != (width,) or levels.dtype.kind not in "fiu":
         raise ValueError(f"scaling must be {rule}, got {levels.dtype} of shape {levels.shape}")
     for channel in np.flatnonzero(~(np.isfinite(levels) & (levels > 0))):

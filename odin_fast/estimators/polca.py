@@ -62,7 +62,7 @@ class POLCA(NeuralEstimator):
         y: Any = None,
         *,
         groups: ArrayLike | None = None,
-        arrangement: Arrangement = "series",
+        arrangement: Arrangement = None,
         checkpoint: PathLike | None = None,
         resume: bool = False,
         callback: Callback | None = None,

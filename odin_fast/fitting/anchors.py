@@ -110,7 +110,7 @@ def fit_anchoring(
     patterns = of_scores @ readers
     gains = torch.nn.functional.pad(patterns.square().sum(0).cumsum(0), (1, 0))
     errors = (start.errors[0] - gains).maximum(start.errors)
-    if start.preprocessing.basis is None:
+    if start.affine.basis is None:
         readers, patterns = start.leading @ readers, start.leading @ patterns
     return Anchoring(
         latents, offset, scale, mixing, labelled, misses, readers, patterns, errors, start.errors
@@ -125,10 +125,10 @@ def _thinned(
     is_known, strides = values.isfinite(), (labelled * rows.total / _MOST_ROWS).ceil()
     is_regular = torch.arange(len(rows)) % -(-rows.total // _MOST_ROWS) == 0
     kept = is_regular | (is_known & (is_known.cumsum(0) % strides == 0)).any(1)
-    preprocessing, score, scores, done = start.preprocessing.to(device), start.scorer(device), [], 0
-    for block in preprocessing.blocks(rows):
+    affine, score, scores, done = start.affine.to(device), start.scorer(device), [], 0
+    for block in affine.blocks(rows):
         chosen, done = block[kept[done : done + len(block)].nonzero()[:, 0]], done + len(block)
-        scores.append(score(preprocessing(chosen))[0])
+        scores.append(score(affine(chosen))[0])
     return torch.cat(scores).cpu(), values[kept], is_regular[kept]
 
 

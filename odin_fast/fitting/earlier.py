@@ -56,7 +56,7 @@ class Earlier(NamedTuple):
     @property
     def axes(self) -> Tensor | None:
         """Those that its networks worked in, or else its principal components."""
-        basis, reference = self.model.preprocessing.basis, self.model.reference
+        basis, reference = self.model.affine.basis, self.model.reference
         return reference.axes if basis is None and reference is not None else basis
 
     def rotation(self, axes: Tensor, k: int) -> Tensor:

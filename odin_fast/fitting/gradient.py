@@ -59,7 +59,7 @@ def descend(
     """Leaves the objective's networks on the run's device, in the state that was judged best."""
     run, objective = problem.run, objective.to(problem.run.device)
     precision = torch.float32 if tolerates_float32(objective.encoder) else torch.float64
-    source = Source(run.training, problem.targets, problem.start.preprocessing, precision)
+    source = Source(run.training, problem.targets, problem.start.affine, precision)
     bfloat16 = budget.use_bfloat16(run.precision, objective, run.device)
     foreign = is_foreign(run.network)
     sharing = steppers.sharing_ranks(
@@ -101,7 +101,7 @@ def unordered(
 @torch.no_grad()
 def with_upward_modes(problem: Problem, codec: Codec, leave: Sequence[int] = ()) -> Codec:
     """Signs each latent so that its mode peaks upwards, as the linear components do."""
-    held_out, basis = problem.held_out, problem.start.preprocessing.basis
+    held_out, basis = problem.held_out, problem.start.affine.basis
     latents = held_out.network_latents(codec).double().T
     latents = latents - held_out.mean(latents).to(latents.device)[:, None]
     modes = held_out.group.sum(latents @ held_out.inputs.double()).cpu().T
@@ -119,13 +119,13 @@ def finish(problem: Problem, codec: Codec, out_of_fold: Tensor | None = None) ->
     codec = for_use(codec, run.device)
     (z, q), (seen_z, seen_q) = (part.latents_and_q(codec) for part in (problem.held_out, training))
     seen_q = seen_q if out_of_fold is None else out_of_fold
-    cloud, square = Cloud.of(seen_z), start.preprocessing.unit**2
-    centre, variance = start.mean / start.preprocessing.scale, float(start.errors[0]) * square
+    cloud, square = Cloud.of(seen_z), start.affine.unit**2
+    centre, variance = start.mean / start.affine.scale, float(start.errors[0]) * square
     floor = limits.rounding_floor(centre, variance, run.rows.dtype)
     q_limit = max(square * limits.limit_from_few(q, seen_q, run.limit_level), floor)
     t2_limit = limits.limit_from_few(cloud.t_squared(z), cloud.t_squared(seen_z), run.limit_level)
     found = Limits(q_limit, t2_limit, cloud, run.limit_level)
-    return Model(start.preprocessing, codec.cpu(), start.reference, found)
+    return Model(start.affine, codec.cpu(), start.reference, found)
 
 
 @torch.no_grad()
@@ -137,7 +137,7 @@ def refitted(problem: Problem, model: Model, start: Start, codec: Codec) -> Mode
     assert model.limits is not None
     return replace(
         model,
-        preprocessing=start.preprocessing,
+        affine=start.affine,
         codec=codec.cpu(),
         reference=start.reference,
         limits=model.limits._replace(cloud=cloud),

@@ -77,16 +77,16 @@ def solve(rows: Rows, splitter: Splitter, start: Start, codec: Codec) -> Solved:
     if splitter.n_places < FEWEST_PLACES:
         return Solved(decoders, gains)
 
-    preprocessing, score = start.preprocessing.to(device), start.scorer(device)
+    affine, score = start.affine.to(device), start.scorer(device)
     patterns, parts = decoders[-1].patterns, []
-    for x, discarded in map(preprocessing.reduce, preprocessing.blocks(rows)):
+    for x, discarded in map(affine.reduce, affine.blocks(rows)):
         z = evaluate(codec.encoder, x)
         along, squares = score(x)
         parts.append((z, along, discarded + (squares - along.square().sum(1)).clamp(min=0)))
     z, left, outside = (torch.cat(part) for part in zip(*parts, strict=True))
     sample = _Sample.of(rows, splitter, z)
 
-    axes = start.leading.to(device) if preprocessing.basis is None else None
+    axes = start.leading.to(device) if affine.basis is None else None
     spreads, floor = patterns.norm(dim=1).cpu(), 1e-12 * float(start.errors[0])
     for j, pattern in enumerate(patterns if axes is None else patterns @ axes):
         left = left - z[:, j, None] * pattern

@@ -18,7 +18,7 @@ class Sample:
     """This rank's part of the rows. Nothing here changes a network that it measures."""
 
     inputs: Tensor  # (N, width) float32
-    discarded: Tensor  # (N,) what the preprocessing left out of each row, squared
+    discarded: Tensor  # (N,) what the affine map left out of each row, squared
     squares: Tensor  # (N,) each whole row's distance from the training rows' mean, squared
     targets: Tensor
     pca_errors: Tensor  # (k, N)
@@ -29,10 +29,10 @@ class Sample:
     @staticmethod
     @torch.no_grad()
     def of(rows: Rows, targets: Tensor, start: Start, device: torch.device) -> "Sample":
-        preprocessing, k = start.preprocessing.to(device), len(start.is_null)
+        affine, k = start.affine.to(device), len(start.is_null)
         score, parts = start.scorer(device), []
-        for block in preprocessing.blocks(rows):
-            values, discarded = preprocessing.reduce(block)
+        for block in affine.blocks(rows):
+            values, discarded = affine.reduce(block)
             scores, lengths = score(values)
             squares = discarded + lengths
             left = squares[:, None] - scores[:, :k].square().cumsum(1)
@@ -41,7 +41,7 @@ class Sample:
         if not rows.group.sum(errors.sum()).isfinite():
             raise rows.refuse_non_finite()
         own_targets = rows.take(targets).float().to(device)
-        to_data_units = preprocessing.unit**2 / rows.width
+        to_data_units = affine.unit**2 / rows.width
         return Sample(
             inputs, discarded, squares, own_targets, errors.T, rows.group, rows.total, to_data_units
         )

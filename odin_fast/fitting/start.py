@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from odin_fast.data import archive
-from odin_fast.data.preprocessing import Preprocessing
+from odin_fast.data.affine import AffineMap
 from odin_fast.data.rows import Rows
 from odin_fast.data.scaling import shot_noise_in_version_1
 from odin_fast.fitting.run import Run
@@ -36,8 +36,8 @@ _WIDE_PASSES = 2
 
 
 class Start(NamedTuple):
-    preprocessing: Preprocessing
-    mean: Tensor  # of the rows; the preprocessing leaves it in for a decoder with a sigmoid
+    affine: AffineMap
+    mean: Tensor  # of the rows; the affine map leaves it in for a decoder with a sigmoid
     leading: Tensor  # (n, r >= k) axes in the standardised data: the subspace's, if there is one
     variances: Tensor  # along them
     errors: Tensor  # (k + 1,) a row's mean squared distance from its first 0, 1, ... k components
@@ -46,7 +46,7 @@ class Start(NamedTuple):
 
     @property
     def width(self) -> int:
-        return self.preprocessing.width
+        return self.affine.width
 
     @property
     def reference(self) -> Reference:
@@ -54,11 +54,9 @@ class Start(NamedTuple):
 
     def scorer(self, device: torch.device) -> Callable[[Tensor], tuple[Tensor, Tensor]]:
         """From rows in the network's units to their leading scores and their squared lengths."""
-        if self.preprocessing.basis is not None:
+        if self.affine.basis is not None:
             return lambda values: (values, values.square().sum(1))
-        centre, leading = (
-            t.to(device) for t in (self.mean - self.preprocessing.mean, self.leading)
-        )
+        centre, leading = (t.to(device) for t in (self.mean - self.affine.mean, self.leading))
         return lambda values: ((centred := values - centre) @ leading, centred.square().sum(1))
 
     def path(self) -> tuple[Tensor, Scales]:
@@ -68,7 +66,7 @@ class Start(NamedTuple):
         inverse = torch.where(self.is_null, 0, 1 / spread)
         # A change to latent j may only be as large as the error that is left to gain after it.
         of_latents = spread, inverse, (self.errors[1:].sqrt() * inverse).clamp(max=1)
-        if self.preprocessing.basis is None:
+        if self.affine.basis is None:
             gain = (self.errors[1] / width).sqrt().repeat(width)
             return self.leading[:, :k], Scales(*of_latents, torch.ones(width), gain)
         # Leading inputs get unit variance. Later ones stay smaller: they are mostly noise.
@@ -101,7 +99,7 @@ def start_of(run: Run, *, is_corrected: bool, is_regressed: bool) -> Start:
         start = _solved(run, run.training, rank, bool(subspace), as_in_version_1=True)
     else:
         # An earlier model's networks need a subspace of the size that they had.
-        basis = run.earlier.model.preprocessing.basis if run.earlier else None
+        basis = run.earlier.model.affine.basis if run.earlier else None
         is_fixed = subspace == "auto" and basis is not None and basis.shape[1] >= rank
         rank = basis.shape[1] if is_fixed and basis is not None else rank
         may_grow = subspace == "auto" and not is_fixed
@@ -113,7 +111,7 @@ def start_of(run: Run, *, is_corrected: bool, is_regressed: bool) -> Start:
 
 def on_all_rows(run: Run, start: Start) -> Start:
     """The same start, with the held-out rows in it."""
-    in_subspace, rank = start.preprocessing.basis is not None, start.leading.shape[1]
+    in_subspace, rank = start.affine.basis is not None, start.leading.shape[1]
     return _solved(run, run.rows, rank, in_subspace, near=start.leading)
 
 
@@ -123,11 +121,11 @@ def of_all_rows(run: Run) -> Start:
 
 
 def _turned(start: Start, rotation: Tensor) -> Start:
-    leading, preprocessing = start.leading @ rotation, start.preprocessing
-    if preprocessing.basis is not None:
-        preprocessing = replace(preprocessing, basis=leading)
+    leading, affine = start.leading @ rotation, start.affine
+    if affine.basis is not None:
+        affine = replace(affine, basis=leading)
     variances = start.variances @ rotation.square()
-    return start._replace(preprocessing=preprocessing, leading=leading, variances=variances)
+    return start._replace(affine=affine, leading=leading, variances=variances)
 
 
 def _solved(
@@ -155,16 +153,14 @@ def _solved(
 
     scale, whole_mean = scatter.scale.cpu(), raw.mean.cpu()
     mean = whole_mean - whole_mean.mean() * remove_mean
-    preprocessing = Preprocessing(torch.zeros_like(mean), scale)
+    affine = AffineMap(torch.zeros_like(mean), scale)
     if not is_raw:
         unit = (trace / (rows.total * (len(values) if in_subspace else n))) ** 0.5 or 1.0
-        preprocessing = Preprocessing(
-            mean, scale, unit, vectors if in_subspace else None, remove_mean
-        )
-    per_row = rows.total * preprocessing.unit**2
+        affine = AffineMap(mean, scale, unit, vectors if in_subspace else None, remove_mean)
+    per_row = rows.total * affine.unit**2
     errors = (trace - torch.nn.functional.pad(values[:k].cumsum(0), (1, 0))).clamp(min=0) / per_row
     is_null = null_components(values[:k] / rows.total, whole_mean / scale, scatter.epsilon)
-    return Start(preprocessing, mean, vectors, values / per_row, errors, is_null, raw.trace)
+    return Start(affine, mean, vectors, values / per_row, errors, is_null, raw.trace)
 
 
 def _iterated(
@@ -201,8 +197,8 @@ def _leaves_out_structure(values: Tensor, trace: float, k: int, directions: int)
 
 
 def _as_tensors(start: Start) -> dict[str, Tensor]:
-    tensors = archive.with_prefix("preprocessing.", file.preprocessing_tensors(start.preprocessing))
-    if start.preprocessing.basis is None:
+    tensors = archive.with_prefix("preprocessing.", file.affine_tensors(start.affine))
+    if start.affine.basis is None:
         tensors["leading"] = start.leading
     return tensors | {
         "mean": start.mean,
@@ -215,7 +211,7 @@ def _as_tensors(start: Start) -> dict[str, Tensor]:
 
 def _from_tensors(saved: dict[str, Tensor], remove_mean: bool) -> Start:
     return Start(
-        file.preprocessing_from(archive.under_prefix("preprocessing.", saved), remove_mean),
+        file.affine_from(archive.under_prefix("preprocessing.", saved), remove_mean),
         saved["mean"],
         saved["leading" if "leading" in saved else "preprocessing.basis"],
         saved["variances"],

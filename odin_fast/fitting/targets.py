@@ -48,7 +48,7 @@ def classes(y: Any, rows: Rows) -> Tensor:
 def groups(labels: Any, rows: Rows) -> NDArray[np.int64]:
     """A number for the group of each of all the ranks' rows. One with no label is on its own."""
     with _on_all_ranks(rows.group):
-        given = labels.cpu().numpy() if isinstance(labels, Tensor) else labels
+        given = rows.by_spectrum(labels.cpu().numpy() if isinstance(labels, Tensor) else labels)
         if np.shape(given) not in ((len(rows),), (len(rows), 1)):
             raise ValueError(
                 f"groups must have a label for each of the {len(rows):,} spectra, got shape "
@@ -95,7 +95,7 @@ def _table(y: Any, rows: Rows, count: int, option: str) -> pd.DataFrame:
         raise ValueError(f"{option} is set, so fit needs y: use fit(X, y)")
     if np.isscalar(y):
         raise ValueError(f"y must have a row for each spectrum, got {y!r}")
-    table = pd.DataFrame(y.detach().cpu().numpy() if isinstance(y, Tensor) else y)
+    table = pd.DataFrame(rows.by_spectrum(y.detach().cpu().numpy() if isinstance(y, Tensor) else y))
     if len(table) == len(rows) == 0:
         return pd.DataFrame(np.empty((0, count)))
     if table.shape != (len(rows), count):

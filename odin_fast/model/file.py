@@ -11,9 +11,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from odin_fast import preprocessing
 from odin_fast.data import archive
+from odin_fast.data.affine import AffineMap
 from odin_fast.data.files import PathLike
-from odin_fast.data.preprocessing import Preprocessing
 from odin_fast.model.allowance import Allowance
 from odin_fast.model.codec import Codec, Pair
 from odin_fast.model.limits import LEVEL, Cloud, Limits
@@ -22,8 +23,11 @@ from odin_fast.nn import MLP, Conv
 from odin_fast.nn.closed_form import Bend, ClosedForm
 from odin_fast.nn.corrected import CorrectedDecoder, CorrectedEncoder, Ensemble
 from odin_fast.nn.gaussian import Gaussian
+from odin_fast.preprocessing.chain import Chain
+from odin_fast.preprocessing.step import Channels, Step
 
 _NETWORKS = {"MLP": MLP, "Conv": Conv}
+_STEPS = {name: getattr(preprocessing, name) for name in preprocessing.__all__}
 _USER_NETWORK = {"type": "user"}
 _BEND = "scales", "centres", "reach", "heights", "directions"
 
@@ -61,7 +65,11 @@ def read(path: PathLike, network: Pair | None) -> Saved:
             "use load(path, network=(encoder, decoder))"
         )
     if described is not None:
-        parameters["network"] = network or _built_in(path, **described)
+        parameters["network"] = network or _built_in(path, _NETWORKS, **described)
+    for holder, key in (parameters, "preprocessing"), (header["attributes"], "_steps"):
+        if steps := holder.get(key):
+            listed = [steps] if isinstance(steps, dict) else steps
+            holder[key] = [_built_in(path, _STEPS, **step) for step in listed]
     arrays = {name: t.numpy() for name, t in archive.under_prefix("attribute.", tensors).items()}
     attributes = header["attributes"] | arrays
     if "feature_names_in_" in attributes:
@@ -69,14 +77,24 @@ def read(path: PathLike, network: Pair | None) -> Saved:
     return Saved(header["class"], parameters, attributes, archive.under_prefix("network.", tensors))
 
 
-def _built_in(path: PathLike, /, type: str, **options: Any) -> MLP | Conv:
-    if type not in _NETWORKS:
-        raise ValueError(f"{path} has a network of type {type!r}, which needs a newer odin_fast")
-    known = {field.name for field in dataclasses.fields(_NETWORKS[type])}
+def _built_in(path: PathLike, kinds: dict[str, Any], /, type: str, **options: Any) -> Any:
+    if type not in kinds:
+        raise ValueError(f"{path} uses the type {type!r}, which needs a newer odin_fast")
+    known = {field.name for field in dataclasses.fields(kinds[type])}
     if unknown := ", ".join(sorted(set(options) - known)):
         raise ValueError(f"{path} uses {type}'s {unknown}, which needs a newer odin_fast")
-    network: MLP | Conv = _NETWORKS[type](**options)
-    return network
+    return kinds[type](**options)
+
+
+def chain_attributes(chain: Chain) -> dict[str, Any]:
+    """The steps that were fitted, whatever the parameter has been set to since."""
+    learned = {f"_learned.{i}": v for i, v in enumerate(chain.learned) if v is not None}
+    return {"_steps": chain.steps, **learned}
+
+
+def chain_from(attributes: dict[str, Any], given: Channels) -> Chain:
+    steps = tuple(attributes.get("_steps", ()))
+    return Chain(given, steps, tuple(attributes.get(f"_learned.{i}") for i in range(len(steps))))
 
 
 def limits_attributes(limits: Limits | None) -> dict[str, Any]:
@@ -105,19 +123,19 @@ def reference_attributes(reference: Reference | None) -> dict[str, Any]:
     return {"_centre": reference.centre.numpy(), "_pca_axes": reference.axes.numpy()}
 
 
-def preprocessing_tensors(preprocessing: Preprocessing) -> dict[str, Tensor]:
-    basis = {} if preprocessing.basis is None else {"basis": preprocessing.basis}
-    unit = torch.tensor(preprocessing.unit, dtype=torch.float64)
-    return {"mean": preprocessing.mean, "scale": preprocessing.scale, "unit": unit, **basis}
+def affine_tensors(affine: AffineMap) -> dict[str, Tensor]:
+    basis = {} if affine.basis is None else {"basis": affine.basis}
+    unit = torch.tensor(affine.unit, dtype=torch.float64)
+    return {"mean": affine.mean, "scale": affine.scale, "unit": unit, **basis}
 
 
-def preprocessing_from(tensors: dict[str, Tensor], remove_mean: bool) -> Preprocessing:
+def affine_from(tensors: dict[str, Tensor], remove_mean: bool) -> AffineMap:
     mean, scale, unit = tensors["mean"], tensors["scale"], float(tensors["unit"])
-    return Preprocessing(mean, scale, unit, tensors.get("basis"), remove_mean)
+    return AffineMap(mean, scale, unit, tensors.get("basis"), remove_mean)
 
 
 def network_tensors(model: Model) -> dict[str, Tensor]:
-    tensors = archive.with_prefix("preprocessing.", preprocessing_tensors(model.preprocessing))
+    tensors = archive.with_prefix("preprocessing.", affine_tensors(model.affine))
     for key, part in _parts(model.codec):
         is_tensor = isinstance(part, Tensor)
         tensors |= {key: part} if is_tensor else archive.with_prefix(key, part.state_dict())
@@ -135,16 +153,16 @@ def network_model(saved: Saved, remove_mean: bool, build: Callable[[int], Codec]
         return {name: left.pop(prefix + name) for name in archive.under_prefix(prefix, left)}
 
     try:
-        preprocessing = preprocessing_from(take("preprocessing."), remove_mean)
+        affine = affine_from(take("preprocessing."), remove_mean)
         with Allowance(saved.network.values()):
-            codec = build(preprocessing.width)
+            codec = build(affine.width)
         codec = codec.double().eval().requires_grad_(False)
         for key, part in _parts(codec):
             if isinstance(part, Tensor):
                 part.copy_(left.pop(key).view_as(part))
             else:
                 part.load_state_dict(take(key))
-        shapes = [(length, preprocessing.width) for length in range(1, len(codec.signs) + 1)]
+        shapes = [(length, affine.width) for length in range(1, len(codec.signs) + 1)]
         codec = codec.with_decoders([_closed_form(take(f"prefix.{s[0]}."), s) for s in shapes])
         if left:
             raise KeyError(*left)
@@ -153,7 +171,7 @@ def network_model(saved: Saved, remove_mean: bool, build: Callable[[int], Codec]
     reference = None
     if "_pca_axes" in attributes:
         reference = Reference(*(torch.tensor(attributes[key]) for key in ("_centre", "_pca_axes")))
-    return Model(preprocessing, codec, reference, limits_from(attributes))
+    return Model(affine, codec, reference, limits_from(attributes))
 
 
 def _closed_form(tensors: dict[str, Tensor], shape: tuple[int, int]) -> ClosedForm | None:
@@ -199,7 +217,7 @@ def _parts_of(prefix: str, module: nn.Module) -> Iterator[tuple[str, Any]]:
 
 
 def as_json(value: Any) -> Any:
-    if isinstance(value, MLP | Conv):
+    if isinstance(value, MLP | Conv | Step):
         return {"type": type(value).__name__, **as_json(dataclasses.asdict(value))}
     if isinstance(value, tuple | list | range):
         is_network = any(isinstance(item, nn.Module) for item in value)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from odin_fast.data.preprocessing import Preprocessing, Projection
+from odin_fast.data.affine import AffineMap, Projection
 from odin_fast.data.rows import CPU, Rows
 from odin_fast.model.codec import Codec
 from odin_fast.model.limits import Limits
@@ -28,7 +28,7 @@ class Reference(NamedTuple):
 class Model:
     """It lives on the CPU, in float64. The first release saved no `reference` and no `limits`."""
 
-    preprocessing: Preprocessing
+    affine: AffineMap
     codec: Codec
     reference: Reference | None
     limits: Limits | None
@@ -40,7 +40,7 @@ class Model:
 
     @property
     def n_features(self) -> int:
-        return len(self.preprocessing.mean)
+        return len(self.affine.mean)
 
     def encode(self, x: Tensor, dtype: torch.dtype = torch.float64) -> Tensor:
         """The latents of rows on the CPU or on `device`. Only `x` can ask for a gradient.
@@ -48,10 +48,10 @@ class Model:
         Torch's products round differently with the size of the batch, so they work in float64 even
         for float32 latents. The native kernels do not, and have no need to.
         """
-        preprocessing, codec = (self.preprocessing, self.codec) if x.is_cpu else self._on_device
+        affine, codec = (self.affine, self.codec) if x.is_cpu else self._on_device
         with torch.set_grad_enabled(x.requires_grad):
             inner = dtype if is_native(x) and self._suits_float32 else torch.float64
-            parts = [codec.encode(preprocessing(p, inner)) for p in x.split(self._rows_a_call(x))]
+            parts = [codec.encode(affine(p, inner)) for p in x.split(self._rows_a_call(x))]
             return _joined(parts).to(dtype)
 
     @torch.no_grad()
@@ -62,16 +62,16 @@ class Model:
         )
         size = self._rows_a_call(latents)
         for part, target in zip(latents.split(size), out.split(size), strict=True):
-            self.preprocessing.inverse(self.codec.decode(part.double()), target)
+            self.affine.inverse(self.codec.decode(part.double()), target)
         return out
 
     def as_decoded(self, x: Tensor) -> Tensor:
         """What a perfect decoding of `x` would be."""
-        return x - x.mean(1, keepdim=True) if self.preprocessing.remove_mean else x
+        return x - x.mean(1, keepdim=True) if self.affine.remove_mean else x
 
     def residuals(self, x: Tensor, latents: Tensor) -> Tensor:
         """What these latents, or this prefix of them, leave of `x`, after the channels' scaling."""
-        return self.decode(latents).sub_(self.as_decoded(x)).div_(-self.preprocessing.scale)
+        return self.decode(latents).sub_(self.as_decoded(x)).div_(-self.affine.scale)
 
     def latents(self, rows: Rows, dtype: torch.dtype) -> Iterator[Tensor]:
         """In blocks, on the CPU. Rows that are already on `device` are encoded where they lie."""
@@ -99,13 +99,9 @@ class Model:
         """As many as keep the float64 copies and the activations small."""
         n, is_dense = self.n_features, self._is_dense
         if like.is_cpu:
-            makes_no_copy = is_dense and self.preprocessing.basis is not None
-            return (
-                2**19 // self.preprocessing.width + 32
-                if makes_no_copy
-                else min(512, 2**18 // n + 32)
-            )
-        if isinstance(self.preprocessing, Projection):
+            makes_no_copy = is_dense and self.affine.basis is not None
+            return 2**19 // self.affine.width + 32 if makes_no_copy else min(512, 2**18 // n + 32)
+        if isinstance(self.affine, Projection):
             return max(len(like), 1)
         return min(2**25 // n + 32, 2**17 if is_dense else 2**13)
 
@@ -118,8 +114,8 @@ class Model:
         return self._is_dense and tolerates_float32(self.codec.encoder)
 
     @cached_property
-    def _on_device(self) -> tuple[Preprocessing, Codec]:
-        return self.preprocessing.to(self.device), copy.deepcopy(self.codec).to(self.device)
+    def _on_device(self) -> tuple[AffineMap, Codec]:
+        return self.affine.to(self.device), copy.deepcopy(self.codec).to(self.device)
 
 
 def pieces(block: Tensor, latents: Tensor) -> Iterator[tuple[Tensor, Tensor]]:

@@ -7,14 +7,16 @@ import torch
 from torch import Tensor, nn
 
 from odin_fast.model.codec import Codec, Rescale
+from odin_fast.model.exported_steps import as_modules
 from odin_fast.model.model import Model
 from odin_fast.nn.corrected import REACH, CorrectedDecoder, CorrectedEncoder, Ensemble
 from odin_fast.nn.gaussian import Gaussian
 from odin_fast.nn.layers import FastLinear
+from odin_fast.preprocessing.chain import Chain
 
 
 class Standalone(nn.Module):
-    """Maps raw rows to latents. `decode` maps all the latents, or the first few, back to rows.
+    """Maps raw rows to latents. `decode` maps any prefix of those to preprocessed rows.
 
     `encoder` and `decoder` are modules too, so each can be exported on its own.
     """
@@ -32,21 +34,21 @@ class Standalone(nn.Module):
         return rows
 
 
-def standalone(model: Model, dtype: torch.dtype) -> Standalone:
+def standalone(model: Model, chain: Chain, dtype: torch.dtype) -> Standalone:
     """It shares nothing with the model. Its weights are parameters, and its units are buffers."""
-    preprocessing, codec, k = model.preprocessing, model.codec, model.n_components
-    mean, unit = preprocessing.mean, preprocessing.scale * preprocessing.unit
+    affine, codec, k = model.affine, model.codec, model.n_components
+    mean, unit = affine.mean, affine.scale * affine.unit
     offset, mixing = mean.new_zeros(k), codec.signs.diag()
     if codec.units is not None:
         offset, mixing = codec.units[0], mixing @ codec.units[1:]
     # A large mean comes off in two parts, so that rounding it to `dtype` loses nothing.
     coarse = mean.to(dtype).double()
-    before: list[nn.Module] = [_WithoutOwnMean()] * preprocessing.remove_mean
+    before = [*as_modules(chain), *[_WithoutOwnMean()] * affine.remove_mean]
     before += [_Affine(-coarse, 1 / unit, (coarse - mean) / unit)]
     after: list[nn.Module] = [_Affine(torch.zeros_like(mean), unit, mean)]
-    if preprocessing.basis is not None:
-        before.append(_linear(preprocessing.basis.T))
-        after.insert(0, _linear(preprocessing.basis))
+    if affine.basis is not None:
+        before.append(_linear(affine.basis.T))
+        after.insert(0, _linear(affine.basis))
     encoder = nn.Sequential(*before, _plain(codec.encoder), _IntoUnits(offset, mixing))
     decoder = nn.Sequential(_FromPrefix(offset, mixing, codec), *after)
     return Standalone(encoder, decoder).to(dtype).requires_grad_().eval()

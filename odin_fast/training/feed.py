@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from odin_fast.data import randomness
+from odin_fast.data.affine import AffineMap
 from odin_fast.data.batches import shuffled_batches
-from odin_fast.data.preprocessing import Preprocessing
 from odin_fast.data.rows import Rows, fits_on_gpu
 from odin_fast.data.spectra import LazyArray
 from odin_fast.nn.dendritic import prefix_choices
@@ -30,12 +30,12 @@ class Source(NamedTuple):
 
     rows: Rows
     targets: Tensor  # a row for each of the source's; often no columns
-    preprocessing: Preprocessing
-    precision: torch.dtype  # of the preprocessing
+    affine: AffineMap
+    precision: torch.dtype  # of the affine map
 
     @property
     def columns(self) -> int:
-        return self.preprocessing.width + self.targets.shape[1]
+        return self.affine.width + self.targets.shape[1]
 
     def can_reside(self, count: int, device: torch.device) -> bool:
         """Whether so many rows can stay on the device once they are reduced."""
@@ -66,7 +66,7 @@ class Feed:
     """A step's draws follow from the seed and its number, however the steps are grouped."""
 
     def __init__(self, source: Source, objective: Objective, plan: Plan, first_step: int) -> None:
-        source = source._replace(preprocessing=source.preprocessing.to(plan.device))
+        source = source._replace(affine=source.affine.to(plan.device))
         is_gathered = plan.sharing != plan.ranks
         self._rows: _Resident | _Streamed
         if is_gathered or source.can_reside(len(source.rows), plan.device):
@@ -74,7 +74,7 @@ class Feed:
         else:
             self._rows, per_row = _Streamed(source, plan, first_step), source.columns
         self._plan, self._noise = plan, objective.noise_columns
-        self._width, self._targets = source.preprocessing.width, source.targets.shape[1]
+        self._width, self._targets = source.affine.width, source.targets.shape[1]
         self._prefixes = len(prefix_choices(objective.decoder, torch.float32).weights)
         # The ranks meet after each call, and some of them may stream while others do not.
         per_row = max(own for (own,) in plan.ranks.gather(per_row + self._noise))
@@ -114,13 +114,13 @@ class _Resident:
     """Reduces the rows once and keeps them on the device, where only their numbers are shuffled."""
 
     def __init__(self, source: Source, plan: Plan, is_gathered: bool) -> None:
-        rows, preprocessing, done = source.rows, source.preprocessing, 0
+        rows, affine, done = source.rows, source.affine, 0
         table = torch.empty(len(rows), source.columns, dtype=torch.float32, device=plan.device)
-        table[:, preprocessing.width :].copy_(rows.take(source.targets))
+        table[:, affine.width :].copy_(rows.take(source.targets))
         with torch.no_grad():
-            for block in preprocessing.blocks(rows):
-                inputs = preprocessing(block, source.precision)
-                table[done : done + len(block), : preprocessing.width] = inputs
+            for block in affine.blocks(rows):
+                inputs = affine(block, source.precision)
+                table[done : done + len(block), : affine.width] = inputs
                 done += len(block)
         self._table = table = plan.ranks.concatenate(table) if is_gathered else table
         self._batch_rows = plan.own_rows
@@ -155,7 +155,7 @@ class _Streamed:
         def prepare(batch: Tensor) -> Tensor:
             if plan.device.type == "cuda":
                 batch = batch.pin_memory().to(plan.device, non_blocking=True)
-            inputs = source.preprocessing(batch[:, :width], source.precision).float()
+            inputs = source.affine(batch[:, :width], source.precision).float()
             return torch.cat([inputs, batch[:, width:].float()], 1)
 
         self._batches: Generator[Tensor, None, None] = shuffled_batches(

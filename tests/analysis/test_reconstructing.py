@@ -20,7 +20,7 @@ def target(model, x):
 
 
 def scale(model):
-    return model_of(model).preprocessing.scale.numpy()
+    return model_of(model).affine.scale.numpy()
 
 
 def error(model, x, z):

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from odin_fast.data.reading.variables import own_variables, read_variables
-from odin_fast.data.spectra import Spectra
+from odin_fast.data.spectra import Spectra, only_rows
 
 THREE = Spectra(np.zeros((3, 4)))
 WANTED = [20.5, np.nan, -3.25]
@@ -57,7 +57,7 @@ def test_rows_are_matched_by_id_or_by_their_place_before_bad_rows_were_dropped(r
     text = "id,heat\nz,9\nc,3\na,1\nb,2\n"
     named = Spectra(THREE.values, labels={"id": np.array(list("abc"), object)})
     assert list(read(text, named)["heat"]) == [1, 2, 3]
-    thinned = Spectra(THREE.values, labels={"row": np.array([0, 1, 3])}, _rows_read=4)
+    thinned = only_rows(Spectra(np.zeros((4, 4))), np.arange(4) != 2)
     assert list(read(text, thinned)["heat"]) == [9, 3, 2]
     with pytest.warns(UserWarning, match="no row for 1 of the spectra"):
         np.testing.assert_array_equal(read("id,heat\nc,3\na,1\n", named)["heat"], [1, np.nan, 3])

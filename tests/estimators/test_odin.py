@@ -230,13 +230,13 @@ def test_reported_errors_are_the_true_held_out_ones(options, curved):
     )
 
 
-def test_preprocessing_never_sees_the_validation_rows():
+def test_the_affine_map_never_sees_the_validation_rows():
     x = np.random.default_rng(0).normal(5, 1, (400, 36))  # with no replicates to move the split
     spoiled = x.copy()
     for start, stop in split(x)[1].spans:
         spoiled[start:stop] *= 3
     first, second = (
-        model_of(quick(init="random", scaling="channel", epochs=1).fit(rows)).preprocessing
+        model_of(quick(init="random", scaling="channel", epochs=1).fit(rows)).affine
         for rows in (x, spoiled)
     )
     assert torch.equal(first.mean, second.mean)

@@ -6,7 +6,6 @@ import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,9 +16,10 @@ from odin_fast.data.reading.formats import read_file
 from odin_fast.data.reading.numbers import as_cell, numbers_in
 from odin_fast.data.reading.options import Layout, Options
 from odin_fast.data.rows import Rows
-from odin_fast.data.spectra import Spectra, axis_difference, joined
+from odin_fast.data.spectra import Spectra, axis_difference, only_rows, taken
 
 _MOST_CHANNELS = 2**20
+_MOST_MISSING = 0.25  # of a spectrum, for it to be worth filling
 _MOST_CHECKED = 2**24  # values that are looked through for blank spectra
 _COORDINATES = [
     [re.compile(rf"(.*/)?#?\s*({name})\s*([(\[/].*)?", re.IGNORECASE) for name in pair]
@@ -42,6 +42,7 @@ def read(
     decimal: str | None = None,
     encoding: str = "utf-8",
     drop_bad_rows: bool = False,
+    keep_missing: bool = False,
     keep_order: bool = False,
 ) -> Spectra:
     """Reads a file, or a folder or list of files in natural order.
@@ -60,6 +61,8 @@ def read(
         encoding: of a text file, such as `"cp1252"` or `"utf-16"`.
         drop_bad_rows: leave out spectra with NaN, infinity or a cell that is not a number. The
             label `row` then has the others' original positions.
+        keep_missing: keep a table's empty cells and NaN as NaN, for `FillGaps`. `drop_bad_rows`
+            then drops only the spectra of which over a quarter is missing.
         keep_order: join a list of files as it is given. A folder's stay in natural order.
     """
     if layout not in (None, "rows", "columns"):
@@ -67,7 +70,9 @@ def read(
     if decimal not in (None, ".", ","):
         raise ValueError(f"decimal must be '.' or ',', got {decimal!r}")
     named: list[str | int] = [labels] if isinstance(labels, str | int) else list(labels)
-    options = Options(layout, key, header, named, skip_rows, decimal, encoding, drop_bad_rows)
+    options = Options(
+        layout, key, header, named, skip_rows, decimal, encoding, drop_bad_rows, keep_missing
+    )
     given = [Path(path)] if isinstance(path, str | os.PathLike) else [Path(each) for each in path]
     files = [file for each in given for file in paths.files_in(each)]
     if not files:
@@ -84,7 +89,7 @@ def read(
     spectra = replace(
         spectra, positions=_positions(spectra), files=tuple(dict.fromkeys([*files, *behind]))
     )
-    spectra = _without_bad_rows(spectra) if drop_bad_rows else spectra
+    spectra = _without_bad_rows(spectra, _MOST_MISSING * keep_missing) if drop_bad_rows else spectra
     _remark_on_blanks(spectra)
     return spectra
 
@@ -118,7 +123,7 @@ def _joined(files: list[Path], parts: list[Spectra]) -> Spectra:
         columns = [part.labels.get(name, np.full(len(part), "")) for part in parts]
         labels[name] = np.concatenate([column.astype(object) for column in columns])
     return Spectra(
-        _taken([(part.values, 0, len(part)) for part in parts]),
+        taken([(part.values, 0, len(part)) for part in parts]),
         axis,
         labels,
         axis_unit=next((part.axis_unit for part in parts if part.axis_unit), None),
@@ -149,29 +154,20 @@ def _remark_on_blanks(spectra: Spectra) -> None:
         )
 
 
-def _without_bad_rows(spectra: Spectra) -> Spectra:
-    good = np.concatenate([block.isfinite().all(1) for block in Rows.of(spectra.values).blocks()])
+def _without_bad_rows(spectra: Spectra, most_missing: float) -> Spectra:
+    missing = np.concatenate(
+        [(~block.isfinite()).sum(1) for block in Rows.of(spectra.values).blocks()]
+    )
+    good = missing <= most_missing * spectra.values.shape[1]
     if good.all():
         return spectra
     if not good.any():
-        raise ValueError("every spectrum has NaN, infinity or a bad cell; is a whole channel bad?")
+        raise ValueError(
+            "every spectrum has NaN, infinity or a bad cell; if a whole channel is bad, use "
+            "keep_missing=True, and preprocess with Exclude or FillGaps"
+        )
     message = (
         f"left out {np.count_nonzero(~good)} of {len(good)} spectra for NaN, infinity or bad cells"
     )
     warnings.warn(message, stacklevel=3)
-    runs = np.flatnonzero(np.diff(good, prepend=False, append=False)).reshape(-1, 2).tolist()
-    labels = {"row": np.flatnonzero(good)} | {name: c[good] for name, c in spectra.labels.items()}
-    return replace(
-        spectra,
-        values=_taken([(spectra.values, start, stop) for start, stop in runs]),
-        labels=labels,
-        positions=None if spectra.positions is None else spectra.positions[good],
-        _rows_read=len(good),
-        _dropped_labels={name: column[~good] for name, column in spectra.labels.items()},
-    )
-
-
-def _taken(parts: list[tuple[Any, int, int]]) -> Any:
-    """What was in memory stays an array, and what was on disk stays there."""
-    values = joined(parts)
-    return values[:] if all(type(array) is np.ndarray for array, _, _ in parts) else values
+    return only_rows(spectra, good)

@@ -14,6 +14,7 @@ class Options(NamedTuple):
     decimal: str | None
     encoding: str
     drop_bad_rows: bool
+    keep_missing: bool
 
 
 def cannot_apply(option: str, reason: str) -> ValueError:

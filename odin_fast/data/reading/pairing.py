@@ -121,7 +121,7 @@ def _by_identifier(link: Link, dropped: Iterable[str]) -> Pairing:
 
 
 def _by_position(table: Texts, spectra: Spectra) -> Pairing:
-    count, kept = len(next(iter(table.values()))), spectra.labels.get("row")
+    count = len(next(iter(table.values())))
     if count not in (len(spectra), spectra._rows_read):
         raise ValueError(
             f"it has {count:,} rows, but there are {len(spectra):,} spectra, and no IDs in common"
@@ -134,7 +134,7 @@ def _by_position(table: Texts, spectra: Spectra) -> Pairing:
         how += (
             f"; its rows must follow {listed([*dict.fromkeys(map(str, spectra.labels['file']))])}"
         )
-    return Pairing(np.arange(count) if count == len(spectra) or kept is None else kept, how)
+    return Pairing(np.arange(count) if count == len(spectra) else spectra.row_numbers(), how)
 
 
 def _require_agreement(link: Link, pairing: Pairing) -> None:

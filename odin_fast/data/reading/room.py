@@ -5,7 +5,7 @@ import os
 
 def require_room(what: str, size: float, limit: float | None = None) -> None:
     """The limit is half the memory by default."""
-    limit = limit or _memory() / 2
+    limit = limit or memory() / 2
     if size > limit:
         raise ValueError(
             f"{what} would take {size / 2**30:,.1f} GiB, and the limit is "
@@ -13,7 +13,7 @@ def require_room(what: str, size: float, limit: float | None = None) -> None:
         )
 
 
-def _memory() -> int:
+def memory() -> int:
     if not hasattr(os, "sysconf"):  # Windows
         return 2**34
     return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")

@@ -16,6 +16,7 @@ from odin_fast.data.reading.wide_tables import by_columns, by_rows
 from odin_fast.data.spectra import Spectra
 
 _BROKEN_POSITION = re.compile(r"^([-+]?inf(inity)?|nan?|n/a|null|#.+)$|\d{3}", re.IGNORECASE)
+_GAP = re.compile(r"|#.*|[-?.]")  # a spreadsheet's errors start with #
 Positions = NDArray[np.float64]
 
 
@@ -26,24 +27,29 @@ def interpret(lines: list[Line], options: Options) -> Spectra:
         layout = options.layout or find_layout(grid, headings)
         table = (by_columns if layout == "columns" else by_rows)(grid, headings, options.header)
         table = table._replace(labels=[*options.labels, *table.labels])
-    return _spectra(table, options.drop_bad_rows)
+    return _spectra(table, options)
 
 
-def _spectra(table: Table, drop_bad_rows: bool) -> Spectra:
+def _spectra(table: Table, options: Options) -> Spectra:
     body, names, positions, given, unit = table
     if not len(body.values):
         raise ValueError("it has headings, but no spectra")
     is_label = _label_columns(body, names, positions, given)
     channels = np.flatnonzero(~is_label)
     values = np.ascontiguousarray(body.values[:, channels])
-    if not drop_bad_rows and not np.isfinite(values).all():
-        row, channel = np.argwhere(~np.isfinite(values))[0].tolist()
+    for row, channel in () if options.drop_bad_rows else np.argwhere(~np.isfinite(values)):
         cell = body.text(row, channels[channel])
-        raise ValueError(
-            f"{body.place(row, channels[channel])} {f'has {cell[:40]!r}' if cell else 'is empty'}, "
-            f"where a number should be (row {row}, channel {channel}, counting from 0); to leave "
-            "out such rows use drop_bad_rows=True, or skip_rows if the table starts further down"
-        )
+        is_gap = body.is_number[row, channels[channel]] or _GAP.fullmatch(cell)
+        if not (options.keep_missing and is_gap):
+            filling = "; to fill such gaps, use keep_missing=True and preprocess with FillGaps"
+            found = f"has {cell[:40]!r}" if cell else "is empty"
+            raise ValueError(
+                f"{body.place(row, channels[channel])} {found}, where a number should be (row "
+                f"{row}, channel {channel}, counting from 0); to leave out such rows use "
+                f"drop_bad_rows=True, or skip_rows if the table starts further down"
+                + filling
+                * bool(is_gap)
+            )
     labels = {}
     for column in np.flatnonzero(is_label).tolist():
         texts, name = body.column_text(column), names[column] or "label"

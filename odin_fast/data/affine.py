@@ -20,7 +20,7 @@ class Reduced(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Preprocessing:
+class AffineMap:
     """x -> ((x, less its own mean if asked) - mean) / (scale * unit), then onto `basis` if any.
 
     The mean comes off first, so no offset costs accuracy.
@@ -36,7 +36,7 @@ class Preprocessing:
     def width(self) -> int:
         return len(self.mean) if self.basis is None else self.basis.shape[1]
 
-    def to(self, device: torch.device) -> "Preprocessing":
+    def to(self, device: torch.device) -> "AffineMap":
         basis = None if self.basis is None else self.basis.to(device)
         return replace(self, mean=self.mean.to(device), scale=self.scale.to(device), basis=basis)
 
@@ -93,7 +93,7 @@ class Preprocessing:
         return [Layer((self.basis * (self.scale * self.unit)[:, None]).contiguous(), self.mean)]
 
 
-class Projection(Preprocessing):
+class Projection(AffineMap):
     """PCA's own map, which always has a basis. On a GPU, where float64 would take a copy of the
     rows, it reads them once in their own precision."""
 

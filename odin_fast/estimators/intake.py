@@ -1,0 +1,129 @@
+"""Takes data in: checks it, flattens a cube, and preprocesses it. Nothing is read in full."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from sklearn.utils import check_array
+from sklearn.utils.validation import validate_data
+from torch import Tensor
+
+from odin_fast.data.group import Group
+from odin_fast.data.image import image_of
+from odin_fast.data.reading.entry import Entry
+from odin_fast.data.reading.room import memory
+from odin_fast.data.rows import Rows
+from odin_fast.data.spectra import LazyArray, Spectra, only_rows
+from odin_fast.preprocessing import FillGaps
+from odin_fast.preprocessing.chain import Chain, checked_steps
+from odin_fast.preprocessing.running import Preprocessed
+from odin_fast.preprocessing.step import Channels, Step
+
+_ALWAYS_KEPT = 2**28  # bytes of preprocessed rows
+
+
+def values_of(X: Any) -> Any:
+    return X.values if isinstance(X, Spectra) else X
+
+
+def is_cube(X: Any) -> bool:
+    return getattr(X, "ndim", 0) == 3
+
+
+def flattened(X: Any) -> Any:
+    """A cube's pixels as spectra, less those that are wholly masked or NaN. Else `X` itself."""
+    if not is_cube(X):
+        return X
+    if 0 in X.shape:
+        raise ValueError(f"a cube must be height by width by channels, got shape {tuple(X.shape)}")
+    if isinstance(X, Tensor):
+        X = (X.float() if X.dtype == torch.bfloat16 else X).detach().cpu().numpy()
+    cube = _unmasked(getattr(X, "values", X))
+    values = Entry(cube.shape, cube.dtype, lambda: cube).as_rows(2)
+    spectra = Spectra(values, image_shape=cube.shape[:2])
+    if cube.dtype.kind != "f" or not np.isnan(cube[..., 0]).any():
+        return spectra
+    is_hole = np.concatenate([block.isnan().all(1) for block in Rows.of(values).blocks()])
+    if is_hole.all():
+        raise ValueError("every pixel of the cube is masked or NaN")
+    return only_rows(spectra, ~is_hole) if is_hole.any() else spectra
+
+
+def first_rows(estimator: Any, X: Any, group: Group) -> tuple[Chain, Rows]:
+    """For a new fit, which learns the preprocessing and notes what the input was like."""
+    X, steps = flattened(X), checked_steps(estimator.preprocessing)
+    raw = _checked(estimator, values_of(X), steps, group, reset=True)
+    estimator.axis_, estimator.axis_unit_ = _axis_of(X), getattr(X, "axis_unit", None)
+    chain = Chain.fitted(steps, channels_of(estimator), raw)
+    return chain, _preprocessed(X, raw, chain, None, is_for_fit=True)
+
+
+def later_rows(
+    estimator: Any, chain: Chain, X: Any, group: Group, *, is_for_fit: bool = False
+) -> Rows:
+    X = flattened(X)
+    axis = _axis_of(X)
+    reset = None if chain.difference_from(axis) else False
+    raw = _checked(estimator, values_of(X), chain.steps, group, reset=reset)
+    return _preprocessed(X, raw, chain, axis, is_for_fit=is_for_fit)
+
+
+def channels_of(estimator: Any) -> Channels:
+    if estimator.axis_ is None:
+        return Channels(np.arange(float(estimator.n_features_in_)), is_axis=False)
+    return Channels(np.asarray(estimator.axis_, np.float64), is_axis=True)
+
+
+def _checked(
+    estimator: Any, values: Any, steps: tuple[Step, ...], group: Group, *, reset: bool | None
+) -> Rows:
+    """The first pass over the rows finds any NaN. With no `reset`, the width may be any."""
+    if isinstance(values, Tensor):
+        values = values.detach()
+    if np.ma.is_masked(values) and not any(isinstance(step, FillGaps) for step in steps):
+        raise ValueError("X has masked values; leave out their rows, or preprocess with FillGaps")
+    values = _unmasked(values)
+    is_lazy = isinstance(values, LazyArray | Tensor) or type(values).__module__.startswith("h5py")
+    if is_lazy and (values.ndim != 2 or 0 in values.shape[group.size > 1 :]):
+        raise ValueError(f"X must be spectra by channels, got shape {tuple(values.shape)}")
+    if is_lazy and "complex" in str(values.dtype):
+        raise ValueError("Complex data not supported")
+    checks = {"ensure_all_finite": False, "ensure_min_samples": int(group.size == 1)}
+    if reset is not None:
+        values = validate_data(estimator, values, reset=reset, skip_check_array=is_lazy, **checks)
+    elif not is_lazy:
+        values = check_array(values, **checks)
+    return Rows.of(values, group)
+
+
+def _preprocessed(X: Any, raw: Rows, chain: Chain, axis: Any, *, is_for_fit: bool) -> Rows:
+    raw = replace(raw, image=image_of(X if isinstance(X, Spectra) else Spectra(raw), raw.group))
+    if not (plan := chain.plan(axis)):
+        return raw
+    # A fit makes several passes, so it trades memory for time; but what is on disk stays there.
+    is_worth_keeping = is_for_fit and not _is_on_disk(values_of(X))
+    return Preprocessed(raw, plan).as_rows(
+        memory() / 4 / raw.group.size if is_worth_keeping else _ALWAYS_KEPT
+    )
+
+
+def _is_on_disk(values: Any) -> bool:
+    return isinstance(values, LazyArray | np.memmap) or type(values).__module__.startswith("h5py")
+
+
+def _unmasked(values: Any) -> Any:
+    if not np.ma.is_masked(values):
+        return values.data if isinstance(values, np.ma.MaskedArray) else values
+    return values.astype(np.result_type(values.dtype, np.float32)).filled(np.nan)
+
+
+def _axis_of(X: Any) -> NDArray[np.float64] | None:
+    """A DataFrame's column labels are its axis, if they are numbers other than 0, 1, 2, ..."""
+    if isinstance(X, Spectra):
+        return X.axis
+    columns = np.asarray(getattr(X, "columns", ()))
+    if columns.dtype.kind not in "fiu" or np.array_equal(columns, np.arange(len(columns))):
+        return None
+    return columns.astype(np.float64)

@@ -1,0 +1,67 @@
+"""Subtracting a smooth background, such as fluorescence under Raman bands."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+from scipy.interpolate import BSpline
+from scipy.linalg import solveh_banded
+
+from odin_fast.preprocessing.step import Array, Channels, Stage, Step
+
+_DEGREE, _MOST_ROUNDS = 3, 12
+
+
+@dataclass(frozen=True)
+class Baseline(Step):
+    """Subtracts a smooth curve that runs under the peaks.
+
+    It is a penalised spline, fitted by asymmetric least squares (Eilers and Boelens 2005).
+
+    Args:
+        stiffness: the length over which the curve can bend, as a share of the axis's range. Raise
+            it if broad bands lose their height, and lower it if some background is left.
+        asymmetry: the weight of a point above the curve, where one below it has the rest of 1.
+    """
+
+    stiffness: float = 0.025
+    asymmetry: float = 0.01
+
+    def __post_init__(self) -> None:
+        self._settle("stiffness", float, 0.001, 1)
+        self._settle("asymmetry", float, 1e-4, 0.5)
+
+    def _stage(self, channels: Channels, learned: Array | None) -> Stage:
+        positions = channels.positions
+        if len(np.unique(positions)) < 4:
+            raise ValueError(f"Baseline needs at least 4 channels, got {len(positions)}")
+        # A knot for each such length, in which the penalty is one for each channel.
+        pieces = max(round(1 / self.stiffness), 8)
+        places = (positions - positions.min()) / np.ptp(positions) * pieces
+        basis = BSpline.design_matrix(places, np.arange(-_DEGREE, pieces + _DEGREE + 1.0), _DEGREE)
+        size, steps = basis.shape[1], np.diff(np.eye(basis.shape[1]), 2, 0)
+        penalty = steps.T @ steps * len(positions) / pieces * (pieces * self.stiffness) ** 4
+        # Times the weights, these give the diagonals of the normal equations.
+        diagonals = [basis.multiply(basis @ sparse.eye(size, k=-d)) for d in range(_DEGREE + 1)]
+        products, across = sparse.hstack(diagonals).T.tocsr(), basis.T.tocsr()
+        penalties = np.array([np.pad(penalty.diagonal(d), (0, d)) for d in range(_DEGREE + 1)])
+
+        def curves(columns: Array, weights: Array) -> Array:
+            """The rows' systems are solved as one, of which they are separate blocks."""
+            bands = (products @ weights).reshape(_DEGREE + 1, size, -1) + penalties[..., None]
+            joined = bands.transpose(0, 2, 1).reshape(_DEGREE + 1, -1)
+            heights = solveh_banded(joined, (across @ (weights * columns)).T.ravel(), lower=True)
+            return np.asarray(basis @ heights.reshape(-1, size).T)
+
+        def run(rows: Array) -> Array:
+            columns = np.array(rows.T, np.float64, order="C")
+            columns[:, ~np.isfinite(columns).all(0)] = 0  # such a row must not spoil the others
+            weights = np.ones_like(columns)
+            for _ in range(_MOST_ROUNDS):
+                baselines, before = curves(columns, weights), weights
+                weights = np.where(columns > baselines, self.asymmetry, 1 - self.asymmetry)
+                if np.array_equal(weights, before):
+                    break
+            return np.asarray(rows - baselines.T, rows.dtype)
+
+        return Stage(run, channels)

@@ -1,0 +1,102 @@
+"""A fitted model's steps in order, with what they learned."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from odin_fast import preprocessing
+from odin_fast.data.rows import Rows
+from odin_fast.data.spectra import axis_difference
+from odin_fast.preprocessing.resample import Resample, interpolation
+from odin_fast.preprocessing.step import Array, Channels, Stage, Step
+
+_SAMPLE = 1024
+Plan = list[tuple[Step | None, Stage]]  # None for what brings data onto the model's axis
+
+
+@dataclass(frozen=True, eq=False)
+class Chain:
+    given: Channels  # of the training rows
+    steps: tuple[Step, ...] = ()
+    learned: tuple[Array | None, ...] = ()
+
+    @staticmethod
+    def fitted(steps: Sequence[Step], channels: Channels, rows: Rows) -> "Chain":
+        """Every rank learns from the same sample."""
+        learners = [place for place, step in enumerate(steps) if step._learns]
+        sample = rows.sample(_SAMPLE).numpy() if learners else None
+        learned, now = [], channels
+        for place, step in enumerate(steps):
+            learned.append(step._learn(sample) if step._learns and sample is not None else None)
+            stage = step._stage(now, learned[-1])
+            with np.errstate(all="ignore"):
+                sample = stage.run(sample) if sample is not None and place < learners[-1] else None
+            now = stage.channels
+        return Chain(channels, tuple(steps), tuple(learned))
+
+    def plan(self, axis: Array | None = None) -> Plan:
+        """For data on this axis, which is by default the training rows'."""
+        plan: Plan = []
+        for step, learned in zip(self.steps, self.learned, strict=True):
+            plan.append((step, step._stage(plan[-1][1].channels if plan else self.given, learned)))
+        if axis is None or not (difference := self.difference_from(axis)):
+            return plan
+        if not self.difference_from(axis[::-1]):
+            backwards = np.arange(len(axis))[::-1]
+            return [(None, Stage(lambda rows: rows[:, ::-1], self.given, backwards)), *plan]
+        if not any(isinstance(step, Resample) for step in self.steps):
+            raise ValueError(
+                f"{difference}. To take spectra on another axis, fit with Resample() among the "
+                "preprocessing (--preprocess resample), or pass Resample(model.axis_)(spectra)"
+            )
+        onto = self.given
+        if isinstance(self.steps[0], Resample):  # which spares a second interpolation
+            onto = plan.pop(0)[1].channels
+        is_needed = channels_read(plan, len(onto.positions))
+        return [(None, interpolation(axis, onto.positions, is_needed)), *plan]
+
+    def difference_from(self, axis: Array | None) -> str | None:
+        if axis is None or not self.given.is_axis:
+            return None
+        if len(axis) != len(own := self.given.positions):
+            return f"the data has {len(axis)} channels, but the model has {len(own)}"
+        difference = axis_difference(own, axis)
+        return difference and f"the data's axis differs from the model's: {difference}"
+
+    def channels(self) -> Channels:
+        """Those that the model works in."""
+        return self.plan()[-1][1].channels if self.steps else self.given
+
+    def selected(self, values: Array) -> Array | None:
+        """Of a value for each channel of the input, those of the channels that are left."""
+        for _, stage in self.plan():
+            if stage.sources is not None and stage.sources.ndim > 1:
+                return None
+            values = values if stage.sources is None else values[stage.sources]
+        return values
+
+
+def channels_read(plan: Plan, width: int) -> Array:
+    """Which channels of the input bear on the result."""
+    widths = [width, *(len(stage.channels.positions) for _, stage in plan)]
+    is_read = np.ones(widths.pop(), bool)
+    for (_, stage), before in zip(plan[::-1], widths[::-1], strict=True):
+        sources = np.arange(before) if stage.sources is None else stage.sources[is_read]
+        is_read = np.isin(np.arange(before), sources)
+    return is_read
+
+
+def checked_steps(steps: object) -> tuple[Step, ...]:
+    listed = [] if steps is None else [steps] if isinstance(steps, Step) else steps
+    if not isinstance(listed, list | tuple) or not all(map(_is_ours, listed)):
+        raise ValueError(
+            "preprocessing must be a list of steps from odin_fast.preprocessing, such as "
+            f"[Crop(950, 1550), SNV()], got {steps!r}"
+        )
+    return tuple(listed)
+
+
+def _is_ours(step: object) -> bool:
+    """A subclass could not be saved as data."""
+    return any(type(step) is getattr(preprocessing, name) for name in preprocessing.__all__)

@@ -1,0 +1,64 @@
+"""Keeping a range of the axis, or leaving one out."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from odin_fast.preprocessing.step import Array, Channels, Stage, Step
+
+
+@dataclass(frozen=True)
+class _Range(Step):
+    low: float | None = None
+    high: float | None = None
+
+    def __post_init__(self) -> None:
+        for name in ("low", "high"):
+            if getattr(self, name) is not None:
+                self._settle(name, float)
+
+    def _is_inside(self, channels: Channels) -> Array:
+        positions = channels.positions
+        given = [end for end in (self.low, self.high) if end is not None and np.isfinite(end)]
+        if not channels.is_axis and max(given, default=0) > positions.max() + 1:
+            raise ValueError(
+                f"the data has no axis, so {self!r} counts channels, and the last is "
+                f"{positions.max():g}; give spectra with their axis, as `read` does"
+            )
+        low, high = sorted(
+            [-np.inf if self.low is None else self.low, np.inf if self.high is None else self.high]
+        )
+        slack = 1e-6 * np.abs(positions)  # an axis may have been kept in float32
+        is_inside = (positions + slack >= low) & (positions - slack <= high)
+        if not low <= positions.max() or not high >= positions.min():
+            raise ValueError(
+                f"{self!r} lies outside the axis, from {positions[0]:g} to {positions[-1]:g}"
+            )
+        return is_inside
+
+    def _keeping(self, is_kept: Array, channels: Channels) -> Stage:
+        kept = np.flatnonzero(is_kept)
+        if not len(kept):
+            raise ValueError(f"{self!r} leaves no channel")
+        is_one_run = np.ptp(kept) + 1 == len(kept)
+
+        def run(rows: Array) -> Array:
+            return rows[:, kept[0] : kept[-1] + 1] if is_one_run else rows.take(kept, 1)
+
+        return Stage(run, channels._replace(positions=channels.positions[kept]), kept)
+
+
+@dataclass(frozen=True)
+class Crop(_Range):
+    """Keeps the channels from `low` to `high`, both included. None leaves an end open."""
+
+    def _stage(self, channels: Channels, learned: Array | None) -> Stage:
+        return self._keeping(self._is_inside(channels), channels)
+
+
+@dataclass(frozen=True)
+class Exclude(_Range):
+    """Leaves out the channels from `low` to `high`, both included. None leaves an end open."""
+
+    def _stage(self, channels: Channels, learned: Array | None) -> Stage:
+        return self._keeping(~self._is_inside(channels), channels)
