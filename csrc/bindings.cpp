@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "cpu/dispatch.h"
+#include "filter.h"
 #include "kernels.h"
 #include "networks.h"
 
@@ -62,7 +63,7 @@ void bind(py::class_<Backend>& type, const char* name, Kernel<Args> Backend::* k
   });
 }
 
-// Builds the structs of networks.h from Python objects whose attributes have their fields' names.
+// Builds the structs of networks.h and filter.h from Python objects with their fields' names.
 // A field that is left out here does not compile, and one that Python leaves out raises.
 class Reader {
  public:
@@ -110,6 +111,10 @@ class Reader {
             F(anchors), F(penalty), F(adam),    F(first_step), F(steps),    F(batch),
             F(table),   F(indices), F(choices), F(rates),      F(losses)};
   }
+  Filter fields(py::handle from, Filter like) {
+    return {F(dtype),       F(rows),   F(width),  F(x),       F(row_stride), F(kept),
+            F(standardise), F(window), F(firsts), F(weights), F(out)};
+  }
 #undef F
 
   std::list<std::vector<Layer>> networks_;
@@ -137,6 +142,7 @@ void define(py::module_& module) {
   bind<bool, double, A, A, A, A, A, A, A, A, A, A, A>(type, "gradient", &Backend::gradient);
   bind_named(type, "forward", &Backend::forward);
   bind_named(type, "train", &Backend::train);
+  bind_named(type, "filter", &Backend::filter);
   type.def("can_sweep", [](const Backend& backend, int dtype, Index channels, Index latents) {
     return backend.can_sweep({DType(dtype), 0, channels, latents});
   });

@@ -108,6 +108,7 @@ using Kernel = Index (*)(const Args&, const Context&);
 
 struct Forward;  // in networks.h
 struct Train;
+struct Filter;  // in filter.h
 
 struct Backend {
   const char* name;
@@ -117,8 +118,9 @@ struct Backend {
   Kernel<Errors> errors;
   Kernel<Gradient> gradient;
   bool (*can_sweep)(const Problem&);  // the other kernels take every shape
-  Kernel<Forward> forward;            // CPU only, as is the next
+  Kernel<Forward> forward;            // CPU only, as are the next two
   Kernel<Train> train;
+  Kernel<Filter> filter;
 };
 
 }  // namespace odin

@@ -2,6 +2,7 @@
 // symbol that a build exports.
 #include "decode.h"
 #include "decode_backward.h"
+#include "filter.h"
 #include "finish.h"
 #include "forward.h"
 #include "sweep.h"
@@ -25,6 +26,7 @@ constexpr Backend kBackend{ODIN_QUOTE(ODIN_ISA),
                            gradient,
                            any_shape,
                            forward,
-                           train};
+                           train,
+                           filter};
 }  // namespace ODIN_ISA
 }  // namespace odin

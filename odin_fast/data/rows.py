@@ -36,6 +36,15 @@ def prefetched(load: Callable[[_Job], _Result], jobs: Iterable[_Job]) -> Iterato
             yield pending.result()
 
 
+def as_tensor(block: NDArray[Any]) -> Tensor:
+    """A view where the layout allows one, so it must never be written to."""
+    if not block.flags.aligned or any(s < 0 or s % block.itemsize for s in block.strides):
+        block = block.copy()
+    # torch has no read-only tensors and warns about such arrays, so it is not told.
+    interface = {**block.__array_interface__, "data": (block.ctypes.data, False)}
+    return torch.from_numpy(np.asarray(SimpleNamespace(__array_interface__=interface, of=block)))
+
+
 def fits_on_gpu(nbytes: int, device: torch.device) -> bool:
     """Leaving as much again for the work on it."""
     return nbytes < torch.cuda.mem_get_info(device)[0] / 2
@@ -198,14 +207,7 @@ class Rows:
         block = self.source[span[0] : span[1]]
         if isinstance(block, Tensor):
             return block.to(self.dtype)
-        block = np.asarray(block, np.float32 if self.dtype == torch.float32 else np.float64)
-        if not block.flags.aligned or any(s < 0 or s % block.itemsize for s in block.strides):
-            block = block.copy()
-        # torch has no read-only tensors and warns about such arrays, so it is not told.
-        interface = {**block.__array_interface__, "data": (block.ctypes.data, False)}
-        return torch.from_numpy(
-            np.asarray(SimpleNamespace(__array_interface__=interface, of=block))
-        )
+        return as_tensor(np.asarray(block, np.float32 if self.dtype == torch.float32 else float))
 
     def blocks(self, device: torch.device = CPU, *, large: bool = False) -> Iterator[Tensor]:
         """All our rows in order. Files are read ahead by a thread; memory maps, by the system.

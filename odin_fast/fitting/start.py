@@ -193,7 +193,8 @@ def _leaves_out_structure(values: Tensor, trace: float, k: int, directions: int)
     if rank >= min(directions, _LARGEST_SUBSPACE):
         return False
     is_much = outside > 0.25 * (trace - float(values[:k].sum())) and outside > 1e-6 * trace
-    return is_much and float(values[-1]) > 5 * outside / (directions - rank)
+    is_plateau = values[rank // 2 - 1] < 1.5 * values[-1]  # as of noise that has been smoothed
+    return is_much and not is_plateau and float(values[-1]) > 5 * outside / (directions - rank)
 
 
 def _as_tensors(start: Start) -> dict[str, Tensor]:

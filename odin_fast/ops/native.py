@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from odin_fast.ops import native_networks
+from odin_fast.ops import filtering, native_networks
 from odin_fast.ops.interface import twins
 from odin_fast.ops.networks import Adam, Evaluated, Inputs, Layer, Program, Steps
 from odin_fast.ops.pointers import DTYPE_CODES, Pointers, address
@@ -189,6 +189,9 @@ class NativeKernels:
     def train(self, program: Program, adam: Adam, steps: Steps) -> Tensor:
         """Takes the steps in place, and returns their losses. Its twin is the eager stepper."""
         return native_networks.train(self._backend.train, program, adam, steps)
+
+    def filter(self, x: Tensor, how: filtering.Filter, out: Tensor, threads: int) -> None:
+        filtering.call_kernel(self._backend.filter, x, how, out, threads)
 
     def _gradient(
         self,

@@ -9,7 +9,7 @@ from odin_fast import preprocessing
 from odin_fast.data.rows import Rows
 from odin_fast.data.spectra import axis_difference
 from odin_fast.preprocessing.resample import Resample, interpolation
-from odin_fast.preprocessing.step import Array, Channels, Stage, Step
+from odin_fast.preprocessing.step import Array, Channels, Stage, Step, apply
 
 _SAMPLE = 1024
 Plan = list[tuple[Step | None, Stage]]  # None for what brings data onto the model's axis
@@ -31,7 +31,11 @@ class Chain:
             learned.append(step._learn(sample) if step._learns and sample is not None else None)
             stage = step._stage(now, learned[-1])
             with np.errstate(all="ignore"):
-                sample = stage.run(sample) if sample is not None and place < learners[-1] else None
+                sample = (
+                    apply(stage.run, sample)
+                    if sample is not None and place < learners[-1]
+                    else None
+                )
             now = stage.channels
         return Chain(channels, tuple(steps), tuple(learned))
 

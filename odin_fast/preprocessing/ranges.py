@@ -3,7 +3,9 @@
 from dataclasses import dataclass
 
 import numpy as np
+import torch
 
+from odin_fast.ops.filtering import Filter
 from odin_fast.preprocessing.step import Array, Channels, Stage, Step
 
 
@@ -40,12 +42,8 @@ class _Range(Step):
         kept = np.flatnonzero(is_kept)
         if not len(kept):
             raise ValueError(f"{self!r} leaves no channel")
-        is_one_run = np.ptp(kept) + 1 == len(kept)
-
-        def run(rows: Array) -> Array:
-            return rows[:, kept[0] : kept[-1] + 1] if is_one_run else rows.take(kept, 1)
-
-        return Stage(run, channels._replace(positions=channels.positions[kept]), kept)
+        left = channels._replace(positions=channels.positions[kept])
+        return Stage(Filter(torch.from_numpy(kept)), left, kept)
 
 
 @dataclass(frozen=True)

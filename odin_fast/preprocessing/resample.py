@@ -7,7 +7,7 @@ import numpy as np
 from scipy import ndimage
 
 from odin_fast.data.spectra import Spectra, mapped
-from odin_fast.preprocessing.step import Array, Channels, Stage, Step, in_place
+from odin_fast.preprocessing.step import Array, Channels, Stage, Step, apply, in_place
 
 _SLACK = 0.1  # of a channel, which rounding an axis may cost
 _WIDEST_GAP = 4  # in channels
@@ -42,7 +42,9 @@ class Resample(Step):
             raise ValueError("this needs an axis to resample onto, and spectra that have their own")
         stage = self._stage(Channels(np.asarray(spectra.axis, np.float64), True), None)
         real = np.float32 if spectra.values.dtype == np.float32 else np.float64
-        values = mapped(spectra.values, lambda rows: stage.run(rows.astype(real, copy=False)))
+        values = mapped(
+            spectra.values, lambda rows: apply(stage.run, rows.astype(real, copy=False))
+        )
         return replace(spectra, values=values, axis=stage.channels.positions)
 
     def __repr__(self) -> str:

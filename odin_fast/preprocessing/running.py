@@ -8,8 +8,10 @@ import torch
 
 from odin_fast.data.rows import BLOCK_BYTES, Rows
 from odin_fast.data.spectra import LazyArray
+from odin_fast.ops import backend
+from odin_fast.ops.filtering import Filter
 from odin_fast.preprocessing.chain import Plan, channels_read
-from odin_fast.preprocessing.step import Array
+from odin_fast.preprocessing.step import Array, apply
 
 _PIECE = 2**17  # values, which stay in the cache from one step to the next
 
@@ -20,11 +22,12 @@ class Preprocessed(LazyArray):
     def __init__(self, raw: Rows, plan: Plan) -> None:
         shape = len(raw), len(plan[-1][1].channels.positions)
         super().__init__(self._rows, shape, np.float32 if raw.is_float32 else np.float64)
-        self._raw, self._plan = raw, plan
+        self._raw, self._plan = raw, _fused(plan)
+        self._is_read = channels_read(plan, raw.width)
         # Kept by row, so that reading one again counts nothing twice.
         self._changes = {
             place: np.zeros(len(raw), np.int32)
-            for place, (step, _) in enumerate(plan)
+            for place, (step, _) in enumerate(self._plan)
             if step and step._repairs
         }
 
@@ -45,42 +48,52 @@ class Preprocessed(LazyArray):
         """The first channel of the input that spoils a row, its value, and whether a step was
         there to fill it."""
         values = self._raw.read((row, row + 1))[0].cpu().numpy()
-        bad = np.flatnonzero(~np.isfinite(values) & channels_read(self._plan, len(values)))
+        bad = np.flatnonzero(~np.isfinite(values) & self._is_read)
         has_filler = any(type(step).__name__ == "FillGaps" for step, _ in self._plan)
         return (int(bad[0]), float(values[bad[0]]), has_filler) if len(bad) else None
 
     def _rows(self, start: int, stop: int) -> Array:
-        result, size = (
-            np.empty((stop - start, self.shape[1]), self.dtype),
-            max(1, _PIECE // self._raw.width),
-        )
-        in_memory = isinstance(self._raw.source, np.ndarray)
-        each_read = stop - start if in_memory else max(size, BLOCK_BYTES // (8 * self._raw.width))
-
-        def work(first: int, rows: Array) -> None:
-            result[first - start : first - start + len(rows)] = self._through(first, rows)
-
-        with ThreadPoolExecutor(torch.get_num_threads()) as pool:
-            for first in range(start, stop, each_read):
-                span = first, min(first + each_read, stop)
-                block = (
-                    self._raw.source[slice(*span)]
-                    if in_memory
-                    else self._raw.read(span).cpu().numpy()
-                )
-                pieces = np.split(block, range(size, len(block), size))
-                list((pool.map if pieces[1:] else map)(work, range(*span, size), pieces))
+        result, raw = np.empty((stop - start, self.shape[1]), self.dtype), self._raw
+        threads, size = torch.get_num_threads(), max(1, _PIECE // raw.width)
+        (_, first_stage), *later = self._plan
+        is_one_kernel = not later and isinstance(first_stage.run, Filter) and backend.native_cpu()
+        with ThreadPoolExecutor(threads) as pool:
+            for first in range(start, stop, each_read := max(size, BLOCK_BYTES // (4 * raw.width))):
+                block = raw.read((first, min(first + each_read, stop))).cpu().numpy()
+                out = result[first - start :][: len(block)]
+                if is_one_kernel or len(block) <= size:
+                    self._through(first, block, out, threads if is_one_kernel else 1)
+                    continue
+                edges = range(size, len(block), size)
+                places = range(first, first + len(block), size)
+                list(pool.map(self._through, places, np.split(block, edges), np.split(out, edges)))
         return result
 
-    def _through(self, first: int, rows: Array) -> Array:
-        rows = np.ascontiguousarray(rows, self.dtype)
+    def _through(self, first: int, rows: Array, out: Array, threads: int = 1) -> None:
+        rows = rows.astype(self.dtype, copy=False)
         with np.errstate(all="ignore"):  # what is not finite is reported later, with its place
             for place, (_, stage) in enumerate(self._plan):
-                before, rows = rows, stage.run(rows)
+                is_last = place == len(self._plan) - 1
+                before, rows = rows, apply(stage.run, rows, out if is_last else None, threads)
                 if place in self._changes:
                     is_changed = (rows != before) & np.isfinite(rows)
                     self._changes[place][first : first + len(rows)] = is_changed.sum(1)
-        return rows
+
+
+def _fused(plan: Plan) -> Plan:
+    """Neighbours that the kernel can take in one pass become one stage."""
+    fused = plan[:1]
+    for step, stage in plan[1:]:
+        before = fused[-1][1].run
+        if (
+            isinstance(before, Filter)
+            and isinstance(stage.run, Filter)
+            and (both := before.then(stage.run))
+        ):
+            fused[-1] = None, stage._replace(run=both)
+        else:
+            fused.append((step, stage))
+    return fused
 
 
 def repairs(counts: dict[str, int]) -> str:

@@ -3,20 +3,13 @@
 import functools
 import itertools
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
+import torch
 from scipy import ndimage
 
+from odin_fast.ops.filtering import Filter
 from odin_fast.preprocessing.step import Array, Channels, Stage, Step
-
-
-class Band(NamedTuple):
-    """Channel j of the result is `gains[j] * weights[j] @ row[taken[j]]`."""
-
-    taken: Array  # (n, window)
-    weights: Array  # (n, window)
-    gains: Array  # (n,)
 
 
 @dataclass(frozen=True)
@@ -43,36 +36,20 @@ class SavitzkyGolay(Step):
             raise ValueError(f"SavitzkyGolay's window must be odd, got {self.window}")
 
     def _stage(self, channels: Channels, learned: Array | None) -> Stage:
-        band, half = band_of(self, channels), self.window // 2
-        middle = _weights(self.window, self.order, self.derivative)[half]
-        is_centred = band.taken[:, half] == np.arange(len(band.taken))
-        edges = np.flatnonzero(~(is_centred & (band.weights == middle).all(1)))
-
-        def run(rows: Array) -> Array:
-            result = ndimage.correlate1d(rows, middle, axis=1)
-            result[:, edges] = (rows.take(band.taken[edges], 1) * band.weights[edges]).sum(2)
-            if self.derivative:
-                result *= band.gains.astype(rows.dtype)
-            return np.asarray(result)
-
-        return Stage(run, channels)
-
-
-def band_of(step: SavitzkyGolay, channels: Channels) -> Band:
-    positions, window = channels.positions, step.window
-    if len(positions) < window:
-        raise ValueError(f"{step!r} needs at least {window} channels, got {len(positions)}")
-    taken, weights = np.zeros((len(positions), window), np.intp), np.zeros((len(positions), window))
-    spacings = np.ones(len(positions))
-    for start, stop in itertools.pairwise([0, *_breaks(positions), len(positions)]):
-        size, own = min(window, stop - start), np.arange(start, stop)
-        firsts = (own - size // 2).clip(start, stop - size)
-        taken[own] = firsts[:, None] + np.arange(window).clip(max=size - 1)
-        weights[own, :size] = _weights(size, step.order, step.derivative)[own - firsts]
-        if size > 1:  # an axis that was rounded for printing is smoothed too
-            slopes = _weights(size, 2, 1)[own - firsts]
-            spacings[own] = (slopes * positions[taken[own, :size]]).sum(1)
-    return Band(taken, weights, spacings**-step.derivative)
+        positions, n = channels.positions, len(channels.positions)
+        if n < self.window:
+            raise ValueError(f"{self!r} needs at least {self.window} channels, got {n}")
+        firsts, weights = np.zeros(n, np.int64), np.zeros((self.window, n))
+        for start, stop in itertools.pairwise([0, *_breaks(positions), n]):
+            size, own = min(self.window, stop - start), np.arange(start, stop)
+            firsts[own] = (own - size // 2).clip(start, stop - size)
+            places, windows = own - firsts[own], positions[firsts[own, None] + np.arange(size)]
+            # The spacing is smoothed too, as an axis may have been rounded for printing.
+            spacings = (_weights(size, 2, 1)[places] * windows).sum(1) if size > 1 else 1
+            chosen = _weights(size, self.order, self.derivative)[places]
+            weights[:size, own] = chosen.T / spacings**self.derivative
+        how = Filter(torch.arange(n), False, torch.from_numpy(firsts), torch.from_numpy(weights))
+        return Stage(how, channels)
 
 
 def _breaks(positions: Array) -> Array:

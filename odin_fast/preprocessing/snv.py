@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass
 
-import numpy as np
+import torch
 
+from odin_fast.ops.filtering import Filter
 from odin_fast.preprocessing.step import Array, Channels, Stage, Step
 
 
@@ -15,16 +16,4 @@ class SNV(Step):
     """
 
     def _stage(self, channels: Channels, learned: Array | None) -> Stage:
-        return Stage(_standardised, channels)
-
-
-def _standardised(rows: Array) -> Array:
-    # So that a large offset costs the mean no digits, and the layout changes no bit of a sum.
-    centred = np.subtract(rows, rows[:, :1], order="C")
-    centred -= centred.mean(1, keepdims=True)
-    spread = np.sqrt(np.einsum("ij,ij->i", centred, centred) / rows.shape[1])
-    if rows.dtype == np.float32:  # whose squares have a narrow range
-        is_extreme = ~((spread > 1e-15) & (spread < 1e15))
-        spread[is_extreme] = centred[is_extreme].std(1, np.float64)
-    centred /= np.where(spread == 0, 1, spread)[:, None]
-    return np.asarray(centred)
+        return Stage(Filter(torch.arange(len(channels.positions)), standardise=True), channels)

@@ -6,7 +6,12 @@ from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
+
+from odin_fast.data.rows import as_tensor
+from odin_fast.ops import backend
+from odin_fast.ops.filtering import Filter, filtered
 
 Array = NDArray[Any]
 
@@ -19,7 +24,7 @@ class Channels(NamedTuple):
 class Stage(NamedTuple):
     """A step, set up for certain channels."""
 
-    run: Callable[[Array], Array]  # on rows, which it must not change; each on its own
+    run: Filter | Callable[[Array], Array]  # on rows, which it must not change; each on its own
     channels: Channels  # of what it gives
     # For each of those, the channels that it is taken from. None if a whole row bears on each.
     sources: NDArray[np.intp] | None = None
@@ -49,6 +54,20 @@ class Step:
                 f"{type(self).__name__}'s {name} must be {what}{limits}, got {value!r}"
             )
         object.__setattr__(self, name, kind(value))
+
+
+def apply(
+    run: Filter | Callable[[Array], Array], rows: Array, out: Array | None = None, threads: int = 1
+) -> Array:
+    native = backend.native_cpu()
+    if isinstance(run, Filter) and native:
+        out = np.empty((len(rows), len(run.kept)), rows.dtype) if out is None else out
+        native.filter(as_tensor(rows), run, torch.from_numpy(out), threads)
+        return out
+    result = filtered(as_tensor(rows), run).numpy() if isinstance(run, Filter) else run(rows)
+    if out is not None:
+        out[:] = result
+    return result
 
 
 def in_place(channels: Channels) -> NDArray[np.intp]:

@@ -39,6 +39,11 @@ def test_solved_decoders_and_their_splits_match_one_process(ranks, curved):
         np.testing.assert_allclose(ranks[0][name], alone, rtol=0.01, err_msg=name)
 
 
+def test_preprocessing_and_tiles_match_one_process(ranks, curved):
+    for name, alone in two_ranks.preprocessed(curved, 1).items():
+        np.testing.assert_allclose(ranks[0][name], alone, rtol=1e-4, err_msg=name)
+
+
 def test_the_gradient_is_that_of_the_global_batch(ranks, curved):
     alone = two_ranks.gradient(curved[:100], 100)
     np.testing.assert_allclose(ranks[0]["gradient"], alone, atol=1e-7 * np.abs(alone).max())

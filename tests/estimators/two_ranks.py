@@ -10,8 +10,10 @@ import torch.distributed as dist
 
 from odin_fast import ODIN, POLCA, BetaVAE, LinearODIN
 from odin_fast.data.group import Group
+from odin_fast.data.spectra import Spectra
 from odin_fast.nn import MLP, DendriticDecoder, OrthogonalityPenalty
 from odin_fast.nn.objectives import Batch, OdinObjective
+from odin_fast.preprocessing import SNV, Despike, FillGaps
 from odin_fast.training import feed
 from odin_fast.training.eager import average_gradients
 
@@ -85,6 +87,22 @@ def solve_decoders(x, rank):
     return results
 
 
+def preprocessed(x, rank):
+    """A map with gaps and spikes, of which one rank may have nothing."""
+    values, axis = x[:600].astype(float), np.linspace(400, 750, 36)
+    values[::50, 7], values[5::60, 20] = np.nan, 1e6
+    whole, results = Spectra(values, axis, positions=np.c_[np.divmod(np.arange(600.0), 30)]), {}
+    shards = whole.shard(rank, 2), whole.shard(0, 1 if rank else 601)
+    for name, own in zip(
+        ("halves", "empty"), shards if dist.is_initialized() else [whole] * 2, strict=True
+    ):
+        model = LinearODIN(2, preprocessing=[FillGaps(), Despike(), SNV()]).fit(own)
+        results[f"preprocessed {name}"] = np.r_[
+            model.explained_variance_, model.q_limit_, [*model.repairs_.values()]
+        ]
+    return results
+
+
 if __name__ == "__main__":
     dist.init_process_group("gloo")
     folder, rank = Path(sys.argv[1]), dist.get_rank()
@@ -97,7 +115,7 @@ if __name__ == "__main__":
     results["empty shard"] = LinearODIN(3).fit(all_or_none).components_
     results["gradient"] = gradient(np.split(x[:100], [70])[rank], 100)
     results["penalty's gradient"] = penalty_gradient(np.split(x[:100], [70])[rank])
-    results |= solve_decoders(x, rank)
+    results |= solve_decoders(x, rank) | preprocessed(x, rank)
     results |= {f"gathered: {name}": value for name, value in fit_networks(x, rank).items()}
     with mock.patch.object(feed, "_MOST_RESIDENT_VALUES", 0):  # too many rows to gather
         results |= {f"shared: {name}": value for name, value in fit_networks(x, rank).items()}

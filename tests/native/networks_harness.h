@@ -1,7 +1,8 @@
-// Runs the kernels of networks.h on exactly sized, poisoned buffers. The forward pass is compared
-// with plain loops, and the training step's gradient with the slope of its own loss.
+// Runs the CPU's own kernels on exactly sized, poisoned buffers. The forward pass and the filter
+// are compared with plain loops, and the training step's gradient with the slope of its own loss.
 #pragma once
 
+#include "../../csrc/filter.h"
 #include "harness.h"
 #include "networks.h"
 
@@ -18,6 +19,7 @@ class NetworkCheck {
 
   int run() {
     evaluates();
+    filters();
     if (trained({3}) != trained({1, 2})) fail("cutting a run in two changed it");
     if (sizeof(Real) == 8) descends();
     return failures_;
@@ -60,6 +62,30 @@ class NetworkCheck {
         expect("squares", squares.data()[r], oracle::product(values, values, 1, m, 1)[0]);
         values = through(layers[1], through(layers[0], values));
         for (Index i = 0; i < k; ++i) expect("forward", out.data()[r * k + i], values[i]);
+      }
+    }
+  }
+
+  // Every other stretch of 70 channels, standardised, and then a window of k.
+  void filters() {
+    const auto [rows, m, hidden, k, anchors] = case_;
+    const Index n = m + (m - 1) / 70 * 70;
+    const Real *x = random<Real>(rows * n), *weights = random<Real>(k * m);
+    std::vector<Index> kept(m), firsts(m);
+    for (Index c = 0; c < m; ++c) kept[c] = c + c / 70 * 70, firsts[c] = std::max<Index>(c - 1, 0);
+    const Buffer<Real> out(machine_, rows * m);
+    call(machine_, machine_.backend->filter,
+         Filter{kDType, rows, m, x, n, kept.data(), true, k, firsts.data(), weights, out.data()});
+    for (Index r = 0; r < rows; ++r) {
+      double mean = 0, variance = 0;
+      for (Index c : kept) mean += double(x[r * n + c]) / m;
+      for (Index c : kept) variance += std::pow(x[r * n + c] - mean, 2) / m;
+      for (Index j = 0; j < m; ++j) {
+        double sum = 0;
+        for (Index t = 0; t < k && firsts[j] + t < m; ++t) {
+          sum += weights[t * m + j] * (x[r * n + kept[firsts[j] + t]] - mean);
+        }
+        expect("filter", out.data()[r * m + j], variance ? sum / std::sqrt(variance) : 0);
       }
     }
   }

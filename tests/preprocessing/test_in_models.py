@@ -13,6 +13,7 @@ from sklearn.preprocessing import StandardScaler
 from odin_fast import ODIN, POLCA, Autoencoder, BetaVAE, LinearODIN, analysis, load
 from odin_fast.data.spectra import LazyArray, Spectra
 from odin_fast.estimators import intake
+from odin_fast.estimators.base import model_of
 from odin_fast.preprocessing import SNV, Baseline, Crop, Exclude, Resample, SavitzkyGolay
 from tests.preprocessing.spectra import AXIS, simulated
 from tests.preprocessing.test_steps import DATA, EVERY_STEP, X
@@ -131,3 +132,9 @@ def test_the_analysis_takes_a_pipeline(output, tmp_path):
     assert len(analysis.report(pipeline, frame, tmp_path / "page.html")) == 2
     with pytest.raises(ValueError, match="Pipeline that ends in one"):
         analysis.modes(pipeline[:1], frame)
+
+
+def test_smoothed_noise_does_not_grow_the_subspace():
+    noisy = simulated(3000, np.linspace(600, 1800, 1200), noise=0.05)
+    model = ODIN(3, preprocessing=[SavitzkyGolay()], solver="ridge").fit(noisy)
+    assert model_of(model).affine.width == 32
