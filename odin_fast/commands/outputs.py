@@ -29,7 +29,7 @@ def labels_of(spectra: Spectra, image: Image | None) -> dict[str, NDArray[Any]]:
     if image is None or spectra.positions is not None:
         return spectra.labels
     y, x = np.divmod(image.pixels, image.shape[1])
-    return {"x": x, "y": y} | spectra.labels
+    return {"pos_x": x, "pos_y": y} | spectra.labels
 
 
 def wrote(table: writing.Table, path: Path) -> str:

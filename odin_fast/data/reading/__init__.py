@@ -24,7 +24,8 @@ _MOST_CHECKED = 2**24  # values that are looked through for blank spectra
 _COORDINATES = [
     [re.compile(rf"(.*/)?#?\s*({name})\s*([(\[/].*)?", re.IGNORECASE) for name in pair]
     for pair in (
-        ("x|x_?pos|pos_?x", "y|y_?pos|pos_?y"),
+        ("x_?pos|pos_?x", "y_?pos|pos_?y"),
+        ("x", "y"),
         ("position(s|_values)? 0", "position(s|_values)? 1"),
         ("column", "row"),
     )
