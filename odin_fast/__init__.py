@@ -10,14 +10,16 @@ if TYPE_CHECKING:
     from odin_fast.estimators.loading import load
     from odin_fast.estimators.odin import ODIN
     from odin_fast.estimators.polca import POLCA
+    from odin_fast.estimators.regressor import ODINRegressor
 
-__all__ = ["ODIN", "POLCA", "Autoencoder", "BetaVAE", "LinearODIN", "load", "read"]
+__all__ = ["ODIN", "POLCA", "Autoencoder", "BetaVAE", "LinearODIN", "ODINRegressor", "load", "read"]
 __version__ = "0.1.0"
 
 # Loaded on first use, so that `odin_fast.functional` and `odin_fast.nn` need only torch.
 _HOMES = {
     "ODIN": "estimators.odin",
     "LinearODIN": "estimators.linear_odin",
+    "ODINRegressor": "estimators.regressor",
     "POLCA": "estimators.polca",
     "Autoencoder": "estimators.baselines",
     "BetaVAE": "estimators.baselines",

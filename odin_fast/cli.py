@@ -57,6 +57,12 @@ def _add_meta(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--meta", type=Path, metavar="TABLE", help=help)
 
 
+def _add_arrangement(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--groups", metavar="NAME", help="a known variable; rows that share it stay together")
+    add("--unordered", action="store_true", help="the order of the rows means nothing")
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = _Parser(prog="odin-fast", description="Ordered, orthogonal latents for spectra.")
     parser.add_argument("--version", action="version", version=__version__)
@@ -71,13 +77,18 @@ def _parser() -> argparse.ArgumentParser:
     add(
         "-k",
         type=count_or_fraction,
-        default=5,
         help="latents (default 5), a share of variance, or auto",
     )
     add("-o", "--output", type=Path, required=True, metavar="MODEL")
     choose = fit.add_mutually_exclusive_group().add_argument
     choose("--model", choices=["odin", "polca", "autoencoder", "vae"], help="(default odin)")
     choose("--linear", action="store_true", help="fit LinearODIN, which gives PCA")
+    choose(
+        "--predict",
+        action="append",
+        metavar="NAME",
+        help="calibrate for a known variable; may be repeated",
+    )
     choose("--lin", dest="linear", action="store_true", help=argparse.SUPPRESS)  # still its prefix
     add(
         "--solver",
@@ -105,12 +116,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--start-from", type=Path, metavar="MODEL", help="an earlier model, whose signs are kept")
     add("--limit-level", type=float, metavar="LEVEL", help="of the outlier limits (default 0.99)")
     _add_meta(fit)
-    add(
-        "--groups",
-        metavar="NAME",
-        help="a known variable; rows that share it are held out together",
-    )
-    add("--unordered", action="store_true", help="the order of the rows means nothing")
+    _add_arrangement(fit)
     add(
         "--anchor",
         action="append",
@@ -132,17 +138,21 @@ def _parser() -> argparse.ArgumentParser:
 
     modes = commands.add_parser("modes", help="write how the spectra change with each latent")
     denoise = commands.add_parser("denoise", help="write the model's decoding of each spectrum")
-    for command in (modes, denoise):
+    predict = commands.add_parser("predict", help="write what a calibration predicts")
+    for command in (modes, denoise, predict):
         command.add_argument("model", type=Path, metavar="MODEL")
         _add_data(command)
         command.add_argument("-o", "--output", type=Path, required=True, help=_OUTPUTS)
+    predict.add_argument("--level", type=float, default=0.9, help="of the intervals (default 0.9)")
     denoise.add_argument("-k", type=int, help="decode only the first K latents")
 
     report = commands.add_parser("report", help="write a page that says what each latent is")
     report.add_argument("model", type=Path, metavar="MODEL")
     _add_data(report)
     _add_meta(report)
+    _add_arrangement(report)
     add = report.add_argument
+    add("--classes", action="append", default=[], metavar="NAME", help="its numbers are classes")
     add("-o", "--output", type=Path, required=True, help="an .html file")
     add("--refits", type=int, default=0, metavar="N", help="fit 2N more times, to test stability")
     return parser

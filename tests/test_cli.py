@@ -191,7 +191,7 @@ def test_the_demo_finds_intensity_and_temperature_and_overwrites_nothing(run, tm
     output = run("demo")
     assert (tmp_path / "odin-demo.html").read_text() == "mine"
     assert "Latent 2 follows temperature" in (tmp_path / "odin-demo-2.html").read_text()
-    assert "a candidate dark variable" in output
+    assert "There is 1 dark variable." in output
     assert "Latent 1 follows intensity" in output
     assert "Latent 2 follows temperature" in output
 

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 from sklearn.decomposition import PCA
 
-from bench.experiments import cloud, digits, images, polca, spectra, verdicts
+from bench.experiments import cloud, dark, digits, images, polca, spectra, verdicts
 
 
 def rehearse(experiment, folder):
@@ -26,6 +26,11 @@ def rehearse(experiment, folder):
 
 def numbers(cell):
     return [float(number) for number in re.findall(r"\d[\d.]*(?:e[-+]\d+)?", cell)]
+
+
+def test_dark_variables_are_counted(tmp_path):
+    (table,) = rehearse(dark, tmp_path)
+    assert list(table["false finds"]) == ["0%"]
 
 
 def test_the_cloud_reports_what_its_runs_found(tmp_path):

@@ -1,11 +1,12 @@
 """What each latent is, and whether to believe it.
 
-Every function takes any fitted model, and data of any size in the forms that `transform` takes,
-with its rows in the order of measurement. Tables name the latents z1, z2, ...
-`odin_fast.analysis.plots` draws them.
+Every function takes any fitted model, and data of any size in the forms that `transform` takes.
+Rows are taken to be in the order of measurement, unless declared otherwise. Tables name
+the latents z1, z2, ... `odin_fast.analysis.plots` draws them.
 """
 
 from odin_fast.analysis.associating import association
+from odin_fast.analysis.dark import dark_variables
 from odin_fast.analysis.judging import verdicts
 from odin_fast.analysis.monitoring import contributions, cross_encode, outliers
 from odin_fast.analysis.reconstructing import ablation, modes, prefix_errors, sweep
@@ -17,6 +18,7 @@ __all__ = [
     "association",
     "contributions",
     "cross_encode",
+    "dark_variables",
     "modes",
     "outliers",
     "prefix_errors",

@@ -8,19 +8,25 @@ import pandas as pd
 
 from odin_fast.analysis import blocked
 from odin_fast.analysis.known import as_numbers
+from odin_fast.analysis.order import Order, order_of
 from odin_fast.analysis.subject import Fitted, subject
-from odin_fast.analysis.survey import Array, latent_index, latents_of, spreads
+from odin_fast.analysis.survey import Array, latent_index, spreads
+from odin_fast.data.splitter import Arrangement
+from odin_fast.estimators.base import model_and_rows, scores_of
 
 _CONFOUNDED = 0.5
 _COLUMNS = "variable", "latent", "correlation", "changes", "error", "r2", "confounded"
 
 
-def association(model: Fitted, X: Any, known: Any) -> pd.DataFrame:
+def association(
+    model: Fitted, X: Any, known: Any, *, groups: Any = None, arrangement: Arrangement = None
+) -> pd.DataFrame:
     """A row for each variable and latent. These are the ODIN paper's figures 6 and 7.
 
     Args:
         known: a DataFrame, dict or array with a row for each spectrum, and NaN where unknown.
             Times count in seconds, and each class of a text or categorical column as 0 or 1.
+        groups, arrangement: as for `ODIN.fit`. They say which rows the blocks keep together.
 
     Columns:
         correlation: of the variable with this latent.
@@ -33,11 +39,12 @@ def association(model: Fitted, X: Any, known: Any) -> pd.DataFrame:
             that drifted during the run will seem to go with it.
     """
     model, X = subject(model, X)
-    latents = latents_of(model, X)
+    fitted, rows = model_and_rows(model, X)
+    latents = np.concatenate(list(scores_of(fitted, rows)), dtype=np.float64)
     columns = usable(known, X, len(latents))
     if not columns:
         raise ValueError("known has no variable that can be used")
-    return association_of(latents, columns)
+    return association_of(latents, columns, order_of(rows, latents, groups, arrangement))
 
 
 def usable(known: Any, X: Any, count: int) -> dict[str, Array]:
@@ -47,15 +54,27 @@ def usable(known: Any, X: Any, count: int) -> dict[str, Array]:
     return columns
 
 
-def association_of(latents: Array, columns: dict[str, Array]) -> pd.DataFrame:
+def association_of(latents: Array, columns: dict[str, Array], order: Order) -> pd.DataFrame:
     records, k = [], latents.shape[1]
-    latents = latents * (spreads(latents) > 0)
+    latents = (latents * (spreads(latents) > 0))[order.rows]
     for name, column in columns.items():
-        rows = np.flatnonzero(np.isfinite(column))
-        z, values = latents[rows], column[rows]
-        errors = blocked.held_out_errors(z, values, list(range(1, k + 1)))
-        confounded = blocked.trend_share(values, rows.astype(np.float64)) >= _CONFOUNDED
+        rows = np.flatnonzero(np.isfinite(column[order.rows]))
+        z, values, places = latents[rows], column[order.rows][rows], order.places[rows]
+        errors = blocked.held_out_errors(z, values, list(range(1, k + 1)), places)
+        trend = blocked.trend_share(values, rows.astype(np.float64))
+        confounded = order.kind != "unordered" and trend >= _CONFOUNDED
         for label, own, error in zip(latent_index(k), z.T.copy(), errors, strict=True):
-            link = blocked.correlation(own, values), blocked.shared_changes(own, values)
+            link = (
+                blocked.correlation(own, values),
+                blocked.shared_changes(*_once(own, values, places)),
+            )
             records.append((name, label, *link, error**0.5, 1 - error / values.var(), confounded))
     return pd.DataFrame(records, columns=_COLUMNS).set_index(["variable", "latent"])
+
+
+def _once(latent: Array, values: Array, places: Any) -> tuple[Array, Array]:
+    """A variable that each group has once is not measured anew by each replicate."""
+    _, starts, sizes = np.unique(places, return_index=True, return_counts=True)
+    if len(starts) < 3 or not np.array_equal(np.repeat(values[starts], sizes), values):
+        return latent, values
+    return np.add.reduceat(latent, starts) / sizes, values[starts]

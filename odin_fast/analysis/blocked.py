@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 
 from odin_fast.analysis.survey import Array
-from odin_fast.data.splitter import Splitter
+from odin_fast.data.splitter import Numbers, Splitter
 
 _FOLDS = 5
 _GAP = 0.02
@@ -14,19 +14,29 @@ _BLOCKS, _QUICK_BLOCKS = 20, (60, 200, 1000)
 _PLAIN_T, _QUICK_T, _SLOW_T = 5.0, 8.0, 6.0
 
 
-def held_out_errors(features: Array, values: Array, widths: list[int]) -> Array:
+def held_out_errors(
+    features: Array, values: Array, widths: list[int], places: Numbers | None = None
+) -> Array:
     """The mean squared error of regressing `values` on the first so many features.
 
     Each fifth of the rows is predicted from the others, less a gap of 2% on each side. If
-    those others hardly vary, as with classes in sorted order, the errors are NaN.
+    those others hardly vary, as with classes in sorted order, the errors are NaN. Rows
+    that share one of the sorted `places` stay together.
     """
     count, spread = len(values), features.std(0)
     standard = (features - features.mean(0)) / np.where(spread > 0, spread, 1)
     table = np.column_stack([np.ones(count), standard, values - values.mean()])
     whole, gap, squares = table.T @ table, int(_GAP * count), np.zeros(len(widths))
     # Whole stretches, as a slow variable could be interpolated across a short one.
-    edges = Splitter.in_order(count).runs(_FOLDS).searchsorted(np.arange(_FOLDS + 1))
+    splitter = (
+        Splitter.in_order(count)
+        if places is None
+        else Splitter(np.unique(places, return_inverse=True)[1])
+    )
+    edges = splitter.runs(_FOLDS).searchsorted(np.arange(_FOLDS + 1))
     for start, stop in itertools.pairwise(edges):
+        if start == stop:
+            continue
         near = table[max(start - gap, 0) : stop + gap]
         products = whole - near.T @ near
         if products[-1, -1] - products[0, -1] ** 2 / products[0, 0] < 0.05 * whole[-1, -1]:
@@ -76,6 +86,13 @@ def step_row(values: Array) -> int | None:
     row = start + 1 + int(np.abs(np.cumsum(near - near.mean())).argmax())
     step = (np.arange(len(values)) >= row).astype(np.float64)
     return row if abs(correlation(values, step)) >= 0.5 else None
+
+
+def episode(values: Array) -> tuple[int, int] | None:
+    """The first and last row of a short stretch that holds nearly all of a series' variation."""
+    squares = np.square(values - np.median(values))
+    first, last = np.cumsum(squares).searchsorted(np.array([0.02, 0.98]) * squares.sum()).tolist()
+    return (first, last) if 3 <= last - first < len(values) / 4 else None
 
 
 def trend_share(values: Array, times: Array) -> float:

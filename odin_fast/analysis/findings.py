@@ -1,22 +1,30 @@
 """What a report says, in plain words."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy.stats import rankdata
 
+from odin_fast.analysis import dark
 from odin_fast.analysis.judging import DEPENDENT, FOLLOWS, NOISE, UNEXPLAINED
 from odin_fast.analysis.known import Known
+from odin_fast.analysis.predicting import OUT_OF_FOLD, Comparison
+from odin_fast.analysis.survey import Array, Survey
 from odin_fast.data.rows import Rows
 from odin_fast.estimators.base import Estimator, chain_of
-from odin_fast.estimators.linear_odin import LinearODIN
+from odin_fast.estimators.principal import PrincipalEstimator
+from odin_fast.estimators.regressor import half_widths_of
+from odin_fast.model.model import Model
 from odin_fast.preprocessing.running import repairs
 
 _REAL_GAIN = 0.1
 _FAR = 4
+WORST = 3  # spectra that are named
+_TOLD_APART = 0.9  # an area under the ROC curve
 BARELY, _PREDICTED = 0.2, 0.5  # held-out R²
 _HEADLINES = {
-    UNEXPLAINED: "is stable but unexplained: a candidate dark variable",
+    UNEXPLAINED: "is stable, and unexplained",
     DEPENDENT: "is a function of earlier latents",
     NOISE: "is noise",
 }
@@ -52,8 +60,12 @@ def on_preprocessing(model: Estimator, rows: Rows) -> list[Finding]:
 
 
 def on_pca(model: Estimator, errors: pd.DataFrame) -> Finding:
-    if isinstance(model, LinearODIN):
-        return Finding("note", "This model is PCA.", "Its latents are the principal components.")
+    if isinstance(model, PrincipalEstimator):
+        return Finding(
+            "note",
+            "This model is PCA.",
+            "Its latents are the principal components of the rows that it was fitted to.",
+        )
     ratios = errors["ratio"].replace(np.inf, np.nan).fillna(1)
     if len(getattr(model, "anchor_errors_", ())):
         detail = (
@@ -70,41 +82,120 @@ def on_pca(model: Estimator, errors: pd.DataFrame) -> Finding:
     if ratios[best] > 1 - _REAL_GAIN:
         headline = "PCA does better." if worse else "PCA does as well."
         detail = (
-            f"However many latents are used, the model gains under {_REAL_GAIN:.0%} in held-out "
-            f"error, so the simpler model would serve.{worse}"
+            f"However many latents are used, the model gains under {_REAL_GAIN:.0%} in error on "
+            f"{errors.attrs['rows']}, so the simpler model would serve.{worse}"
         )
-        detail += " More epochs may help." * bool(ratios.iloc[-1] > 1 + _REAL_GAIN)
         return Finding("warning", headline, detail)
-    detail = f"With {_latents(best)} its held-out error is {1 - ratios[best]:.0%} lower."
+    gain = 1 - ratios[best]
+    detail = f"With {_latents(best)} its error on {errors.attrs['rows']} is {gain:.0%} lower."
     headline = "The model beats PCA only in part." if worse else "The model beats PCA."
     if abs(ratios.iloc[-1] - 1) < _REAL_GAIN:
         detail += f" With all {len(ratios)}, PCA does as well."
-    return Finding("note", headline, detail + worse)
+    caveat = " Rows that a model was fitted to flatter it."
+    return Finding("warning" if worse else "note", headline, detail + worse + caveat)
 
 
-def on_variables(links: pd.DataFrame, known: Known) -> list[Finding]:
+def on_variables(seen: Survey, links: pd.DataFrame, known: Known) -> list[Finding]:
     findings = []
-    if not len(links):
+    if not known.columns:
         detail = "Give a table of them, such as temperatures, to see which latents follow them."
         findings.append(Finding("note", "No known variables were used.", detail))
     grouped = {column for columns in known.classes.values() for column in columns}
-    findings += [_on_variable(n, links.loc[n]) for n in known.columns if n not in grouped]
+    findings += [
+        _on_variable(n, links.loc[n], seen.order.course) for n in known.columns if n not in grouped
+    ]
     for name, columns in known.classes.items():
-        best = pd.Series({c.removeprefix(f"{name} = "): links["r2"][c].max() for c in columns})
-        told = best[best >= _PREDICTED].sort_values(ascending=False)
-        headline = f"The latents pick out {len(told)} of the {len(best)} classes of {name}."
-        detail = f"That takes R² = {_PREDICTED} in a linear regression on held-out blocks."
-        detail += f" They are {', '.join(told.index)}." * bool(len(told))
-        if untested := int(best.isna().sum()):
-            detail += f" {untested} cannot be tested, as their rows lie together."
-        findings.append(Finding("note", headline, detail))
+        members = {c.removeprefix(f"{name} = "): known.columns[c] for c in columns}
+        findings.append(_on_classes(name, members, seen.latents))
     if known.left_out:
         detail = " ".join(f"{name}: {reason}." for name, reason in known.left_out.items())
         findings.append(Finding("warning", f"Left out: {', '.join(known.left_out)}.", detail))
     return findings
 
 
-def _on_variable(name: str, links: pd.DataFrame) -> Finding:
+def _on_classes(name: str, members: dict[str, Array], latents: Array) -> Finding:
+    areas = pd.Series({label: _best_area(column, latents) for label, column in members.items()})
+    told = areas[areas >= _TOLD_APART].sort_values(ascending=False)
+    headline = f"The latents pick out {len(told)} of the {len(areas)} classes of {name}."
+    detail = (
+        f"That takes an AUC of {_TOLD_APART} on this data: the chance that a member scores above "
+        "a spectrum from the other classes, on one latent or on a linear mix of them."
+    )
+    listing = ", ".join(f"{label} ({area:.2f})" for label, area in told.items())
+    detail += f" They are {listing}." * bool(len(told))
+    if untested := int(areas.isna().sum()):
+        detail += f" {untested} had too few spectra to test."
+    return Finding("note", headline, detail)
+
+
+def _best_area(is_member: Array, latents: Array) -> float:
+    """A mix is fitted only to a class with five members for each of its weights."""
+    rows = np.flatnonzero(np.isfinite(is_member))[:: len(is_member) // 50_000 + 1]
+    inside, scores = is_member[rows] == 1, latents[rows] - latents[rows].mean(0)
+    count, others = int(inside.sum()), int((~inside).sum())
+    if min(count, others) < 5:
+        return np.nan
+    if min(count, others) >= 5 * scores.shape[1]:
+        scores = np.c_[scores, scores @ np.linalg.lstsq(scores, inside, rcond=None)[0]]
+    areas = (rankdata(scores, axis=0)[inside].mean(0) - (count + 1) / 2) / others
+    return float(np.maximum(areas, 1 - areas).max())
+
+
+def on_predictions(model: Any, comparisons: list[Comparison]) -> list[Finding]:
+    findings = []
+    for compared in comparisons:
+        name, error, place = (
+            compared.name,
+            compared.error(),
+            model.target_names_.index(compared.name),
+        )
+        width, spread = half_widths_of(model, 0.9)[place], compared.measured.std()
+        detail = (
+            f"That is the RMS error on {compared.rows}. The {len(compared.measured):,} measured "
+            f"values have a standard deviation of {_short(spread)}. "
+        )
+        if compared.rows == OUT_OF_FOLD:
+            headline = f"The fit predicts {name} with an error of {_short(error)}."
+            detail += (
+                f"PLS has {_short(model.pls_errors_[place])}. A 90% interval is ±{_short(width)}."
+            )
+        else:
+            headline = f"On this data, {name} is predicted with an error of {_short(error)}."
+            inside = np.mean(np.abs(compared.measured - compared.predicted) <= width)
+            detail += f"{inside:.0%} lie in their 90% intervals."
+        findings.append(Finding("note", headline, detail))
+    return findings
+
+
+def on_dark_variables(seen: Survey, hidden: dark.DarkVariables | None, known: list[str]) -> Finding:
+    if hidden is None:
+        return Finding(
+            "note", "Dark variables were not sought.", f"That takes {dark.FEWEST_ROWS} spectra."
+        )
+    causes = (
+        "the known variables"
+        if known
+        else f"the {_latents(len(dark.strong_latents(seen)))} with most of the variance"
+    )
+    meaning = (
+        f"A dark variable is a pattern that is left once the straight and curved effects of "
+        f"{causes} are regressed out, and is neither noise nor a function of those."
+    )
+    if not (count := len(hidden.modes)):
+        return Finding("note", "There is no sign of a dark variable.", meaning)
+    headline = f"There {'is 1 dark variable' if count == 1 else f'are {count} dark variables'}."
+    if count == dark.MOST:
+        headline = f"There are at least {count} dark variables."
+        meaning += " The search stops there: real samples differ in many ways that nobody measures."
+    total, scale = seen.variances.sum(), seen.model.affine.scale.numpy()
+    for name, mode in hidden.modes.iterrows():
+        share, peak = np.square(mode / scale).sum() / total, mode.abs().idxmax()
+        place = f"{peak:g}" if isinstance(peak, float) else f"channel {peak}"
+        meaning += f" {name} has {100 * share:.2g}% of the variance, and peaks at {place}."
+    return Finding("dark", headline, meaning)
+
+
+def _on_variable(name: str, links: pd.DataFrame, course: str) -> Finding:
     enough = int(np.argmax(links["error"] <= 1.05 * links["error"].min()))
     error, r2, confounded = links.iloc[enough][["error", "r2", "confounded"]]
     headline = f"With {_latents(enough + 1)}, {name} is predicted to ±{_short(error)}."
@@ -118,8 +209,8 @@ def _on_variable(name: str, links: pd.DataFrame) -> Finding:
     elif r2 < _PREDICTED:
         headline = f"The latents predict {name} only in part, to ±{_short(error)}."
     if is_suspect := confounded and r2 >= BARELY:
-        headline = f"{headline[:-1]}, but it is confounded with time."
-    if confounded:
+        headline = f"{headline[:-1]}, but it is confounded with {course}."
+    if confounded and course == "time":
         detail += (
             " It goes with the order of the rows, and so would "
             "anything that drifted. Only another order of measurement can separate them."
@@ -127,28 +218,38 @@ def _on_variable(name: str, links: pd.DataFrame) -> Finding:
     return Finding("warning" if is_suspect else "note", headline, detail)
 
 
-def on_outliers(outliers: pd.DataFrame | None) -> Finding:
-    if outliers is None:
+def on_outliers(model: Model, outliers: pd.DataFrame | None) -> list[Finding]:
+    if outliers is None or model.limits is None:
         detail = "The model was saved without limits; fit it again to get them."
-        return Finding("note", "Outliers were not checked.", detail)
+        return [Finding("note", "Outliers were not checked.", detail)]
     q, t2 = outliers["q_high"].mean(), outliers["t2_high"].mean()
     usual = 1 - outliers.attrs["level"]
     detail = (
         f"{q:.1%} fit the model badly (Q), and {t2:.1%} have extreme latents (T²). Of spectra "
-        f"like the training rows, about {100 * usual:.2g}% would do each."
+        f"like the training rows, up to about {100 * usual:.2g}% would do each."
     )
+    excess = pd.DataFrame({s: outliers[s] / outliers.attrs[f"{s}_limit"] for s in ("q", "t2")})
+    for statistic, label in ("q", "Q"), ("t2", "T²"):
+        worst = excess[statistic][excess[statistic] > 1].nlargest(WORST)
+        listing = ", ".join(f"row {row} ({_short(times)})" for row, times in worst.items())
+        detail += f" The worst in {label}, in times its limit: {listing}." * bool(len(worst))
+    far = outliers.index[excess.max(axis=1) > _FAR]
+    found = Finding("note", "The spectra are like those that the model knows.", detail)
     if max(q, t2) > 3 * usual + 3 * (usual / len(outliers)) ** 0.5:
-        return Finding("warning", "Many spectra are unlike those that the model knows.", detail)
-    is_far = [outliers[s] > _FAR * outliers.attrs[f"{s}_limit"] for s in ("q", "t2")]
-    if len(far := outliers.index[is_far[0] | is_far[1]]):
+        found = Finding("warning", "Many spectra are unlike those that the model knows.", detail)
+    elif len(far):
         headline = (
             f"{len(far):,} of the spectra {'are' if far[1:].size else 'is'} far from the model."
         )
         rows = ", ".join(map(str, far[:8])) + ", …" * (len(far) > 8)
-        return Finding(
+        found = Finding(
             "warning", headline, f"Over {_FAR} times a limit: row {rows}. In all, {detail}"
         )
-    return Finding("note", "The spectra are like those that the model knows.", detail)
+    caution = model.limits.caution()
+    return [
+        found,
+        *[Finding("warning", "The outlier limits are rough.", f"Here {caution}.")] * bool(caution),
+    ]
 
 
 def _short(value: float) -> str:

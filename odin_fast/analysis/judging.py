@@ -7,18 +7,22 @@ import pandas as pd
 
 from odin_fast.analysis import blocked, explaining, noise
 from odin_fast.analysis.associating import association_of, usable
+from odin_fast.analysis.order import Order
 from odin_fast.analysis.subject import Fitted, subject
 from odin_fast.analysis.survey import Array, Survey, latent_index, survey
+from odin_fast.data.splitter import Arrangement
 
 FOLLOWS, UNEXPLAINED, DEPENDENT, NOISE = "follows", "unexplained", "dependent", "noise"
 _STRONG, _WORTH_NOTING = 0.7, 0.3  # correlations
+THE_MEAN = "each spectrum's mean"
+_ONLY = 0.97  # a correlation
 _DETERMINED = 0.8  # held-out R²
 _REFITS_AGREE = 0.8
 _FEWEST_ROWS = 20
 
 
 class _Evidence(NamedTuple):
-    values: Array
+    values: Array  # along the line
     pattern: Array
     links: pd.DataFrame  # by variable, the strongest first
     r2_from_earlier: float
@@ -26,18 +30,28 @@ class _Evidence(NamedTuple):
     recurs: bool
     refits: float
     anchor_error: float  # NaN for a free latent
+    with_mean: float  # its correlation with the spectra's means, if it has their shape; or 0
+    order: Order
 
 
 def verdicts(
-    model: Fitted, X: Any, known: Any = None, *, stability: pd.DataFrame | None = None
+    model: Fitted,
+    X: Any,
+    known: Any = None,
+    *,
+    stability: pd.DataFrame | None = None,
+    groups: Any = None,
+    arrangement: Arrangement = None,
 ) -> pd.DataFrame:
     """Each latent's `verdict`, and its `reason` in plain words.
 
-    - `"follows"`: it goes with the known `variable`, beyond what chance or shared drift would give.
+    - `"follows"`: it goes with the known `variable`, beyond what chance or shared drift would give;
+      or it only follows each spectrum's mean.
     - `"dependent"`: it is a function of earlier latents, so it is no new cause.
     - `"noise"`: it is no stronger than the channels' own noise, or its pattern does not recur.
-    - `"unexplained"`: it is stable, and none of these: a candidate dark variable. A `variable`
-      here is one that it correlates with strongly, but not beyond doubt.
+    - `"unexplained"`: it is stable, and none of these. It may still be a bend or a mixture, which
+      `dark_variables` can tell. A `variable` here is one that it correlates with strongly, but not
+      beyond doubt.
 
     The evidence is in `r2_from_earlier`, `over_noise` (under 1 is noise), `recurrence` (between
     the halves of the run; under `by_chance` is noise) and `share` (of the variance).
@@ -45,11 +59,12 @@ def verdicts(
     Args:
         known: as for `association`; by default the labels that `read` found.
         stability: what `stability` gave. Refits must then agree too, for a pattern to recur.
+        groups, arrangement: as for `ODIN.fit`. No verdict on unordered rows depends on their order.
     """
     model, X = subject(model, X)
-    seen = survey(model, X)
+    seen = survey(model, X, groups=groups, arrangement=arrangement)
     columns = usable(known, X, len(seen.latents))
-    return verdicts_of(seen, columns, association_of(seen.latents, columns), stability)
+    return verdicts_of(seen, columns, association_of(seen.latents, columns, seen.order), stability)
 
 
 def verdicts_of(
@@ -65,19 +80,23 @@ def verdicts_of(
     if (anchors := getattr(model, "anchors", None)) is not None:
         anchor_errors[list(anchors)] = model.anchor_errors_
 
+    line, modes = seen.order.rows, seen.modes() * seen.model.affine.scale.numpy()
+    latents, known = seen.latents[line], {name: values[line] for name, values in known.items()}
     records: list[tuple[str, str, str, float]] = []
     for j, label in enumerate(latent_index(k)):
         earlier = [i for i, (verdict, *_) in enumerate(records) if verdict != NOISE]
         own = links[links.index.get_level_values("latent") == label].droplevel("latent")
         evidence = _Evidence(
-            seen.latents[:, j].copy(),
+            latents[:, j].copy(),
             patterns[j],
             own.iloc[np.argsort(-own["correlation"].abs().to_numpy(), kind="stable")],
-            explaining.r2_from_latents(seen.latents, earlier, j),
+            explaining.r2_from_latents(latents, earlier, j),
             over_noise[j],
             recurrence[j] >= by_chance,
             refits[j],
             anchor_errors[j],
+            _with_the_mean(seen, j, modes[j]),
+            seen.order,
         )
         records.append((*_judged(evidence, known), evidence.r2_from_earlier))
     table = pd.DataFrame(
@@ -88,19 +107,27 @@ def verdicts_of(
     )
 
 
+def _with_the_mean(seen: Survey, j: int, mode: Array) -> float:
+    """Any latent moves the mean a little. This one must be an offset or a gain."""
+    flat, gain = (abs(blocked.cosine(mode, shape)) for shape in (np.ones_like(mode), seen.mean))
+    if flat < 0.5 or max(flat, gain) < 0.9:
+        return 0
+    return blocked.correlation(seen.latents[:, j], seen.row_means)
+
+
 def _judged(evidence: _Evidence, known: dict[str, Array]) -> tuple[str, str, str]:
     """The verdict, the variable and the reason."""
-    links, step = evidence.links, blocked.step_row(evidence.values)
-    doubt = _doubt(evidence, step)
+    links, event = evidence.links, _event(evidence)
+    doubt = _doubt(evidence, event)
     # Aimless drift can mimic a slow variable, but not its ups and downs.
     convincing = ("quick",) if doubt else ("quick", "slow")
     real = links[links["changes"].isin(convincing)]
     anchored = ""
     if evidence.anchor_error < evidence.values.std():
-        anchored = f" It was trained to, and does to ±{evidence.anchor_error:.3g} on held-out rows."
+        anchored = f" It was trained to, and the fit put its error at {evidence.anchor_error:.3g}."
 
     if len(strong := real[real["correlation"].abs() >= _STRONG]):
-        return FOLLOWS, strong.index[0], _following(strong) + anchored
+        return FOLLOWS, strong.index[0], _following(strong, evidence.order) + anchored
     if anchored:
         return FOLLOWS, "its anchor", anchored.strip()
     if evidence.r2_from_earlier >= _DETERMINED:
@@ -116,16 +143,37 @@ def _judged(evidence: _Evidence, known: dict[str, Array]) -> tuple[str, str, str
             f"{' and '.join(joint.names)} (R² = {joint.r2:.2f} on held-out blocks)."
         )
         return FOLLOWS, joint.names[0], reason
-    return (NOISE, "", doubt) if doubt else (UNEXPLAINED, *_unexplained(evidence, real, step))
+    if doubt:
+        return NOISE, "", doubt
+    if abs(evidence.with_mean) >= _ONLY and not event:
+        reason = (
+            f"Its correlation with that is {evidence.with_mean:.3f}, so it is an overall offset or "
+            "gain. To leave that out, preprocess with SNV."
+        )
+        return FOLLOWS, THE_MEAN, reason
+    return UNEXPLAINED, *_unexplained(evidence, real, event)
 
 
-def _doubt(evidence: _Evidence, step: int | None) -> str:
+def _event(evidence: _Evidence) -> str:
+    """Something that happens once, and so cannot recur."""
+    kind, rows, _ = evidence.order
+    if kind == "unordered":
+        return ""
+    if stretch := blocked.episode(evidence.values):
+        where = "rows {:,} to {:,}".format(*rows[list(stretch)])
+        return f"lies almost wholly in {'one patch' if kind == 'image' else where}"
+    step = blocked.step_row(evidence.values) if kind == "series" else None
+    return "" if step is None else f"jumps near row {rows[step]:,}, as at a change of batch"
+
+
+def _doubt(evidence: _Evidence, event: str) -> str:
     squares = np.square(evidence.values - evidence.values.mean())
     if squares.max() > max(0.3, 15 / len(squares)) * squares.sum():
-        return f"It is mostly one spectrum, row {squares.argmax():,}: a spike or a faulty reading."
+        row = evidence.order.rows[squares.argmax()]
+        return f"It is mostly one spectrum, row {row:,}: a spike or a faulty reading."
     if evidence.over_noise <= 1:
         return "It is no stronger than independent noise in the channels would be."
-    if not evidence.recurs and step is None:
+    if not evidence.recurs and not event:
         return (
             "Its pattern does not recur in both halves of the data: it is too weak, aimless drift, "
             "or something that happened only once."
@@ -135,25 +183,25 @@ def _doubt(evidence: _Evidence, step: int | None) -> str:
     return ""
 
 
-def _following(strong: pd.DataFrame) -> str:
+def _following(strong: pd.DataFrame, order: Order) -> str:
     (name, link), *others = strong.iterrows()
     reason = f"Its correlation with {name} is {link['correlation']:.2f}."
     if others:
         reason += f" It also goes with {', '.join(str(other) for other, _ in others)}."
     if link["confounded"] and link["changes"] == "slow":
         reason += (
-            f" But {name} is confounded with time, so anything else that changed as steadily "
-            "would look the same."
+            f" But {name} is confounded with {order.course}, so anything else that changed as "
+            "steadily would look the same."
         )
     return reason
 
 
-def _unexplained(evidence: _Evidence, real: pd.DataFrame, step: int | None) -> tuple[str, str]:
+def _unexplained(evidence: _Evidence, real: pd.DataFrame, event: str) -> tuple[str, str]:
     variable, energy = "", np.sort(np.square(evidence.pattern))
     sentences = [
         "Its pattern stands above the noise, and recurs in both halves of the data."
-        if step is None
-        else f"It stands above the noise, and jumps near row {step:,}, as at a change of batch."
+        if not event
+        else f"It stands above the noise, and {event}."
     ]
     if len(energy) > 10 and energy[-2:].sum() > 0.9 * energy.sum():
         sentences.append("It lies in one or two channels: a sharp line, its noise, or a bad pixel.")

@@ -14,9 +14,10 @@ from odin_fast.data.reading.clues import any_word
 from odin_fast.data.reading.variables import own_variables
 from odin_fast.data.spectra import Spectra
 
-_MOST_CLASSES = 20
+_MOST_CLASSES = 50
 _COUNT_NAME = any_word(r"id ids index no nr number sample scan frame row spectrum file label")
 _QUANTITY = any_word(r"temp\w* conc\w* power pressure voltage current field dose angle depth ph")
+_CLASS_NAME = any_word(r"y gt class classes labels? category type kind group digit target")
 _FEWEST_VALUES = 10
 
 
@@ -31,6 +32,8 @@ def as_numbers(known: Any, X: Any, count: int) -> Known:
     result = Known({}, {}, {})
     for label, column in _lined_up(known, X, count).infer_objects().items():
         name = label if isinstance(label, str) else f"variable {label}"
+        if _is_a_position(column, X):
+            continue
         converted = _converted(name, column)
         if isinstance(converted, str):
             result.left_out[name] = converted
@@ -63,6 +66,27 @@ def _lined_up(known: Any, X: Any, count: int) -> pd.DataFrame:
     return table
 
 
+def _is_a_position(column: pd.Series, X: Any) -> bool:
+    """A map's x and y are drawn, and are no causes."""
+    positions = getattr(X, "positions", None)
+    return positions is not None and any(np.array_equal(column, p) for p in positions.T)
+
+
+def as_classes(column: Any) -> Any:
+    """Class numbers read as floats are named 7, and not 7.0."""
+    values = pd.Series(column)
+    is_whole = values.dtype.kind == "f" and (values.dropna() % 1 == 0).all()
+    return pd.Categorical(values.astype("Int64") if is_whole else values)
+
+
+def _are_class_numbers(name: str, column: pd.Series) -> bool:
+    if column.dtype.kind not in "fiu" or not _CLASS_NAME.fullmatch(name.rpartition("/")[2]):
+        return False
+    return bool((column.dropna() % 1 == 0).all()) and 2 < column.nunique() <= min(
+        _MOST_CLASSES, column.count() / 5
+    )
+
+
 def _counts_rows(name: str, values: Array) -> bool:
     """A temperature may well rise by one a row, so the name or the first value must agree."""
     if not (np.diff(values) == 1).all():
@@ -76,6 +100,8 @@ def _converted(name: str, column: pd.Series) -> dict[str, Array] | str:
         return f"it has fewer than {_FEWEST_VALUES} values"
     if column.nunique() < 2:
         return "it is constant"
+    if _are_class_numbers(name, column):
+        column = pd.Series(as_classes(column))
     if (values := _numbers(column)) is not None:
         if np.isinf(values).any():
             raise ValueError(f"{name!r} has infinity; use NaN where a value is unknown")

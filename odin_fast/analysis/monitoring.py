@@ -1,5 +1,6 @@
 """Checks new spectra against a fitted model."""
 
+import warnings
 from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple
 
@@ -49,7 +50,8 @@ def outliers(model: Fitted, X: Any) -> pd.DataFrame:
 
 
 def checked_blocks(model: Model, rows: Rows) -> Iterator[tuple[Array, pd.DataFrame]]:
-    stored(model.limits)
+    if caution := stored(model.limits).caution():
+        warnings.warn(caution, stacklevel=3)
     for z, q in model.with_q(rows):
         yield z.numpy(), outliers_of(model, z.numpy(), q.numpy())
 

@@ -4,6 +4,7 @@ import numpy as np
 import torch
 from scipy.ndimage import median_filter
 from scipy.optimize import minimize_scalar
+from torch import Tensor
 
 from odin_fast.analysis.blocked import cosine
 from odin_fast.analysis.survey import Array, Survey
@@ -21,17 +22,37 @@ def over_noise_floor(seen: Survey) -> Array:
     passed taken out, and a margin of three Tracy-Widom scales.
     """
     count, n = len(seen.latents), len(seen.variances)
-    wobble = (count**-0.5 + n**-0.5) ** (1 / 3) / (count**0.5 + n**0.5)
     left, passed, ratios = seen.variances, 0, []
     rounding = 100 * torch.finfo(seen.rows.dtype).eps ** 2 * left.sum() + 1e-13 * left.sum()
     for pattern in seen.innovations:
         spare = max(n - passed, 1) / n * max(count - 1 - passed, 1) / count
-        channels = np.minimum(left, _SHARPEST * median_filter(left, 11, mode="mirror")).clip(min=0)
-        floor = _largest_eigenvalue(channels / spare, n / count) * (1.05 + 3 * wobble)
+        floor = _floor(left / spare, count)
         ratios.append(pattern @ pattern / max(floor, rounding, 1e-300))
         if ratios[-1] > 1:
             left, passed = left - pattern**2, passed + 1
     return np.array(ratios)
+
+
+def floor_of(residuals: Tensor) -> float:
+    """The most variance that one direction could have, if these rows were noise."""
+    return _floor(residuals.square().mean(0).numpy(), len(residuals))
+
+
+def count_above_floor(centred: Tensor, axes: Tensor, variances: Tensor) -> int:
+    """How many of the leading components are clearly more than noise."""
+    left = centred.square().mean(0)
+    for count, (axis, variance) in enumerate(zip(axes.T, variances, strict=True)):
+        left = left - variance * axis.square()
+        if variance <= 2 * _floor(left.numpy(), len(centred)):
+            return count
+    return len(variances)
+
+
+def _floor(variances: Array, count: int) -> float:
+    n, usual = len(variances), median_filter(variances, 11, mode="mirror")
+    wobble = (count**-0.5 + n**-0.5) ** (1 / 3) / (count**0.5 + n**0.5)
+    channels = np.minimum(variances, _SHARPEST * usual).clip(min=0)
+    return float(_largest_eigenvalue(channels, n / count) * (1.05 + 3 * wobble))
 
 
 def recurrence(seen: Survey) -> Array:
@@ -43,18 +64,23 @@ def recurrence(seen: Survey) -> Array:
     patterns, rows, affine = seen.innovations, seen.rows, seen.model.affine
     n, middle, rank = rows.width, len(rows) // 2, _rank_of_halves(seen)
     units, halves = (affine.scale, affine.remove_mean), []
-    is_early = np.arange(len(rows)) < middle
+    places = seen.order.places
+    middle = places.searchsorted(places[middle]) or middle  # between two groups
+    is_early = seen.order.rows.argsort() < middle
     for seed, is_in_half in enumerate([is_early, ~is_early]):
         scatter = Scatter(rows.where(is_in_half), torch.device("cpu"))
         noise = random_basis(n, min(n, rank + 2), seed, scatter.device)
-        start = warm_start(preprocessed(scatter.of_sample, *units), noise)
+        is_unordered = seen.order.kind == "unordered"  # and a sample depends on the order
+        start = (
+            noise if is_unordered else warm_start(preprocessed(scatter.of_sample, *units), noise)
+        )
         solution = krylov.solve(
             preprocessed(scatter, *units),
             start,
             rank,
             epsilon=scatter.epsilon,
             tol=1e-2,
-            max_passes=_PASSES,
+            max_passes=_PASSES + 2 * is_unordered,
         )
         axes = solution.vectors[:, :rank].numpy()
         halves.append(patterns @ axes @ axes.T)

@@ -84,17 +84,23 @@ def prefix_errors(model: Fitted, X: Any = None) -> pd.DataFrame:
     if X is None:
         ours = stored(getattr(model, "prefix_errors_", None))
         pca = getattr(model, "pca_prefix_errors_", ours)
-    else:
-        (fitted, rows), k = model_and_rows(model, X), model.n_components_
-        centre, axes = stored(fitted.reference)
-        ours, pca = np.zeros((2, k))
-        for x, z in scan(fitted, rows):
-            ours += [fitted.residuals(x, z[:, : j + 1]).square_().sum().item() for j in range(k)]
-            centred = (fitted.as_decoded(x) - centre) / fitted.affine.scale
-            scores = centred @ axes
-            later = np.append(scores.square().sum(0).flip(0).cumsum(0).flip(0)[1:], 0)
-            pca += later + (centred - scores @ axes.T).square_().sum().item()
-        ours, pca = ours / (len(rows) * rows.width), pca / (len(rows) * rows.width)
+        return _beside_pca(ours, pca)
+    return prefix_errors_of(*model_and_rows(model, X))
+
+
+def prefix_errors_of(fitted: Model, rows: Rows) -> pd.DataFrame:
+    (centre, axes), k = stored(fitted.reference), fitted.n_components
+    ours, pca = np.zeros((2, k))
+    for x, z in scan(fitted, rows):
+        ours += [fitted.residuals(x, z[:, : j + 1]).square_().sum().item() for j in range(k)]
+        centred = (fitted.as_decoded(x) - centre) / fitted.affine.scale
+        scores = centred @ axes
+        later = np.append(scores.square().sum(0).flip(0).cumsum(0).flip(0)[1:], 0)
+        pca += later + (centred - scores @ axes.T).square_().sum().item()
+    return _beside_pca(ours / (len(rows) * rows.width), pca / (len(rows) * rows.width))
+
+
+def _beside_pca(ours: Any, pca: Any) -> pd.DataFrame:
     table = pd.DataFrame(
         {"model": ours, "pca": pca}, pd.RangeIndex(1, len(ours) + 1, name="latents")
     )

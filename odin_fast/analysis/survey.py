@@ -11,7 +11,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from odin_fast.analysis.order import Order, order_of
 from odin_fast.data.rows import Rows
+from odin_fast.data.splitter import Arrangement
 from odin_fast.estimators.base import Estimator, chain_of, model_and_rows, score_blocks
 from odin_fast.model.model import Model, pieces
 from odin_fast.nn import Conv
@@ -31,6 +33,9 @@ class Survey:
     covariances: Array  # (k, n), of the latents with the channels
     variances: Array  # (n,), of the channels
     q: Array  # (N,), if asked for
+    mean: Array  # (n,), in the data's units
+    row_means: Array  # (N,)
+    order: Order
 
     def modes(self) -> Array:
         """Each channel's regression on each latent, for one standard deviation of the latent."""
@@ -57,22 +62,37 @@ class Survey:
         return np.asarray(np.square(self.innovations).sum(1) / (self.variances.sum() or 1))
 
 
-def survey(estimator: Estimator, X: Any, *, with_q: bool = False) -> Survey:
-    return survey_of(estimator, *model_and_rows(estimator, X), with_q=with_q)
+def survey(
+    estimator: Estimator,
+    X: Any,
+    *,
+    with_q: bool = False,
+    groups: Any = None,
+    arrangement: Arrangement = None,
+) -> Survey:
+    return survey_of(estimator, *model_and_rows(estimator, X), with_q, groups, arrangement)
 
 
-def survey_of(estimator: Estimator, model: Model, rows: Rows, *, with_q: bool) -> Survey:
+def survey_of(
+    estimator: Estimator,
+    model: Model,
+    rows: Rows,
+    with_q: bool,
+    groups: Any,
+    arrangement: Arrangement,
+) -> Survey:
     if len(rows) < 2:
         raise ValueError(f"this needs at least 2 spectra, got {len(rows)}")
     k, n = model.n_components, rows.width
     products, squares = torch.zeros(k + 1, n).double(), torch.zeros(n).double()
     latents, q = np.empty((len(rows), k)), np.empty(len(rows) * with_q)
-    done, origin = 0, None
+    done, origin, row_means = 0, None, np.empty(len(rows))
     for x, z in scan(model, rows):
         here, done = slice(done, done + len(x)), done + len(x)
         latents[here] = z.numpy()
         if with_q:
             q[here] = model.residuals(x, z).square_().sum(1).numpy()
+        row_means[here] = x.mean(1).numpy()
         x = model.as_decoded(x)
         origin = origin or (x.mean(0), z.mean(0))  # sums about a nearby point do not cancel
         x = x.sub_(origin[0])
@@ -82,7 +102,9 @@ def survey_of(estimator: Estimator, model: Model, rows: Rows, *, with_q: bool) -
     means, scale = products.numpy() / done, model.affine.scale.numpy()
     covariances = means[:-1] - (latents.mean(0) - origin[1].numpy())[:, None] * means[-1]
     variances = np.maximum(squares.numpy() / done - means[-1] ** 2, 0)
-    return Survey(estimator, model, rows, latents, covariances / scale, variances / scale**2, q)
+    mean, order = origin[0].numpy() + means[-1], order_of(rows, latents, groups, arrangement)
+    statistics = covariances / scale, variances / scale**2, q, mean, row_means
+    return Survey(estimator, model, rows, latents, *statistics, order)
 
 
 def latents_of(estimator: Estimator, X: Any) -> Array:

@@ -14,9 +14,9 @@ import torch
 import torch.distributed as dist
 
 import odin_fast
-from odin_fast.commands.inputs import known_variables, read_spectra
+from odin_fast.commands.inputs import known_variables, read_spectra, require_variables
 from odin_fast.commands.outputs import check_output, holds_more_than_an_interrupted_fit
-from odin_fast.commands.printing import print_errors, print_table
+from odin_fast.commands.printing import print_calibration, print_errors, print_table
 from odin_fast.commands.steps import step_from
 from odin_fast.data.group import Group
 from odin_fast.data.reading.variables import Columns
@@ -31,9 +31,10 @@ _MODELS = {
     "autoencoder": "Autoencoder",
     "vae": "BetaVAE",
     "linear": "LinearODIN",
+    "predict": "ODINRegressor",
 }
 _APPLIES_TO = {
-    **dict.fromkeys(("epochs", "remove_mean"), _MODELS.keys() - {"linear"}),
+    **dict.fromkeys(("epochs", "remove_mean"), _MODELS.keys() - {"linear", "predict"}),
     **dict.fromkeys(("solver", "start_from"), frozenset({"linear", "odin"})),
     "anchor": {"odin"},
     **dict.fromkeys(("classes", "linear_decoder"), frozenset({"polca"})),
@@ -51,7 +52,7 @@ def run(options: Namespace) -> int:
     with _process_group(options.device) as group, _quiet_unless(group.rank == 0):
         if group.rank == 0:
             inputs = [*options.data, options.meta, _noise_file(options), options.start_from]
-            for output in (options.output, *[checkpoint] * (not options.linear)):
+            for output in (options.output, *[checkpoint] * (not _is_direct(options))):
                 check_output(output, inputs)
         spectra = read_spectra(options, model.preprocessing or ())
         model.set_params(scaling=_scaling(options, spectra))
@@ -60,7 +61,9 @@ def run(options: Namespace) -> int:
         how["groups"] = spectra.labels.get(options.groups)
         y = {name: spectra.labels[name] for name in _supervising(options)}
         started = time.perf_counter()
-        if options.linear:
+        if options.predict:
+            print_calibration(model.fit(spectra, y, **how))
+        elif options.linear:
             model.fit(spectra, **how)
             shares = [
                 [j + 1, f"{share:.4%}"] for j, share in enumerate(model.explained_variance_ratio_)
@@ -79,7 +82,7 @@ def run(options: Namespace) -> int:
                 print(f"Latent {j + 1} gives {name}, to ±{model.anchor_errors_[j]:.2g} held out.")
         if model.repairs_:
             print(repairs(model.repairs_))
-        if model.n_components_reason_:
+        if model.n_components_reason_ and not options.predict:
             print(f"Chose k = {model.n_components_}. {model.n_components_reason_}")
         is_interrupted = getattr(model, "stop_reason_", None) == "interrupted"
         is_saved = not (is_interrupted and holds_more_than_an_interrupted_fit(options.output))
@@ -88,7 +91,7 @@ def run(options: Namespace) -> int:
         if options.linear:
             kernels = backend.kernels(chosen_device(options.device)).name
             print(f"Solver: {model.solver}, on the {kernels} kernels.")
-        else:
+        elif not options.predict:
             print(f"Stepper: {model.stepper_}.")
         if is_saved:
             print(f"Saved {options.output} after {time.perf_counter() - started:.1f} s.")
@@ -97,7 +100,7 @@ def run(options: Namespace) -> int:
         if is_interrupted:
             print("Run the same command with --resume to carry on.")
             return 130
-        if group.rank == 0 and not options.linear:
+        if group.rank == 0 and not _is_direct(options):
             checkpoint.unlink(missing_ok=True)
     return 0
 
@@ -105,26 +108,27 @@ def run(options: Namespace) -> int:
 def _estimator(options: Namespace) -> Any:
     if options.unordered and options.image_shape:
         raise ValueError("--unordered does not apply with --image-shape")
-    kind = "linear" if options.linear else options.model or "odin"
-    chosen = "--linear" if options.linear else f"--model {kind}"
+    kind = "linear" if options.linear else "predict" if options.predict else options.model or "odin"
+    chosen = f"--{kind}" if _is_direct(options) else f"--model {kind}"
+    k: Any = options.k if options.k is not None else "auto" if options.predict else 5
     for name, kinds in _APPLIES_TO.items():
         value = getattr(options, name)
         if value is not None and value is not False and kind not in kinds:
             raise ValueError(f"--{name.replace('_', '-')} does not apply with {chosen}")
-    if options.linear and options.resume and options.output.exists():
+    if _is_direct(options) and options.resume and options.output.exists():
         raise ValueError(
-            f"a linear fit keeps no checkpoint, so --resume would replace {options.output}; "
+            f"this fit keeps no checkpoint, so --resume would replace {options.output}; "
             "leave it out to do that"
         )
-    if options.meta and not (options.anchor or options.classes or options.groups):
-        raise ValueError("--meta needs --anchor, --classes or --groups, to say which column to use")
+    if options.meta and not (_supervising(options) or options.groups):
+        raise ValueError(
+            "--meta needs --anchor, --predict, --classes or --groups, to name a column"
+        )
     if len(set(options.anchor or ())) < len(options.anchor or ()):
         raise ValueError("--anchor names a variable twice")
-    if options.anchor and (options.k == "auto" or len(options.anchor) > options.k):
-        raise ValueError(f"there are {len(options.anchor)} anchors, but -k is {options.k}")
-    model = getattr(odin_fast, _MODELS[kind])(
-        options.k, random_state=options.seed, device=options.device
-    )
+    if options.anchor and (k == "auto" or len(options.anchor) > k):
+        raise ValueError(f"there are {len(options.anchor)} anchors, but -k is {k}")
+    model = getattr(odin_fast, _MODELS[kind])(k, random_state=options.seed, device=options.device)
     given = {
         **{name: getattr(options, name) for name in _APPLIES_TO if name in model.get_params()},
         "preprocessing": [step_from(text) for text in options.preprocess] or None,
@@ -133,6 +137,11 @@ def _estimator(options: Namespace) -> Any:
         "classification_weight": 1.0 if options.classes else None,
     }
     return model.set_params(**{name: value for name, value in given.items() if value is not None})
+
+
+def _is_direct(options: Namespace) -> bool:
+    """With no training, and so no checkpoint."""
+    return bool(options.linear or options.predict)
 
 
 def _noise_file(options: Namespace) -> Path | None:
@@ -155,14 +164,13 @@ def _scaling(options: Namespace, spectra: Spectra) -> Any:
 
 
 def _supervising(options: Namespace) -> list[str]:
-    return options.anchor or [options.classes] * bool(options.classes)
+    return options.anchor or options.predict or [options.classes] * bool(options.classes)
 
 
 def _variables(options: Namespace, spectra: Spectra) -> Columns:
     names = [*_supervising(options), *[options.groups] * bool(options.groups)]
     known = known_variables(options, spectra) if names else {}
-    if missing := [name for name in names if name not in known]:
-        raise ValueError(f"there is no variable {missing[0]!r}; DATA and --meta have {list(known)}")
+    require_variables(names, known)
     return {name: known[name] for name in names}
 
 

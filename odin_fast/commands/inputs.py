@@ -32,6 +32,11 @@ def known_variables(options: Namespace, spectra: Spectra) -> Columns:
     return known
 
 
+def require_variables(names: list[str], known: Columns) -> None:
+    if missing := [name for name in names if name not in known]:
+        raise ValueError(f"there is no variable {missing[0]!r}; DATA and --meta have {list(known)}")
+
+
 def read_spectra(options: Namespace, steps: Sequence[Step]) -> Spectra:
     names = "layout", "key", "header", "skip_rows", "decimal", "encoding", "drop_bad_rows"
     labels = [int(label) if label.isdecimal() else label for label in options.label]

@@ -29,10 +29,19 @@ def print_errors(model: Any) -> None:
         print(f"No correction could be trusted to beat the linear start, so the model {outcome}.")
 
 
+def print_calibration(model: Any) -> None:
+    print("\nRoot mean squared error out of fold, in each variable's own units:")
+    errors = zip(model.target_names_, model.cv_errors_, model.pls_errors_, strict=True)
+    print_table(
+        ["variable", "ODIN", "PLS"], [[n, f"{ours:.3g}", f"{pls:.3g}"] for n, ours, pls in errors]
+    )
+
+
 def print_verdicts(verdicts: Any, output: Path) -> None:
     from odin_fast.analysis.findings import on_latents
 
     print("", *(finding.headline for finding in on_latents(verdicts)), sep="\n")
+    print(verdicts.attrs["dark"])
     for headline in verdicts.attrs["warnings"]:
         print(f"Note: {headline}")
     print(f"\nWrote {output}; open it in a browser.")
@@ -40,7 +49,7 @@ def print_verdicts(verdicts: Any, output: Path) -> None:
 
 def print_repairs(rows: Any) -> None:
     """After a pass over the rows."""
-    if rows.preprocessed and (counts := rows.preprocessed.counts()):
+    if rows.preprocessed is not None and (counts := rows.preprocessed.counts()):
         print(repairs(counts))
 
 

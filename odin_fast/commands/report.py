@@ -3,7 +3,13 @@
 from argparse import Namespace
 
 from odin_fast import analysis
-from odin_fast.commands.inputs import is_spare_rank, known_variables, model_and_data
+from odin_fast.analysis.known import as_classes
+from odin_fast.commands.inputs import (
+    is_spare_rank,
+    known_variables,
+    model_and_data,
+    require_variables,
+)
 from odin_fast.commands.outputs import check_output
 from odin_fast.commands.printing import print_verdicts
 
@@ -15,12 +21,23 @@ def run(options: Namespace) -> int:
         return 0
     check_output(options.output, [options.model, *options.data, options.meta])
     model, spectra = model_and_data(options)
-    is_supervised = getattr(model, "anchors", None) or getattr(model, "classification_weight", 0)
+    is_supervised = any(
+        getattr(model, n, None) for n in ("anchors", "classification_weight", "target_names_")
+    )
     if options.refits and is_supervised:
         raise ValueError("this model was fitted with labels; use analysis.report(refits=, y=)")
     title, known = f"Latents of {options.data[0].name}", known_variables(options, spectra)
+    require_variables([*options.classes, *filter(None, [options.groups])], known)
+    known |= {name: as_classes(known[name]) for name in options.classes}
     verdicts = analysis.report(
-        model, spectra, options.output, known, refits=options.refits, title=title
+        model,
+        spectra,
+        options.output,
+        known,
+        refits=options.refits,
+        title=title,
+        groups=known.pop(options.groups, None),
+        arrangement="unordered" if options.unordered else None,
     )
     print_verdicts(verdicts, options.output)
     return 0

@@ -256,7 +256,9 @@ class Rows:
             bad = (~block.isfinite()).nonzero()
             if len(bad):
                 row, channel = bad[0].tolist()
-                found = self.preprocessed and self.preprocessed.missing_in(span[0] + row)
+                found = self.preprocessed is not None and self.preprocessed.missing_in(
+                    span[0] + row
+                )
                 channel, value, has_filler = found or (channel, float(block[row, channel]), False)
                 filling = (
                     "FillGaps left it, as too much is missing or an earlier step spread it"

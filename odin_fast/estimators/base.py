@@ -54,7 +54,7 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
 
         A cube gives a row for each of its pixels, with NaN for those that are masked.
         """
-        return _with_holes(X, lambda flat: np.concatenate(list(score_blocks(self, flat))))
+        return with_holes(X, lambda flat: np.concatenate(list(score_blocks(self, flat))))
 
     def preprocess(self, X: Any) -> NDArray[Any]:
         """What the model sees: `X` after its `preprocessing`, on `preprocessed_axis_`."""
@@ -66,7 +66,7 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
                 raise rows.refuse_non_finite()
             return values.numpy()
 
-        return _with_holes(X, whole)
+        return with_holes(X, whole)
 
     @property
     def preprocessed_axis_(self) -> NDArray[np.float64] | None:
@@ -139,7 +139,7 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
             raise
 
     def _note_the_data(self, rows: Rows, *, is_first: bool) -> None:
-        counts = rows.preprocessed.counts() if rows.preprocessed else {}
+        counts = rows.preprocessed.counts() if rows.preprocessed is not None else {}
         before = {} if is_first else self.repairs_
         self.repairs_ = {name: before.get(name, 0) + count for name, count in counts.items()}
         if (model := self._model()).reference is not None:
@@ -178,7 +178,7 @@ def chain_of(estimator: Estimator) -> Chain:
     return estimator._chain
 
 
-def _with_holes(X: Any, of_rows: Callable[[Any], NDArray[Any]]) -> NDArray[Any]:
+def with_holes(X: Any, of_rows: Callable[[Any], NDArray[Any]]) -> NDArray[Any]:
     flat = intake.flattened(X)
     values, image = of_rows(flat), image_of(flat) if intake.is_cube(X) else None
     return values if image is None else image.filled(values).reshape(-1, values.shape[1])

@@ -9,9 +9,12 @@ from odin_fast.estimators.baselines import Autoencoder, BetaVAE
 from odin_fast.estimators.linear_odin import LinearODIN
 from odin_fast.estimators.odin import ODIN
 from odin_fast.estimators.polca import POLCA
+from odin_fast.estimators.regressor import ODINRegressor
 from odin_fast.model import file
 
-_KINDS = {kind.__name__: kind for kind in (ODIN, LinearODIN, POLCA, Autoencoder, BetaVAE)}
+_KINDS = {
+    kind.__name__: kind for kind in (ODIN, LinearODIN, POLCA, Autoencoder, BetaVAE, ODINRegressor)
+}
 
 
 def load(path: PathLike, *, network: tuple[nn.Module, nn.Module] | None = None) -> Any:

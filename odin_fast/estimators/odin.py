@@ -83,8 +83,8 @@ class ODIN(NeuralEstimator):
         decoders_: for each prefix, `"ridge"`, `"network"` or `"linear"`.
         n_components_reason_: why `"auto"` chose as it did; otherwise None.
         explained_variance_ratio_: (k,) the share of the held-out variance that each latent adds.
-        anchor_errors_: with anchors, their held-out root mean squared errors; or, where no
-            held-out row has a label, the linear start's cross-validated ones.
+        anchor_errors_: with anchors, their root mean squared errors on a stretch of rows that the
+            fit did not see: the linear start's, times what training gains on the held-out rows.
         q_limit_, t2_limit_: the outlier limits, from the held-out rows; see `analysis.outliers`.
         history_: a dict for each validation: step, learning_rate, loss, score, and the network's
             errors.
@@ -145,7 +145,10 @@ class ODIN(NeuralEstimator):
             start = start_of(run, is_corrected=is_corrected, is_regressed=is_regressed)
             anchoring = None
             if known is not None:
-                anchoring = fit_anchoring(run.training, known, anchored, start, run.device)
+                splitter = run.splitter.of(run.training)
+                anchoring = fit_anchoring(
+                    run.training, splitter, known, anchored, start, run.device
+                )
                 known = anchoring.standardised(known)
             problem = gradient.prepare(run, start, known)
 

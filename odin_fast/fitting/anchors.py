@@ -13,6 +13,7 @@ from torch import Tensor
 
 from odin_fast.data.group import Group
 from odin_fast.data.rows import Rows
+from odin_fast.data.splitter import Splitter
 from odin_fast.fitting.sample import Sample
 from odin_fast.fitting.start import Start
 from odin_fast.fitting.targets import labelled_shares
@@ -22,6 +23,7 @@ from odin_fast.model.codec import Codec
 from odin_fast.nn.corrected import FixedAxes, LinearPath, Scales
 
 _MOST_ROWS = 2**16
+_STRETCHES = 10
 
 
 class Anchoring(NamedTuple):
@@ -31,6 +33,7 @@ class Anchoring(NamedTuple):
     mixing: Tensor  # (k, variables); each variable needs only its own latent and earlier ones
     labelled: Tensor  # each variable's share of labelled rows
     misses: Tensor  # the regressions' cross-validated mean squared errors, over scale squared
+    blocked: Tensor  # the same when a tenth of the line is left out at a time; NaN if unknown
     readers: Tensor  # (width, k): inputs to latents
     patterns: Tensor  # (width, k): and back
     errors: Tensor  # (k + 1,) what each prefix leaves
@@ -53,11 +56,21 @@ class Anchoring(NamedTuple):
 
     @torch.no_grad()
     def held_out_misses(self, held_out: Sample, codec: Codec) -> Tensor:
-        """As `misses`, which stands in for a variable that has no held-out label."""
-        latents = held_out.network_latents(codec).double()
-        squares = (latents @ self.mixing.to(latents.device) - held_out.targets).square().T
-        misses = held_out.mean(squares.nan_to_num()) / held_out.mean(squares.isfinite().double())
-        return misses.where(misses.isfinite(), self.misses)
+        """As `misses`, for the trained model. The held-out rows are few, and in short runs, so they
+        only say how it compares with the regression, which all the rows have judged."""
+        inputs = held_out.inputs.double()
+
+        def mean_square(latents: Tensor) -> Tensor:
+            squares = (latents @ self.mixing.to(latents.device) - held_out.targets).square().T
+            return held_out.mean(squares.nan_to_num()) / held_out.mean(squares.isfinite().double())
+
+        trained = mean_square(held_out.network_latents(codec).double())
+        gain = (trained / mean_square(inputs @ self.readers.to(inputs.device))).nan_to_num(1, 1)
+        return torch.where(
+            self.blocked.isnan(),
+            trained.where(trained.isfinite(), self.misses),
+            gain * self.blocked,
+        )
 
 
 def plain_units(k: int) -> Tensor:
@@ -65,18 +78,25 @@ def plain_units(k: int) -> Tensor:
 
 
 def fit_anchoring(
-    rows: Rows, variables: Tensor, latents: list[int], start: Start, device: torch.device
+    rows: Rows,
+    splitter: Splitter,
+    variables: Tensor,
+    latents: list[int],
+    start: Start,
+    device: torch.device,
 ) -> Anchoring:
     group, k, labelled = rows.group, len(start.is_null), labelled_shares(variables, rows)
-    scores, values, is_regular = _thinned(rows, rows.take(variables), labelled, start, device)
-    fits = [_ridge(scores, column, group, c) for c, column in enumerate(values.T)]
-    slopes, offset, misses = (torch.stack(part, -1) for part in zip(*fits, strict=True))
+    scores, values, is_regular, kept = _thinned(rows, rows.take(variables), labelled, start, device)
+    runs = torch.from_numpy(splitter.runs(_STRETCHES)[rows.first :][: len(rows)])[kept]
+    fits = [_ridge(scores, column, runs, group, c) for c, column in enumerate(values.T)]
+    slopes, offset, misses, blocked = (torch.stack(part, -1) for part in zip(*fits, strict=True))
     scores = scores[is_regular]
     of_scores, rank = _covariance(scores, group), scores.shape[1]
     scale = ((slopes.T @ of_scores @ slopes).diagonal() + misses).sqrt()
     misses = (misses / scale**2).clamp(min=1e-4)
     is_read = misses < 0.5  # any other variable is left wholly to the network
     slopes, misses = slopes / scale * is_read, misses.where(is_read, 1)
+    blocked = (blocked / scale**2).where(is_read, torch.nan)
 
     # Inside the network each anchored latent is only what its variable adds to the earlier ones.
     # Masking it then leaves the variable at its expected value, however they are correlated.
@@ -113,15 +133,26 @@ def fit_anchoring(
     if start.affine.basis is None:
         readers, patterns = start.leading @ readers, start.leading @ patterns
     return Anchoring(
-        latents, offset, scale, mixing, labelled, misses, readers, patterns, errors, start.errors
+        latents,
+        offset,
+        scale,
+        mixing,
+        labelled,
+        misses,
+        blocked,
+        readers,
+        patterns,
+        errors,
+        start.errors,
     )
 
 
 @torch.no_grad()
 def _thinned(
     rows: Rows, values: Tensor, labelled: Tensor, start: Start, device: torch.device
-) -> tuple[Tensor, Tensor, Tensor]:
-    """The scores and values of evenly spaced rows and of labelled ones, and which are the first."""
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """The scores and values of evenly spaced rows and of labelled ones; which of them are the
+    first; and which of all the rows they are."""
     is_known, strides = values.isfinite(), (labelled * rows.total / _MOST_ROWS).ceil()
     is_regular = torch.arange(len(rows)) % -(-rows.total // _MOST_ROWS) == 0
     kept = is_regular | (is_known & (is_known.cumsum(0) % strides == 0)).any(1)
@@ -129,7 +160,7 @@ def _thinned(
     for block in affine.blocks(rows):
         chosen, done = block[kept[done : done + len(block)].nonzero()[:, 0]], done + len(block)
         scores.append(score(affine(chosen))[0])
-    return torch.cat(scores).cpu(), values[kept], is_regular[kept]
+    return torch.cat(scores).cpu(), values[kept], is_regular[kept], kept
 
 
 def _covariance(columns: Tensor, group: Group) -> Tensor:
@@ -138,8 +169,11 @@ def _covariance(columns: Tensor, group: Group) -> Tensor:
     return group.sum(centred.T @ centred) / count
 
 
-def _ridge(scores: Tensor, values: Tensor, group: Group, column: int) -> tuple[Tensor, ...]:
-    """Slopes, offset and mean squared error, at the best generalised cross-validation score."""
+def _ridge(
+    scores: Tensor, values: Tensor, runs: Tensor, group: Group, column: int
+) -> tuple[Tensor, ...]:
+    """Slopes, offset and mean squared error, at the best generalised cross-validation score; and
+    the error at that ridge when each run is left out."""
     table = torch.cat([scores, values[:, None]], 1)[values.isfinite()]
     count = int(group.sum(torch.tensor(len(table))))
     mean = group.sum(table.sum(0)) / count
@@ -157,7 +191,24 @@ def _ridge(scores: Tensor, values: Tensor, group: Group, column: int) -> tuple[T
     spare = count - 1 - 1.4 * (spectrum / (spectrum + ridges)).sum(1)
     errors = torch.where(spare > 0, count * squares.clamp(min=0) / spare**2, torch.inf)
     best = rotation @ slopes[errors.argmin()]
-    return best, mean[-1] - mean[:-1] @ best, errors.min()
+    blocked = _blocked_error(table - mean, runs[values.isfinite()], ridges[errors.argmin()], group)
+    return best, mean[-1] - mean[:-1] @ best, errors.min(), blocked
+
+
+def _blocked_error(table: Tensor, runs: Tensor, ridge: Tensor, group: Group) -> Tensor:
+    """Of predicting the last column from the others."""
+    table = torch.nn.functional.pad(table, (1, 0), value=1)
+    parts = group.sum(
+        torch.stack([table[runs == r].T @ table[runs == r] for r in range(_STRETCHES)])
+    )
+    others, count = parts.sum(0) - parts, parts[:, 0, 0].sum()
+    if parts[:, 0, 0].max() > count / 2:  # the labels lie together
+        return torch.tensor(torch.nan, dtype=torch.float64)
+    penalty = torch.nn.functional.pad(ridge.expand(table.shape[1] - 2), (1, 0)).diag()
+    slopes = torch.linalg.solve(others[:, :-1, :-1] + penalty, others[:, :-1, -1:])
+    misfit = torch.nn.functional.pad(slopes, (0, 0, 0, 1), value=-1)
+    error: Tensor = (misfit.mT @ parts @ misfit).sum().clamp(min=0) / count
+    return error
 
 
 def _inverse(covariance: Tensor) -> Tensor:

@@ -115,7 +115,8 @@ def finish(problem: Problem, codec: Codec, out_of_fold: Tensor | None = None) ->
     """Takes over the trained codec, and sets the limits. A solved decoder fits its own rows too
     well to show the tail of Q, so it gives theirs `out_of_fold`."""
     run, start = problem.run, problem.start
-    training = Sample.of(run.training.spread(_CLOUD_ROWS), problem.targets, start, run.device)
+    seen = run.training.spread(_CLOUD_ROWS)
+    training = Sample.of(seen, problem.targets, start, run.device)
     codec = for_use(codec, run.device)
     (z, q), (seen_z, seen_q) = (part.latents_and_q(codec) for part in (problem.held_out, training))
     seen_q = seen_q if out_of_fold is None else out_of_fold
@@ -123,8 +124,13 @@ def finish(problem: Problem, codec: Codec, out_of_fold: Tensor | None = None) ->
     centre, variance = start.mean / start.affine.scale, float(start.errors[0]) * square
     floor = limits.rounding_floor(centre, variance, run.rows.dtype)
     q_limit = max(square * limits.limit_from_few(q, seen_q, run.limit_level), floor)
-    t2_limit = limits.limit_from_few(cloud.t_squared(z), cloud.t_squared(seen_z), run.limit_level)
-    found = Limits(q_limit, t2_limit, cloud, run.limit_level)
+    seen_t2, in_line = cloud.t_squared(seen_z), run.splitter.of(seen).places.argsort(kind="stable")
+    t2_limit = max(
+        limits.limit_from_few(cloud.t_squared(z), seen_t2, run.limit_level),
+        limits.limit(seen_t2, run.limit_level),  # short runs that are held out miss the extremes
+        limits.limit_under_drift(seen_z[in_line], run.limit_level),
+    )
+    found = Limits(q_limit, t2_limit, cloud, run.limit_level, run.rows.total)
     return Model(start.affine, codec.cpu(), start.reference, found)
 
 

@@ -6,8 +6,9 @@ import torch
 from scipy.special import chdtri
 from torch import Tensor
 
-_GROSS, _ALONE = 50, 4  # times the median, and times the runner-up
-_FEWEST_TO_TRIM = 8
+_APART = 4  # times the value below
+_FEWEST_TO_TRIM, _FEWEST_TO_DRIFT = 8, 50
+_DRIFT = 8  # the F ratio between the fifths, which chance all but never gives
 
 
 def limit(values: Tensor, level: float) -> float:
@@ -16,11 +17,7 @@ def limit(values: Tensor, level: float) -> float:
     That is an order statistic, whatever the distribution. Where the values are too few to have
     one, a chi-squared of their mean and variance (Box 1954) reaches past the largest.
     """
-    is_gross = values > _GROSS * values.median()
-    if len(values) >= _FEWEST_TO_TRIM:
-        is_gross |= values > _ALONE * values.topk(2).values[1]
-    if values.median() > 0 and is_gross.sum() <= max(1, 0.03 * len(values)):
-        values = values[~is_gross]  # or one spike in a small set would hide all others
+    values = _without_strays(values)
     rank = math.ceil(level * (len(values) + 1))
     if rank <= len(values):
         return float(values.kthvalue(rank).values)
@@ -31,12 +28,40 @@ def limit(values: Tensor, level: float) -> float:
     return max(float(fitted), float(values.max()))
 
 
+def _without_strays(values: Tensor) -> Tensor:
+    """One spike in a small set would hide all others. A tail, however heavy, has no such gap."""
+    ranked, most = values.sort().values, int(max(1, 0.03 * len(values)))
+    if len(values) < _FEWEST_TO_TRIM or not ranked.median() > 0:
+        return values
+    gaps = (ranked[-most:] > _APART * ranked[-most - 1 : -1]).nonzero()
+    return ranked[: len(ranked) - most + int(gaps[0])] if len(gaps) else values
+
+
 def limit_from_few(held_out: Tensor, training: Tensor, level: float) -> float:
     """A few held-out values show the level but not the tail, so the training rows lend theirs."""
     if len(held_out) * (1 - level) >= 1:
         return limit(held_out, level)
     growth = (held_out.median() / training.median()).nan_to_num(1, 1).clamp(min=1)
     return max(limit(held_out, level), limit(training, level) * float(growth))
+
+
+def limit_under_drift(z: Tensor, level: float) -> float:
+    """On T², for latents in the order of a series that drifts, and otherwise 0.
+
+    The next stretch of it will differ from these rows as each fifth of them does from the rest.
+    """
+    z = z[:, z.std(0) > 0] if len(z) >= _FEWEST_TO_DRIFT else z[:, :0]
+    if not z.shape[1]:
+        return 0
+    parts = ((z - z.mean(0)) / z.std(0)).tensor_split(5)
+    between = torch.stack([len(part) * part.mean(0).square() for part in parts]).sum(0) / 4
+    if between.max() < _DRIFT:
+        return 0
+    distances = []
+    for place, part in enumerate(parts):
+        rest = torch.cat(parts[:place] + parts[place + 1 :])
+        distances.append(((part - rest.mean(0)).square() / rest.var(0).clamp(min=0.25)).sum(1))
+    return limit(torch.cat(distances), level)
 
 
 def rounding_floor(centre: Tensor, variance: float, dtype: torch.dtype) -> float:

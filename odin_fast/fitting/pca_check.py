@@ -70,7 +70,8 @@ def limits_of(
     floor = limits.rounding_floor(torch.tensor(summary.mean), summary.trace / summary.rows, dtype)
     cloud = Cloud(np.zeros(len(spread)), np.diag(spread**2))
     q_limit, t2_limit = (limits.limit(values, level) for values in (q, cloud.t_squared(z)))
-    return Limits(max(q_limit, floor), t2_limit, cloud, level)
+    t2_limit = max(t2_limit, limits.limit_under_drift(z[:, torch.tensor(spread > 0)], level))
+    return Limits(max(q_limit, floor), t2_limit, cloud, level, summary.rows)
 
 
 def summed_errors(checked: Array) -> Array:
@@ -143,5 +144,7 @@ def _cross_validated(
         shift = sums[-1] / rest  # from the other rows' mean to that of all
         taken = sums[:-1].T + rest * shift[:, None] * (shift @ axes)
         own = torch.linalg.qr(axes * values - taken).Q
+        own *= torch.where((own * axes).sum(0) < 0, -1, 1)
         checked.append(_compressed(held.add_(shift), own))
-    return torch.cat(checked).cpu().numpy()
+    in_line = splitter.places[by_fold.cpu().numpy()].argsort(kind="stable")
+    return torch.cat(checked).cpu().numpy()[in_line]

@@ -29,6 +29,20 @@ def variables(y: Any, rows: Rows, count: int) -> Tensor:
     return values
 
 
+def named_variables(y: Any, rows: Rows) -> tuple[Tensor, list[str], bool]:
+    """As many as `y` has, with their names, and whether it is a lone column."""
+    y = y.detach().cpu() if isinstance(y, Tensor) else y
+    is_named = isinstance(y, dict | pd.DataFrame | pd.Series)
+    given = rows.by_spectrum(y if is_named else np.asarray(y))
+    if not is_named and (given.ndim not in (1, 2) or given.dtype.kind == "c"):
+        raise ValueError(f"y must be real, with a row for each spectrum, got shape {given.shape}")
+    table = pd.DataFrame(given)
+    names = [n if isinstance(n, str) else f"y{j + 1}" for j, n in enumerate(table.columns)]
+    if not names or len(set(names)) < len(names):
+        raise ValueError(f"y must have one or more columns with different names, got {names}")
+    return variables(table, rows, len(names)), names, np.ndim(given) == 1
+
+
 def classes(y: Any, rows: Rows) -> Tensor:
     """Each row's class, numbered alike on all ranks."""
     with _on_all_ranks(rows.group):

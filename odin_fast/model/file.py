@@ -16,6 +16,7 @@ from odin_fast.data import archive
 from odin_fast.data.affine import AffineMap
 from odin_fast.data.files import PathLike
 from odin_fast.model.allowance import Allowance
+from odin_fast.model.calibration import Calibration
 from odin_fast.model.codec import Codec, Pair
 from odin_fast.model.limits import LEVEL, Cloud, Limits
 from odin_fast.model.model import Model, Reference
@@ -29,6 +30,17 @@ from odin_fast.preprocessing.step import Channels, Step
 _NETWORKS = {"MLP": MLP, "Conv": Conv}
 _STEPS = {name: getattr(preprocessing, name) for name in preprocessing.__all__}
 _USER_NETWORK = {"type": "user"}
+_CALIBRATION = (
+    "centre",
+    "slopes",
+    "offset",
+    "axes",
+    "knots",
+    "metrics",
+    "heights",
+    "measured",
+    "predicted",
+)
 _BEND = "scales", "centres", "reach", "heights", "directions"
 
 
@@ -104,6 +116,7 @@ def limits_attributes(limits: Limits | None) -> dict[str, Any]:
         "q_limit_": limits.q,
         "t2_limit_": limits.t2,
         "_limit_level": limits.level,
+        "_limit_rows": limits.rows,
         "_latent_mean": limits.cloud.mean,
         "_latent_covariance": limits.cloud.covariance,
     }
@@ -114,7 +127,17 @@ def limits_from(attributes: dict[str, Any]) -> Limits | None:
         return None
     cloud = Cloud(attributes["_latent_mean"], attributes["_latent_covariance"])
     level = attributes.get("_limit_level", LEVEL)
-    return Limits(attributes["q_limit_"], attributes["t2_limit_"], cloud, level)
+    return Limits(
+        attributes["q_limit_"], attributes["t2_limit_"], cloud, level, attributes.get("_limit_rows")
+    )
+
+
+def calibration_tensors(calibration: Calibration) -> dict[str, Tensor]:
+    return dict(zip(_CALIBRATION, calibration, strict=True))
+
+
+def calibration_from(tensors: dict[str, Tensor]) -> Calibration:
+    return Calibration(*(tensors[key] for key in _CALIBRATION))
 
 
 def reference_attributes(reference: Reference | None) -> dict[str, Any]:

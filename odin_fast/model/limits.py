@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 LEVEL = 0.99
+_FEWEST_ROWS = 300
 
 
 class Cloud(NamedTuple):
@@ -37,3 +38,12 @@ class Limits(NamedTuple):
     t2: float
     cloud: Cloud
     level: float  # the share of ordinary rows that should stay under each
+    rows: int | None  # that the model was fitted to, if that was saved
+
+    def caution(self) -> str | None:
+        if self.rows is None or self.rows >= _FEWEST_ROWS:
+            return None
+        return (
+            f"the limits rest on only {self.rows} spectra, so ordinary ones may pass them over "
+            f"twice as often as stated; {_FEWEST_ROWS} are enough"
+        )

@@ -1,7 +1,7 @@
 """A fitted model's steps in order, with what they learned."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,8 +15,7 @@ _SAMPLE = 1024
 Plan = list[tuple[Step | None, Stage]]  # None for what brings data onto the model's axis
 
 
-@dataclass(frozen=True, eq=False)
-class Chain:
+class Chain(NamedTuple):
     given: Channels  # of the training rows
     steps: tuple[Step, ...] = ()
     learned: tuple[Array | None, ...] = ()

@@ -63,6 +63,7 @@ def test_plots_draw_on_the_given_axes_along_the_real_axis(curved):
         "stability": [analysis.stability(model, curved, seeds=1, resamples=1)],
         "correlations": [links],
         "regression_errors": [links, "lean"],
+        "spatial": [curved[:, 0], curved.reshape(30, 50, 36)],
         "outliers": [analysis.outliers(model, curved)],
     }
     for name in plots.__all__:

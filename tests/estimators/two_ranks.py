@@ -8,7 +8,7 @@ import numpy as np
 import torch
 import torch.distributed as dist
 
-from odin_fast import ODIN, POLCA, BetaVAE, LinearODIN
+from odin_fast import ODIN, POLCA, BetaVAE, LinearODIN, ODINRegressor
 from odin_fast.data.group import Group
 from odin_fast.data.spectra import Spectra
 from odin_fast.nn import MLP, DendriticDecoder, OrthogonalityPenalty
@@ -93,6 +93,16 @@ def preprocessed(x, rank):
     values[::50, 7], values[5::60, 20] = np.nan, 1e6
     whole, results = Spectra(values, axis, positions=np.c_[np.divmod(np.arange(600.0), 30)]), {}
     shards = whole.shard(rank, 2), whole.shard(0, 1 if rank else 601)
+    results["calibrated"] = (
+        ODINRegressor(2)
+        .fit(
+            *(
+                np.split(a[:150], [40])[rank] if dist.is_initialized() else a[:150]
+                for a in (x, x.max(1))
+            )
+        )
+        .predict(x[-5:])
+    )
     for name, own in zip(
         ("halves", "empty"), shards if dist.is_initialized() else [whole] * 2, strict=True
     ):

@@ -1,0 +1,170 @@
+"""Dark variables: causes that show in the spectra, and that nobody measured."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import torch
+from scipy.spatial import KDTree
+from torch import Tensor
+
+from odin_fast.analysis import blocked, explaining, noise
+from odin_fast.analysis.associating import usable
+from odin_fast.analysis.regressing import Surface, read_from_spectra, smooth_surface
+from odin_fast.analysis.subject import Fitted, subject
+from odin_fast.analysis.survey import Array, Survey, spectra_table, standardised, survey
+from odin_fast.data.rows import CPU
+from odin_fast.data.splitter import Arrangement, Splitter
+from odin_fast.fitting.kernel_ridge import evenly, principal_axes
+from odin_fast.linear.polynomial import monomials
+
+MOST = 3
+FEWEST_ROWS = 50
+_MOST_ROWS, _RANK = 2000, 48
+_STRONG = 0.01  # a latent's share of the variance
+_DETERMINED = 0.5  # held-out R²
+_MARGIN = 1.5  # on the noise floor
+_DISAGREEMENT = 0.6  # between neighbours, where independent values would have 1
+_STANDS_ALONE = 4  # times the next direction, for a cause that drifts with a known one
+
+
+class DarkVariables(NamedTuple):
+    scores: Array
+    """(N, d), each with a mean of 0 and a standard deviation of 1. d may be 0."""
+    modes: pd.DataFrame
+    """(d, n): how the spectra change with each."""
+
+
+class _Found(NamedTuple):
+    direction: Tensor
+    is_slow: bool
+
+
+def dark_variables(
+    model: Fitted, X: Any, known: Any = None, *, groups: Any = None, arrangement: Arrangement = None
+) -> DarkVariables:
+    """What is left in the spectra once the known variables are regressed out, and is neither noise
+    nor a function of them. It gives up to three, the strongest first.
+
+    Args:
+        known: as for `association`. With None, the leading latents that each hold 1% of the
+            variance count as known.
+        groups, arrangement: as for `ODIN.fit`.
+    """
+    model, X = subject(model, X)
+    seen = survey(model, X, groups=groups, arrangement=arrangement)
+    columns = {} if known is None else usable(known, X, len(seen.latents))
+    if known is not None and not columns:
+        raise ValueError("known has no variable that can be used")
+    return dark_variables_of(seen, columns)
+
+
+def strong_latents(seen: Survey) -> list[int]:
+    """Less those that are only a bend of the earlier ones."""
+    latents, strong = seen.latents[seen.order.rows], [0]
+    for j in range(1, int(np.argmin(np.append(seen.shares(), 0) >= _STRONG))):
+        if not explaining.r2_from_latents(latents, strong, j) >= _DETERMINED:
+            strong.append(j)
+    return strong
+
+
+def dark_variables_of(seen: Survey, known: dict[str, Array]) -> DarkVariables:
+    (count, _), order, scale = seen.latents.shape, seen.order, seen.model.affine.scale
+    if count < FEWEST_ROWS:
+        raise ValueError(f"dark variables need at least {FEWEST_ROWS} spectra, got {count}")
+    places = evenly(count, min(_MOST_ROWS, 4 * seen.rows.largest_sample))
+    used, runs = (
+        order.rows[places],
+        Splitter(np.unique(order.places[places], return_inverse=True)[1]).runs(),
+    )
+    chosen = seen.rows.where(np.isin(np.arange(count), used)).gathered(CPU, torch.float64)
+    x = seen.model.as_decoded(chosen[used.argsort().argsort()]) / scale
+    centre = x.mean(0)
+    x -= centre
+    axes, variances = principal_axes(x, min(_RANK, len(x) // 4))
+    scores = torch.cat(
+        [
+            (seen.model.as_decoded(b.double()) / scale - centre) @ axes
+            for b in seen.rows.small_blocks()
+        ]
+    )
+
+    if known:
+        signals = noise.count_above_floor(x, axes, variances)
+        causes = read_from_spectra(
+            scores[:, :signals], np.column_stack([*known.values()]), used, runs
+        )
+    else:
+        causes = torch.from_numpy(standardised(seen.latents[:, strong_latents(seen)]))
+    found: list[Tensor] = []
+    modes: list[Tensor] = []
+    while len(found) < MOST:
+        surface = smooth_surface(causes[used], scores[used], runs)
+        drifts = order.kind != "unordered" and _has_a_trend(causes[used])
+        inner = _inner_rows(surface, causes[used], runs, drifts)
+        left = x[inner] - (scores[used] - surface.misses)[inner] @ axes.T
+        floor = max(_MARGIN * noise.floor_of(left), 1e-7 * float(variances.sum()))
+        if (cause := _strongest(surface, causes[used], inner, floor, drifts)) is None:
+            break
+        if cause.is_slow:  # a flexible fit would take much of it for the known one's doing
+            own = _less_a_quadratic(scores @ cause.direction, causes, used)
+            mode = _less_a_quadratic(scores, causes, used)[used].T @ own[used]
+        else:
+            own = (scores - surface.at(causes)) @ cause.direction
+            mode = (scores[used] - surface.at(causes[used])).T @ own[used]
+        mode = axes @ mode / (len(used) * own[used].std()) * scale
+        sign = mode[mode.abs().argmax()].sign()
+        found.append(sign * (own - own.mean()) / own.std(correction=0))
+        modes.append(sign * mode)
+        causes = torch.cat([causes, found[-1][:, None]], 1)
+    index = pd.Index([f"d{j + 1}" for j in range(len(found))], name="dark variable")
+    table = spectra_table(seen.estimator, np.reshape(modes, (len(found), len(scale))), index)
+    return DarkVariables(np.reshape(found, (len(found), count)).T.copy(), table)
+
+
+def _inner_rows(surface: Surface, causes: Tensor, runs: Any, drifts: bool) -> Tensor:
+    """Those for which the regression does not extrapolate, less a few spikes."""
+    distances, lengths = causes.square().sum(1), surface.across.square().sum(1)
+    is_inner = distances <= distances.quantile(0.85)
+    if drifts and runs.max() > 4:
+        is_inner &= torch.from_numpy((runs > 0) & (runs < runs.max()))
+    is_inner |= ~is_inner.any()
+    return (is_inner & (lengths <= lengths[is_inner].quantile(0.98))).nonzero()[:, 0]
+
+
+def _strongest(
+    surface: Surface, causes: Tensor, inner: Tensor, floor: float, drifts: bool
+) -> _Found | None:
+    """The regression's own misfit also stands above the noise, but spectra with nearly the same
+    known variables share it. A drift is shared too; but it is one direction, and a misfit many."""
+    misses, neighbours = surface.across[inner], _neighbours(causes[inner].numpy())
+    directions, strengths = principal_axes(misses - misses.mean(0), 4)
+    for direction, strength in zip(directions.T, strengths.tolist(), strict=True):
+        values = misses @ direction
+        apart = float((values - values[neighbours]).square().mean() / 2)
+        is_left = (surface.in_sample[inner] @ direction).var() > floor
+        if is_left and apart > max(floor, _DISAGREEMENT * strength):
+            return _Found(direction, is_slow=False)
+    if drifts and strengths[0] > max(2 * floor, _STANDS_ALONE * float(strengths[1:2].sum())):
+        return _Found(directions[:, 0], is_slow=True)
+    return None
+
+
+def _neighbours(points: Array) -> Any:
+    if not points.shape[1]:
+        return np.random.default_rng(0).permutation(len(points))
+    nearest = KDTree(points).query(points, 2)[1]
+    return np.where(nearest[:, 1] == np.arange(len(points)), nearest[:, 0], nearest[:, 1])
+
+
+def _has_a_trend(causes: Tensor) -> bool:
+    places = np.arange(float(len(causes)))
+    return any(blocked.trend_share(c, places) >= 0.5 for c in causes.T.numpy() if c.std() > 0)
+
+
+def _less_a_quadratic(values: Tensor, causes: Tensor, used: Any) -> Tensor:
+    terms = [
+        causes[:, list(t)].prod(1) for t in monomials(causes.shape[1], len(used)) if len(t) < 3
+    ]
+    table = torch.stack([torch.ones(len(causes), dtype=causes.dtype), *terms], 1)
+    return values - table @ (torch.linalg.pinv(table[used]) @ values[used])

@@ -1,0 +1,188 @@
+"""What the models on PCA's latents share."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from sklearn.exceptions import ConvergenceWarning
+from torch import Tensor
+
+from odin_fast.data.affine import Projection
+from odin_fast.data.rows import Rows
+from odin_fast.data.splitter import Splitter
+from odin_fast.estimators import base
+from odin_fast.estimators.parameters import (
+    chosen_scaling,
+    is_auto,
+    is_count,
+    is_fraction,
+    is_number,
+    least_latents,
+    require_choice,
+    require_level,
+    require_of,
+)
+from odin_fast.fitting import counting, pca, pca_check
+from odin_fast.fitting.earlier import Earlier
+from odin_fast.linear.scatter import Scatter, Standardised, null_components, with_fixed_signs
+from odin_fast.model import file
+from odin_fast.model.codec import Codec, Rescale
+from odin_fast.model.limits import Limits
+from odin_fast.model.model import Model, Reference
+
+_ATTRIBUTES = (
+    *("components_", "explained_variance_", "explained_variance_ratio_", "singular_values_"),
+    *("noise_variance_", "mean_", "n_samples_", "n_iter_"),
+)
+_SUMMARY_KEYS = "_summary_vectors", "_summary_values", "_centre", "_trace", "n_samples_"
+
+
+class PrincipalEstimator(base.Estimator):
+    n_components: Any
+    scaling: Any
+    # What one that does not offer these options gets.
+    solver: str = "krylov"
+    whiten: bool = False
+    tol: float = 1e-5
+    max_iter: int | None = None
+
+    scale_: NDArray[np.float64] | None
+    _summary: pca.Summary  # of the rows after `scaling`
+    _spread: NDArray[np.float64]  # of each latent before whitening; 0 where it is only rounding
+    _kept: NDArray[np.float64]  # a sample of the rows so far, as `pca_check` keeps it
+    _limits: Limits | None
+
+    def _fit_components(
+        self,
+        rows: Rows,
+        splitter: Splitter,
+        device: torch.device,
+        seed: int,
+        earlier: Earlier | None,
+    ) -> None:
+        wanted = self.n_components or min(rows.total, rows.width)
+        base.check_enough_rows(rows, least_latents(wanted))
+        scatter = Standardised(Scatter(rows, device), chosen_scaling(self, self._chain))
+        how = self._solving(seed)._replace(near=earlier.axes if earlier else None)
+        self.n_components_reason_ = None
+        if is_auto(wanted):
+            wanted, self.n_components_reason_, _ = counting.by_held_out_error(
+                scatter, splitter, seed
+            )
+        if is_fraction(wanted):
+            components = pca.solve_for_share(scatter, float(wanted), how)
+        else:
+            components = pca.solve(scatter, int(wanted), how)
+
+        summary, k = components.summary, len(components.residuals)
+        axes = with_fixed_signs(torch.from_numpy(summary.vectors[:, :k]))
+        if earlier:
+            axes *= earlier.signs(earlier.rows / scatter.scale.cpu() @ axes)
+        self.scale_ = None if self.scaling is None else scatter.scale.cpu().numpy()
+        checked = pca_check.of_all_rows(scatter, splitter, summary, k)
+        self._adopt(components, scatter, *checked, signed_like=axes.T.numpy())
+
+    @property
+    def _scale(self) -> NDArray[np.float64]:
+        return np.ones(len(self.mean_)) if self.scale_ is None else self.scale_
+
+    def _check_parameters(self) -> None:
+        k = self.n_components
+        is_valid = k is None or is_count(k) or is_fraction(k) or is_auto(k)
+        require_of(self, "n_components", is_valid, "a positive count, a fraction, 'auto' or None")
+        require_level(self)
+        require_choice(self, "solver", *pca.MOST_PASSES)
+        require_choice(self, "whiten", False, True)
+        require_of(self, "tol", is_number(self.tol, 1e-300), "positive")
+        is_valid = self.max_iter is None or is_count(self.max_iter)
+        require_of(self, "max_iter", is_valid, "a positive count or None")
+
+    def _solving(self, seed: int) -> pca.Solving:
+        return pca.Solving(self.solver, self.tol, self.max_iter, seed)
+
+    def _adopt(
+        self,
+        components: pca.Components,
+        scatter: Standardised,
+        checked: NDArray[np.float64],
+        kept: NDArray[np.float64],
+        signed_like: NDArray[Any],
+    ) -> None:
+        (summary, residuals), rows = components, scatter.rows
+        k, count, dtype = len(residuals), summary.rows, np.float32 if rows.is_float32 else float
+        values, most = summary.values[:k], min(count, rows.width)
+        axes, scale = summary.vectors[:, :k].T, scatter.scale.cpu().numpy()
+        signs = np.where((axes * signed_like).sum(1) < 0, -1, 1)
+        self.components_ = (signs[:, None] * axes).astype(dtype, "C")
+        self.mean_ = (summary.mean * scale).astype(dtype)
+        self.explained_variance_ = variance = values / (count - 1)
+        self.explained_variance_ratio_ = values / (summary.trace or 1)
+        self.singular_values_ = np.sqrt(values)
+        left_over = max(summary.trace - float(values.sum()), 0.0) / (count - 1)
+        self.noise_variance_ = left_over / (most - k) if k < most else 0.0
+        self.n_components_, self.n_samples_, self.n_iter_ = k, count, scatter.raw.passes
+
+        is_null = null_components(
+            torch.tensor(variance), torch.tensor(summary.mean), scatter.epsilon
+        )
+        self._summary, self._spread = summary, np.where(is_null.numpy(), 0, np.sqrt(variance))
+        self._kept = kept
+        self._limits = limits = pca_check.limits_of(
+            checked, summary, self._spread, rows.dtype, float(self.limit_level)
+        )
+        if self.whiten:
+            whitened = limits.cloud._replace(covariance=np.sign(limits.cloud.covariance))
+            self._limits = limits._replace(cloud=whitened)
+        self.q_limit_, self.t2_limit_ = limits.q, limits.t2
+        self.prefix_errors_ = pca_check.summed_errors(checked) / rows.width
+
+        resolved = int((~is_null).sum())
+        is_exact = self.solver == "krylov" and resolved < k
+        if is_exact and pca_check.is_more_than_rounding(kept, summary, resolved, scatter.epsilon):
+            warnings.warn(
+                f"components {resolved + 1} to {k} have under 1e-14 of the first's variance, which "
+                "is too little to resolve, so they may be wrong. If the channels differ that much "
+                "in size, use scaling='channel'.",
+                ConvergenceWarning,
+                stacklevel=4,
+            )
+        if residuals.max() > self.tol:
+            unsettled = (np.flatnonzero(residuals > self.tol) + 1).tolist()
+            warnings.warn(
+                f"components {unsettled} had not converged after {self.n_iter_} passes: the "
+                f"largest residual is {residuals.max():.1e}, and tol is {self.tol:g}. They may lie "
+                "in the noise floor; ask for fewer, or use solver='krylov' and a higher max_iter.",
+                ConvergenceWarning,
+                stacklevel=4,
+            )
+
+    def _model(self) -> Model:
+        """Made on demand: as with scikit-learn's PCA, a user may turn a component over."""
+        axes = torch.from_numpy(np.array(self.components_, np.float64, order="C")).T
+        mean, scale = torch.tensor(self._summary.mean * self._scale), torch.tensor(self._scale)
+        spread = self._spread if self.whiten else np.ones_like(self._spread)
+        inverse = np.divide(1, spread, out=np.zeros_like(spread), where=spread > 0)
+        projection, codec = Projection(mean, scale, basis=axes), rescaling(inverse, spread)
+        return Model(projection, codec, Reference(mean, axes), self._limits)
+
+    def _contents(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
+        summary = dict(zip(_SUMMARY_KEYS, self._summary, strict=True))
+        attributes = {**base.own(self, *_ATTRIBUTES), **summary, "_spread": self._spread}
+        scale = {} if self.scale_ is None else {"scale_": self.scale_}
+        return {**attributes, **scale, "_checked": self._kept}, {}
+
+    def _restore(self, saved: file.Saved) -> None:
+        super()._restore(saved)
+        attributes = saved.attributes
+        self.__dict__.update(base.among(attributes, *_ATTRIBUTES))
+        self._summary = pca.Summary(*(attributes[key] for key in _SUMMARY_KEYS))
+        self._spread, self.scale_ = attributes["_spread"], attributes.get("scale_")
+        self._kept = attributes.get("_checked", np.empty((0, 1)))
+        self._limits = file.limits_from(attributes)
+
+
+def rescaling(encoding: NDArray[np.float64], decoding: NDArray[np.float64]) -> Codec:
+    signs = torch.ones(len(encoding), dtype=torch.float64)
+    return Codec(Rescale(torch.tensor(encoding)), Rescale(torch.tensor(decoding)), signs)

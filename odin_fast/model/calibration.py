@@ -1,0 +1,46 @@
+"""What predicts one variable from a spectrum."""
+
+import math
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+
+def matern(points: Tensor, centres: Tensor) -> Tensor:
+    """The Matérn 5/2 kernel, at a length of 1."""
+    distances = torch.cdist(points, centres, compute_mode="donot_use_mm_for_euclid_dist") * 5**0.5
+    return (1 + distances * (1 + distances / 3)) * (-distances).exp()
+
+
+class Calibration(NamedTuple):
+    """A linear regression on the channels, plus smooth functions of their leading components."""
+
+    centre: Tensor  # (n,)
+    slopes: Tensor  # (n,)
+    offset: Tensor  # ()
+    axes: Tensor  # (n, r)
+    knots: Tensor  # (m, r): the components of some training rows
+    metrics: Tensor  # (c, r): for each function, what it multiplies the components by
+    heights: Tensor  # (c, m)
+    measured: Tensor  # (N,): the training labels
+    predicted: Tensor  # (N,): and their predictions out of fold
+
+    def predict(self, x: Tensor) -> Tensor:
+        centred = x.double() - self.centre
+        total, components = centred @ self.slopes + self.offset, centred @ self.axes
+        for metric, heights in zip(self.metrics, self.heights, strict=True):
+            total += matern(components * metric, self.knots * metric) @ heights
+        return total
+
+    def error(self) -> float:
+        return float((self.measured - self.predicted).square().mean().sqrt())
+
+    def half_width(self, level: float) -> float:
+        """What that share of fresh errors stay within: an order statistic of those out of fold."""
+        sizes = (self.measured - self.predicted).abs().sort().values
+        rank = round(level * (len(sizes) + 1))
+        if rank <= len(sizes):
+            return float(sizes[max(rank, 1) - 1])
+        normal = math.sqrt(2) * float(torch.tensor(level, dtype=torch.float64).erfinv())
+        return max(float(sizes[-1]), normal * self.error())

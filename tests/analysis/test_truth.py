@@ -1,0 +1,82 @@
+"""What the analysis says holds for the data in hand."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+
+from bench.experiments.verdicts import simulate
+from odin_fast import ODIN, LinearODIN, analysis
+from odin_fast.fitting import limits
+from tests.analysis.test_reporting import Page
+
+RANDOM = np.random.default_rng(0)
+NOISE = RANDOM.normal(size=(1000, 40))
+
+
+def test_pca_is_compared_on_the_reports_data_and_the_worst_are_named(curved, tmp_path):
+    model, shifted = ODIN(2, solver="ridge").fit(curved), 1.5 * curved
+    shifted[77] *= 3
+    analysis.report(model, shifted, tmp_path / "page.html")
+    text, errors = Page(tmp_path / "page.html").text, analysis.prefix_errors(model, shifted)
+    assert all(f"{error:,.5g}" in text for error in errors["model"])
+    assert "Many spectra are unlike" in text
+    assert "The worst in T², in times its limit: row 77 " in text
+    assert "The spectra with the highest T²" in text
+
+
+@pytest.mark.parametrize("groups", [None, np.arange(500) // 5])
+def test_no_verdict_on_unordered_rows_depends_on_their_order(groups):
+    x, known = simulate("planted", 0, rows=500)
+    model, known, tables = LinearODIN(4, tol=1e-2).fit(x), pd.DataFrame(known), []
+    for rows in np.arange(500), RANDOM.permutation(500):
+        how = {"arrangement": "unordered", "groups": None if groups is None else groups[rows]}
+        tables.append(analysis.verdicts(model, x[rows], known.to_numpy()[rows], **how))
+    pd.testing.assert_frame_equal(*tables, rtol=1e-3, atol=1e-3)
+    assert not analysis.association(model, x, known, arrangement="unordered")["confounded"].any()
+
+
+def test_replicates_do_not_make_a_chance_correlation_real():
+    random, samples = np.random.default_rng(1), np.arange(600) % 12
+    x = np.outer(cause := random.normal(size=12)[samples], np.arange(40)) + NOISE[:600]
+    known = {"v": (0.3 * cause + random.normal(size=12)[samples])}
+    changes = [
+        analysis.association(LinearODIN(1).fit(x), x, known, groups=g)["changes"].iloc[0]
+        for g in (None, samples)
+    ]
+    assert changes == ["quick", "none"]
+
+
+def test_an_episode_is_no_noise():
+    x = NOISE.copy()
+    x[700:800] += np.outer(RANDOM.normal(size=100), 100 * np.sin(np.arange(40)))
+    verdict = analysis.verdicts(LinearODIN(1).fit(x), x).iloc[0]
+    assert verdict["verdict"] == "unexplained"
+    assert "almost wholly in rows 70" in verdict["reason"]
+
+
+def test_a_gain_is_called_the_mean():
+    x = np.outer(RANDOM.uniform(1, 2, 1000), 50 + 20 * np.sin(np.arange(40))) + NOISE
+    assert analysis.verdicts(LinearODIN(1).fit(x), x)["variable"]["z1"] == "each spectrum's mean"
+
+
+def test_class_numbers_are_classes_even_in_sorted_rows(tmp_path):
+    kind = np.repeat([0, 1, 2, 3], [600, 300, 80, 20])
+    x = 5 * np.eye(4, 40)[kind] + NOISE
+    analysis.report(LinearODIN(3).fit(x), x, tmp_path / "page.html", {"y": kind.astype(float)})
+    assert "pick out 4 of the 4 classes of y" in Page(tmp_path / "page.html").text
+
+
+def test_a_heavy_tail_is_not_trimmed():
+    draws = torch.from_numpy(np.random.default_rng(0).standard_t(2, (200, 2, 300)) ** 2)
+    rate = np.mean([(fresh > limits.limit(seen, 0.99)).double().mean() for seen, fresh in draws])
+    assert 0.005 < rate < 0.015
+
+
+@pytest.mark.parametrize("model", [LinearODIN(1), ODIN(1, solver="ridge")], ids=["linear", "odin"])
+def test_drift_widens_the_limit_on_t2_and_few_rows_draw_a_warning(model):
+    x = np.outer(np.linspace(0, 50, 1000), np.ones(40)) + NOISE
+    still, drifting = (model.fit(x, arrangement=a).t2_limit_ for a in ("unordered", "series"))
+    assert drifting > 2 * still
+    with pytest.warns(UserWarning, match="only 100 spectra"):
+        analysis.outliers(model.fit(x[:100]), x)
