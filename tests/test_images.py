@@ -15,6 +15,7 @@ from odin_fast.commands.steps import step_from
 from odin_fast.data.image import image_of
 from odin_fast.data.spectra import Spectra
 from odin_fast.preprocessing import SNV, Crop, Exclude, FillGaps, Resample, SavitzkyGolay
+from tests.data import test_instruments
 from tests.preprocessing.spectra import AXIS, simulated
 from tests.test_cli import run  # noqa: F401
 
@@ -37,12 +38,23 @@ def test_masked_pixels_stay_as_holes(cube):
     model = ODIN(2, anchors=[0], solver="ridge").fit(cube, height, groups=np.arange(240) // 4)
     z = model.transform(cube).reshape(12, 20, 2)
     np.testing.assert_array_equal(np.isnan(z[..., 0]), IS_HOLE)
+    assert np.isnan(model.inverse_transform(z[0])).any(1).tolist() == IS_HOLE[0].tolist()
     np.testing.assert_allclose(z[~IS_HOLE, 0], height[~IS_HOLE], atol=0.1)
     assert list(analysis.outliers(model, cube).index) == np.flatnonzero(~IS_HOLE).tolist()
     assert analysis.association(model, cube, {"height": height})["correlation"].iloc[0] > 0.99
     ax = plots.spatial(z[..., 0], cube, ax=Figure().subplots())
     np.testing.assert_array_equal(ax.images[0].get_array().mask, IS_HOLE)
     assert ax.images[0].colorbar is not None
+
+
+def test_a_files_no_data_pixels_are_holes(run, tmp_path):
+    cube = test_instruments.CUBE.copy()
+    cube[0, 1] = 7
+    test_instruments.envi(tmp_path, cube, more="data ignore value = 7\nbbl = {0,1,1,1,1,1,1,1,1}")
+    assert "1 pixels have no data" in run("fit cube.hdr -k 2 --linear -o model")
+    with pytest.warns(UserWarning, match="marks as bad"):
+        z = load("model").transform(read("cube.hdr"))
+    assert np.flatnonzero(np.isnan(z[:, 0])).tolist() == [1]
 
 
 def test_positions_on_a_rough_grid_are_an_image_and_others_are_scattered():
@@ -75,12 +87,9 @@ def test_denoised_spectra_come_back_as_a_cube_with_their_axis(name, run, fitted)
     data, model = fitted
     run(f"denoise model {data} -k 2 -o {name}")
     wanted = model.inverse_transform(model.transform(CUBE[~IS_HOLE])[:, :2])
-    if name == "out.npy":
-        cube, axis = np.load(name), np.load("out.axis.npy")
-    else:
-        back = read(name)
-        cube, axis = image_of(back).filled(np.asarray(back.values)), back.axis
-        assert back.axis_unit == ("nm" if name == "out.h5" else None)
+    back = read(name)
+    cube, axis = image_of(back).filled(np.asarray(back.values)), back.axis
+    assert back.axis_unit == ("nm" if name == "out.h5" else None)
     np.testing.assert_array_equal(np.isnan(cube).any(2), IS_HOLE)
     np.testing.assert_allclose(cube[~IS_HOLE], wanted, atol=0.01)
     np.testing.assert_array_equal(axis, model.preprocessed_axis_)

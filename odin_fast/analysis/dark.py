@@ -22,15 +22,17 @@ MOST = 3
 FEWEST_ROWS = 50
 _MOST_ROWS, _RANK = 2000, 48
 _STRONG = 0.01  # a latent's share of the variance
-_DETERMINED = 0.5  # held-out R²
+_DETERMINED = 0.9  # held-out R²
 _MARGIN = 1.5  # on the noise floor
+_CROWD, _ABOVE_THE_CROWD = 6, 3
 _DISAGREEMENT = 0.6  # between neighbours, where independent values would have 1
 _STANDS_ALONE = 4  # times the next direction, for a cause that drifts with a known one
 
 
 class DarkVariables(NamedTuple):
     scores: Array
-    """(N, d), each with a mean of 0 and a standard deviation of 1. d may be 0."""
+    """(N, d), each with a mean of 0 and a standard deviation of 1. d may be 0. An image's holes
+    have no row."""
     modes: pd.DataFrame
     """(d, n): how the spectra change with each."""
 
@@ -89,8 +91,9 @@ def dark_variables_of(seen: Survey, known: dict[str, Array]) -> DarkVariables:
         ]
     )
 
+    colour = noise.colour_of(seen, len(x))
     if known:
-        signals = noise.count_above_floor(x, axes, variances)
+        signals = noise.count_above_floor(x, axes, variances, colour)
         causes = read_from_spectra(
             scores[:, :signals], np.column_stack([*known.values()]), used, runs
         )
@@ -102,8 +105,8 @@ def dark_variables_of(seen: Survey, known: dict[str, Array]) -> DarkVariables:
         surface = smooth_surface(causes[used], scores[used], runs)
         drifts = order.kind != "unordered" and _has_a_trend(causes[used])
         inner = _inner_rows(surface, causes[used], runs, drifts)
-        left = x[inner] - (scores[used] - surface.misses)[inner] @ axes.T
-        floor = max(_MARGIN * noise.floor_of(left), 1e-7 * float(variances.sum()))
+        left = x[inner] - (scores[used] - surface.across)[inner] @ axes.T
+        floor = max(_MARGIN * colour * noise.floor_of(left), 1e-7 * float(variances.sum()))
         if (cause := _strongest(surface, causes[used], inner, floor, drifts)) is None:
             break
         if cause.is_slow:  # a flexible fit would take much of it for the known one's doing
@@ -138,8 +141,11 @@ def _strongest(
     """The regression's own misfit also stands above the noise, but spectra with nearly the same
     known variables share it. A drift is shared too; but it is one direction, and a misfit many."""
     misses, neighbours = surface.across[inner], _neighbours(causes[inner].numpy())
-    directions, strengths = principal_axes(misses - misses.mean(0), 4)
-    for direction, strength in zip(directions.T, strengths.tolist(), strict=True):
+    directions, strengths = principal_axes(misses - misses.mean(0), _CROWD)
+    # Noise that is smooth across the channels has a crowd of directions above the floor.
+    if len(strengths) == _CROWD and strengths[-1] > floor / _MARGIN:
+        floor = max(floor, _ABOVE_THE_CROWD * float(strengths[-1]))
+    for direction, strength in zip(directions.T[:4], strengths.tolist(), strict=False):
         values = misses @ direction
         apart = float((values - values[neighbours]).square().mean() / 2)
         is_left = (surface.in_sample[inner] @ direction).var() > floor

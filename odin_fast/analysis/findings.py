@@ -20,6 +20,7 @@ from odin_fast.preprocessing.running import repairs
 
 _REAL_GAIN = 0.1
 _FAR = 4
+_MOST_TOLD = 12  # latents
 WORST = 3  # spectra that are named
 _TOLD_APART = 0.9  # an area under the ROC curve
 BARELY, _PREDICTED = 0.2, 0.5  # held-out R²
@@ -38,13 +39,18 @@ class Finding(NamedTuple):
 
 def on_latents(verdicts: pd.DataFrame) -> list[Finding]:
     findings = []
-    for number, row in enumerate(verdicts.itertuples(), 1):
+    for number, row in enumerate(verdicts[:_MOST_TOLD].itertuples(), 1):
         headline = f"follows {row.variable}" if row.verdict == FOLLOWS else _HEADLINES[row.verdict]
         if row.verdict == NOISE and row.over_noise > 1:
             headline = "does not repeat, so do not rely on it"
         elif row.verdict == UNEXPLAINED and row.variable:
             headline = f"is stable, and may follow {row.variable}"
         findings.append(Finding(row.verdict, f"Latent {number} {headline}.", row.reason))
+    if len(later := verdicts["verdict"][_MOST_TOLD:]):
+        counts = ", ".join(f"{count} {verdict}" for verdict, count in later.value_counts().items())
+        findings.append(
+            Finding("note", f"The later latents' verdicts: {counts}.", "The evidence lists them.")
+        )
     return findings
 
 
@@ -199,13 +205,13 @@ def _on_variable(name: str, links: pd.DataFrame, course: str) -> Finding:
     enough = int(np.argmax(links["error"] <= 1.05 * links["error"].min()))
     error, r2, confounded = links.iloc[enough][["error", "r2", "confounded"]]
     headline = f"With {_latents(enough + 1)}, {name} is predicted to ±{_short(error)}."
-    detail = f"That is the RMS error on held-out blocks, in its own units (R² = {r2:.2f})."
+    detail = f"That is a linear regression's RMS error on held-out blocks (R² = {r2:.2f})."
     if np.isnan(r2):
         headline = f"A prediction of {name} cannot be tested."
         detail = "Nearly all of its variation lies in one stretch of the rows."
     elif r2 < BARELY:
         headline = f"The latents do not predict {name}."
-        detail = f"A linear regression on them has R² = {r2:.2f} on held-out blocks."
+        detail = f"A linear regression on them has R² = {max(r2, 0):.2f} on held-out blocks."
     elif r2 < _PREDICTED:
         headline = f"The latents predict {name} only in part, to ±{_short(error)}."
     if is_suspect := confounded and r2 >= BARELY:

@@ -15,7 +15,7 @@ from odin_fast.data.splitter import Arrangement
 FOLLOWS, UNEXPLAINED, DEPENDENT, NOISE = "follows", "unexplained", "dependent", "noise"
 _STRONG, _WORTH_NOTING = 0.7, 0.3  # correlations
 THE_MEAN = "each spectrum's mean"
-_ONLY = 0.97  # a correlation
+_ONLY, _CLOSE = 0.97, 0.9  # correlations: with that mean, and with a variable that is its cause
 _DETERMINED = 0.8  # held-out R²
 _REFITS_AGREE = 0.8
 _FEWEST_ROWS = 20
@@ -126,7 +126,8 @@ def _judged(evidence: _Evidence, known: dict[str, Array]) -> tuple[str, str, str
     if evidence.anchor_error < evidence.values.std():
         anchored = f" It was trained to, and the fit put its error at {evidence.anchor_error:.3g}."
 
-    if len(strong := real[real["correlation"].abs() >= _STRONG]):
+    is_the_mean = abs(evidence.with_mean) >= _ONLY and not (event or doubt or anchored)
+    if len(strong := real[real["correlation"].abs() >= (_CLOSE if is_the_mean else _STRONG)]):
         return FOLLOWS, strong.index[0], _following(strong, evidence.order) + anchored
     if anchored:
         return FOLLOWS, "its anchor", anchored.strip()
@@ -145,12 +146,8 @@ def _judged(evidence: _Evidence, known: dict[str, Array]) -> tuple[str, str, str
         return FOLLOWS, joint.names[0], reason
     if doubt:
         return NOISE, "", doubt
-    if abs(evidence.with_mean) >= _ONLY and not event:
-        reason = (
-            f"Its correlation with that is {evidence.with_mean:.3f}, so it is an overall offset or "
-            "gain. To leave that out, preprocess with SNV."
-        )
-        return FOLLOWS, THE_MEAN, reason
+    if is_the_mean:
+        return FOLLOWS, THE_MEAN, _following_the_mean(evidence, real)
     return UNEXPLAINED, *_unexplained(evidence, real, event)
 
 
@@ -193,6 +190,16 @@ def _following(strong: pd.DataFrame, order: Order) -> str:
             f" But {name} is confounded with {order.course}, so anything else that changed as "
             "steadily would look the same."
         )
+    return reason
+
+
+def _following_the_mean(evidence: _Evidence, real: pd.DataFrame) -> str:
+    reason = (
+        f"Its correlation with that is {evidence.with_mean:.3f}, so it is an overall offset or "
+        "gain, which SNV would take out."
+    )
+    for name, r in real["correlation"][:1].items():
+        reason += f" It also goes with {name} (r = {r:.2f})." * bool(abs(r) >= _WORTH_NOTING)
     return reason
 
 

@@ -8,8 +8,12 @@ from torch import Tensor
 
 from odin_fast.analysis.blocked import cosine
 from odin_fast.analysis.survey import Array, Survey
+from odin_fast.estimators.base import chain_of
+from odin_fast.fitting.kernel_ridge import principal_axes
 from odin_fast.linear import krylov
 from odin_fast.linear.scatter import Scatter, preprocessed, random_basis, warm_start
+from odin_fast.preprocessing import Baseline, Despike, Resample, SavitzkyGolay
+from odin_fast.preprocessing.step import apply
 
 _PASSES = 4
 _SHARPEST = 9  # a channel that varies this many times more than its neighbours holds a line
@@ -22,15 +26,29 @@ def over_noise_floor(seen: Survey) -> Array:
     passed taken out, and a margin of three Tracy-Widom scales.
     """
     count, n = len(seen.latents), len(seen.variances)
-    left, passed, ratios = seen.variances, 0, []
+    left, passed, ratios, colour = seen.variances, 0, [], colour_of(seen, count)
     rounding = 100 * torch.finfo(seen.rows.dtype).eps ** 2 * left.sum() + 1e-13 * left.sum()
     for pattern in seen.innovations:
         spare = max(n - passed, 1) / n * max(count - 1 - passed, 1) / count
-        floor = _floor(left / spare, count)
+        floor = colour * _floor(left / spare, count)
         ratios.append(pattern @ pattern / max(floor, rounding, 1e-300))
         if ratios[-1] > 1:
             left, passed = left - pattern**2, passed + 1
     return np.array(ratios)
+
+
+def colour_of(seen: Survey, count: int) -> float:
+    """By how much the preprocessing raises the floor, by spreading each channel's noise about."""
+    chain = chain_of(seen.estimator)
+    if not any(isinstance(step, SavitzkyGolay | Baseline | Resample) for step in chain.steps):
+        return 1
+    width = len(chain.given.positions)
+    rows = np.random.default_rng(0).normal(size=(min(count, 1000, 2**22 // width + 64), width))
+    for step, stage in chain.plan():
+        rows = rows if isinstance(step, Despike) else apply(stage.run, rows)
+    centred = torch.from_numpy(rows - rows.mean(0))
+    largest = float(principal_axes(centred, 1)[1][0])
+    return max(1.2 * largest / _floor(centred.square().mean(0).numpy(), count), 1)
 
 
 def floor_of(residuals: Tensor) -> float:
@@ -38,12 +56,12 @@ def floor_of(residuals: Tensor) -> float:
     return _floor(residuals.square().mean(0).numpy(), len(residuals))
 
 
-def count_above_floor(centred: Tensor, axes: Tensor, variances: Tensor) -> int:
+def count_above_floor(centred: Tensor, axes: Tensor, variances: Tensor, colour: float) -> int:
     """How many of the leading components are clearly more than noise."""
     left = centred.square().mean(0)
     for count, (axis, variance) in enumerate(zip(axes.T, variances, strict=True)):
         left = left - variance * axis.square()
-        if variance <= 2 * _floor(left.numpy(), len(centred)):
+        if variance <= 2 * colour * _floor(left.numpy(), len(centred)):
             return count
     return len(variances)
 

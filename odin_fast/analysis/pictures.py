@@ -56,7 +56,7 @@ def of_latents(seen: Survey, verdicts: pd.DataFrame) -> Iterator[Picture]:
         )
 
 
-def of_variables(links: pd.DataFrame) -> Iterator[Picture]:
+def of_variables(links: pd.DataFrame, classes: list[str]) -> Iterator[Picture]:
     if not len(links):
         return
     best = links["r2"].groupby("variable", sort=False).max().fillna(0).nlargest(_MOST_DRAWN)
@@ -65,7 +65,7 @@ def of_variables(links: pd.DataFrame) -> Iterator[Picture]:
         plots.correlations(drawn, ax=_axes(max(2.8, 0.8 + 0.35 * len(best)))),
         "Correlations. Chance, or two unrelated drifts, could give those in brackets.",
     )
-    for name in best.index[best >= findings.BARELY][:3]:
+    for name in best.index[(best >= findings.BARELY) & ~best.index.isin(classes)][:3]:
         yield _picture(
             plots.regression_errors(links, name, ax=_axes()),
             f"The error in predicting {name} from the first latents, in its own units.",

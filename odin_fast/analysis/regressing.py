@@ -1,5 +1,6 @@
 """Smooth regressions between spectra and their causes, chosen on held-out runs."""
 
+import warnings
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -13,7 +14,7 @@ from odin_fast.model.calibration import matern
 
 _KNOTS, _LENGTHS = 300, (2, 8)
 _READ, _MATTERS = 0.2, 0.1  # held-out R²
-_FEWEST_LABELS, _MOST_CAUSES = 20, 8
+_FEWEST_LABELS, _MOST_CAUSES = 20, 24
 
 
 class Surface(NamedTuple):
@@ -71,6 +72,10 @@ def read_from_spectra(signals: Tensor, known: Array, used: Any, runs: Any) -> Te
                 torch.cat([causes, own], 1) if _matters(own[used], signals[used], runs) else causes
             )
         if causes.shape[1] == _MOST_CAUSES:
+            message = (
+                f"only {_MOST_CAUSES} known variables can be regressed out, so a dark one may be"
+            )
+            warnings.warn(f"{message} among the rest", stacklevel=2)
             break
     return causes
 

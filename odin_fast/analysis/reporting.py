@@ -63,6 +63,7 @@ def report(
         dark.dark_variables_of(seen, variables.columns) if len(rows) >= dark.FEWEST_ROWS else None
     )
 
+    classes = [column for columns in variables.classes.values() for column in columns]
     leading = [*findings.on_predictions(model, compared), *findings.on_latents(verdicts)]
     on_dark = findings.on_dark_variables(seen, hidden, list(variables.columns))
     others = [
@@ -80,7 +81,7 @@ def report(
             "Predictions": list(pictures.of_predictions(compared)),
             "What each latent is": list(pictures.of_latents(seen, verdicts)),
             "Maps": list(pictures.maps(seen, X, outliers)),
-            "Known variables": list(pictures.of_variables(links)),
+            "Known variables": list(pictures.of_variables(links, classes)),
             "Dark variables": list(pictures.of_dark_variables(seen, X, hidden)),
             "How far to trust it": list(pictures.of_trust(seen, errors, stability)),
             "Outliers": []

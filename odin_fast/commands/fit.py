@@ -106,8 +106,6 @@ def run(options: Namespace) -> int:
 
 
 def _estimator(options: Namespace) -> Any:
-    if options.unordered and options.image_shape:
-        raise ValueError("--unordered does not apply with --image-shape")
     kind = "linear" if options.linear else "predict" if options.predict else options.model or "odin"
     chosen = f"--{kind}" if _is_direct(options) else f"--model {kind}"
     k: Any = options.k if options.k is not None else "auto" if options.predict else 5

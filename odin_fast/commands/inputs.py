@@ -11,6 +11,7 @@ from odin_fast.data.reading import paths
 from odin_fast.data.reading.variables import Columns, own_variables, read_variables
 from odin_fast.data.spectra import Spectra, with_image_shape
 from odin_fast.estimators.base import chain_of
+from odin_fast.estimators.intake import flattened
 from odin_fast.preprocessing import FillGaps
 from odin_fast.preprocessing.step import Step
 
@@ -41,11 +42,15 @@ def read_spectra(options: Namespace, steps: Sequence[Step]) -> Spectra:
     names = "layout", "key", "header", "skip_rows", "decimal", "encoding", "drop_bad_rows"
     labels = [int(label) if label.isdecimal() else label for label in options.label]
     how = {name: getattr(options, name) for name in names}
+    if options.image_shape and getattr(options, "unordered", False):
+        raise ValueError("--unordered does not apply with --image-shape")
     how["keep_missing"] = options.keep_missing or any(isinstance(s, FillGaps) for s in steps)
     spectra = odin_fast.read(paths.as_meant(options.data), labels=labels, keep_order=True, **how)
     if options.image_shape:
         spectra = with_image_shape(spectra, options.image_shape)
     print(f"Read {spectra}.", flush=True)
+    if holes := len(spectra) - len(spectra := flattened(spectra)):
+        print(f"{holes:,} pixels have no data, and stay as holes.")
     if len(files := list(dict.fromkeys(map(str, spectra.labels.get("file", ()))))) > 1:
         print(f"The rows come from {paths.listed(files)}, in that order.")
     if not is_spare_rank():

@@ -32,7 +32,11 @@ def run(options: Namespace) -> int:
 
     names = [f"{name}{part}" for name in model.target_names_ for part in ("", "_low", "_high")]
     table = writing.Table(
-        "predictions", len(rows), [*names, "unusual"], spectra.labels, image=rows.image
+        "predictions",
+        len(rows),
+        [*names, "is unusual" if "unusual" in names else "unusual"],
+        spectra.labels,
+        image=rows.image,
     )
     writing.write(options.output, table, with_progress(blocks(), len(rows)))
     print_repairs(rows)

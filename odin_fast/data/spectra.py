@@ -13,6 +13,7 @@ class LazyArray:
     """An (N, n) array that is read only as it is sliced by rows. `np.asarray` reads all of it."""
 
     ndim = 2
+    has_fill_values = False  # which it reads as NaN
 
     def __init__(
         self, read: Callable[[int, int], NDArray[Any]], shape: tuple[int, int], dtype: DTypeLike
@@ -57,6 +58,13 @@ def joined(parts: Sequence[tuple[Any, int, int]]) -> LazyArray:
     return LazyArray(read, (int(edges[-1]), parts[0][0].shape[1]), dtype)
 
 
+def unmasked(values: Any) -> Any:
+    """With NaN for what is masked."""
+    if not np.ma.is_masked(values):
+        return values.data if isinstance(values, np.ma.MaskedArray) else values
+    return values.astype(np.result_type(values.dtype, np.float32)).filled(np.nan)
+
+
 def rows_from(values: Any, start: int, stop: int | None = None) -> Any:
     """A slice of rows that reads nothing."""
     stop = len(values) if stop is None else stop
@@ -69,9 +77,11 @@ def mapped(values: Any, change: Callable[[NDArray[Any]], NDArray[Any]]) -> Any:
         return change(values)
     empty = change(np.asarray(values[:0]))
     shape = len(values), empty.shape[1]
-    return LazyArray(
+    lazy = LazyArray(
         lambda a, b: change(np.asarray(values[a:b])), shape, empty.dtype.newbyteorder("=")
     )
+    lazy.has_fill_values = getattr(values, "has_fill_values", False)
+    return lazy
 
 
 @dataclass(frozen=True, eq=False)

@@ -77,13 +77,17 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
     def inverse_transform(self, X: Any) -> NDArray[Any]:
         """Decodes all k latents, or the first few, into the preprocessed data's units."""
         model, given = model_of(self), X.detach().cpu() if isinstance(X, Tensor) else X
-        latents = check_array(given, dtype=(np.float64, np.float32), input_name="X")
+        real = np.float64, np.float32
+        latents = check_array(given, dtype=real, input_name="X", ensure_all_finite="allow-nan")
+        is_hole = np.isnan(latents).all(1)  # as `transform` gives for a masked pixel
+        latents = check_array(np.where(is_hole[:, None], 0, latents), dtype=real, input_name="X")
         if latents.shape[1] > self.n_components_:
             raise ValueError(
                 f"X has {latents.shape[1]} latents, but the model has {self.n_components_}"
             )
         decoded = np.empty((len(latents), model.n_features), latents.dtype)
         model.decode(torch.from_numpy(latents.astype(np.float64, "C")), torch.from_numpy(decoded))
+        decoded[is_hole] = np.nan
         return decoded
 
     def to_module(self, dtype: torch.dtype = torch.float32) -> Standalone:
@@ -180,7 +184,7 @@ def chain_of(estimator: Estimator) -> Chain:
 
 def with_holes(X: Any, of_rows: Callable[[Any], NDArray[Any]]) -> NDArray[Any]:
     flat = intake.flattened(X)
-    values, image = of_rows(flat), image_of(flat) if intake.is_cube(X) else None
+    values, image = of_rows(flat), None if flat is X else image_of(flat)
     return values if image is None else image.filled(values).reshape(-1, values.shape[1])
 
 

@@ -13,9 +13,10 @@ from torch import Tensor
 from odin_fast.data.group import Group
 from odin_fast.data.image import image_of
 from odin_fast.data.reading.entry import Entry
+from odin_fast.data.reading.numbers import numbers_in
 from odin_fast.data.reading.room import memory
 from odin_fast.data.rows import Rows
-from odin_fast.data.spectra import LazyArray, Spectra, only_rows
+from odin_fast.data.spectra import LazyArray, Spectra, only_rows, unmasked
 from odin_fast.preprocessing import FillGaps
 from odin_fast.preprocessing.chain import Chain, checked_steps
 from odin_fast.preprocessing.running import Preprocessed
@@ -28,34 +29,38 @@ def values_of(X: Any) -> Any:
     return X.values if isinstance(X, Spectra) else X
 
 
-def is_cube(X: Any) -> bool:
-    return getattr(X, "ndim", 0) == 3
-
-
 def flattened(X: Any) -> Any:
-    """A cube's pixels as spectra, less those that are wholly masked or NaN. Else `X` itself."""
-    if not is_cube(X):
+    """An image's pixels as spectra, less those that are wholly masked or NaN. Else `X` itself."""
+    if getattr(X, "ndim", 0) == 3:
+        if 0 in X.shape:
+            raise ValueError(f"a cube must be height by width by channels, got {tuple(X.shape)}")
+        if isinstance(X, Tensor):
+            X = (X.float() if X.dtype == torch.bfloat16 else X).detach().cpu().numpy()
+        cube = unmasked(getattr(X, "values", X))
+        X = Spectra(
+            Entry(cube.shape, cube.dtype, lambda: cube).as_rows(2), image_shape=cube.shape[:2]
+        )
+        may_have_holes = cube.dtype.kind == "f" and np.isnan(cube[..., 0]).any()
+    elif isinstance(X, Spectra) and X.image_shape and len(X) == np.prod(X.image_shape):
+        # What is on disk is searched only if its file says that values may be missing.
+        may_have_holes = getattr(X.values, "has_fill_values", False) or (
+            type(X.values) is np.ndarray and np.isnan(X.values[:, 0]).any()
+        )
+    else:
         return X
-    if 0 in X.shape:
-        raise ValueError(f"a cube must be height by width by channels, got shape {tuple(X.shape)}")
-    if isinstance(X, Tensor):
-        X = (X.float() if X.dtype == torch.bfloat16 else X).detach().cpu().numpy()
-    cube = _unmasked(getattr(X, "values", X))
-    values = Entry(cube.shape, cube.dtype, lambda: cube).as_rows(2)
-    spectra = Spectra(values, image_shape=cube.shape[:2])
-    if cube.dtype.kind != "f" or not np.isnan(cube[..., 0]).any():
-        return spectra
-    is_hole = np.concatenate([block.isnan().all(1) for block in Rows.of(values).blocks()])
+    if not may_have_holes:
+        return X
+    is_hole = np.concatenate([block.isnan().all(1) for block in Rows.of(X.values).blocks()])
     if is_hole.all():
-        raise ValueError("every pixel of the cube is masked or NaN")
-    return only_rows(spectra, ~is_hole) if is_hole.any() else spectra
+        raise ValueError("every pixel of the image is masked or NaN")
+    return only_rows(X, ~is_hole) if is_hole.any() else X
 
 
 def first_rows(estimator: Any, X: Any, group: Group) -> tuple[Chain, Rows]:
     """For a new fit, which learns the preprocessing and notes what the input was like."""
     X, steps = flattened(X), checked_steps(estimator.preprocessing)
     raw = _checked(estimator, values_of(X), steps, group, reset=True)
-    estimator.axis_, estimator.axis_unit_ = _axis_of(X), getattr(X, "axis_unit", None)
+    estimator.axis_, estimator.axis_unit_ = _axis_of(X, steps), getattr(X, "axis_unit", None)
     chain = Chain.fitted(steps, channels_of(estimator), raw)
     return chain, _preprocessed(X, raw, chain, None, is_for_fit=True)
 
@@ -64,7 +69,7 @@ def later_rows(
     estimator: Any, chain: Chain, X: Any, group: Group, *, is_for_fit: bool = False
 ) -> Rows:
     X = flattened(X)
-    axis = _axis_of(X)
+    axis = _axis_of(X, chain.steps)
     reset = None if chain.difference_from(axis) else False
     raw = _checked(estimator, values_of(X), chain.steps, group, reset=reset)
     return _preprocessed(X, raw, chain, axis, is_for_fit=is_for_fit)
@@ -84,7 +89,7 @@ def _checked(
         values = values.detach()
     if np.ma.is_masked(values) and not any(isinstance(step, FillGaps) for step in steps):
         raise ValueError("X has masked values; leave out their rows, or preprocess with FillGaps")
-    values = _unmasked(values)
+    values = unmasked(values)
     is_lazy = isinstance(values, LazyArray | Tensor) or type(values).__module__.startswith("h5py")
     if is_lazy and (values.ndim != 2 or 0 in values.shape[group.size > 1 :]):
         raise ValueError(f"X must be spectra by channels, got shape {tuple(values.shape)}")
@@ -113,17 +118,20 @@ def _is_on_disk(values: Any) -> bool:
     return isinstance(values, LazyArray | np.memmap) or type(values).__module__.startswith("h5py")
 
 
-def _unmasked(values: Any) -> Any:
-    if not np.ma.is_masked(values):
-        return values.data if isinstance(values, np.ma.MaskedArray) else values
-    return values.astype(np.result_type(values.dtype, np.float32)).filled(np.nan)
+def _axis_of(X: Any, steps: tuple[Step, ...]) -> NDArray[np.float64] | None:
+    """A DataFrame's column labels are its axis, if they are numbers other than 0, 1, 2, ...
 
-
-def _axis_of(X: Any) -> NDArray[np.float64] | None:
-    """A DataFrame's column labels are its axis, if they are numbers other than 0, 1, 2, ..."""
+    For steps that need one, numbers that were left as text will do.
+    """
     if isinstance(X, Spectra):
         return X.axis
     columns = np.asarray(getattr(X, "columns", ()))
+    if (
+        steps
+        and columns.dtype.kind in "OUT"
+        and np.isfinite(numbers := numbers_in(map(str, columns))).all()
+    ):
+        columns = numbers
     if columns.dtype.kind not in "fiu" or np.array_equal(columns, np.arange(len(columns))):
         return None
     return columns.astype(np.float64)

@@ -120,8 +120,15 @@ class ODINRegressor(RegressorMixin, PrincipalEstimator):
         """R², averaged over the targets, each on the rows that have it."""
         rows = base.model_and_rows(self, X)[1]
         predicted = np.concatenate(list(predictions(self, rows)))[:, :-1]
-        known = targets.variables(y, rows, predicted.shape[1]).numpy()
-        weights = np.ones(len(known)) if sample_weight is None else np.asarray(sample_weight)
+        table, names, _ = targets.named_variables(y, rows)
+        if set(names) == set(self.target_names_):
+            table = table[:, [names.index(name) for name in self.target_names_]]
+        known = targets.variables(table, rows, predicted.shape[1]).numpy()
+        weights = (
+            np.ones(len(known))
+            if sample_weight is None
+            else np.asarray(rows.by_spectrum(sample_weight))
+        )
         scores = [
             r2_score(true[has], ours[has], sample_weight=weights[has])
             for true, ours, has in zip(known.T, predicted.T, np.isfinite(known.T), strict=True)

@@ -35,14 +35,16 @@ def calibrated(x: Tensor, scale: Tensor, y: Tensor, runs: NDArray[Any]) -> Calib
     size = centred.abs().max().clamp(min=1e-300)
     axes, variances = principal_axes(centred / size, _LINEAR_RANK)
     axes = axes / (size * scale[:, None])
-    scores, targets = (x - centre) @ axes, y[:, None]
+    unit = y.abs().max().clamp(min=1e-300)  # so that no square overflows
+    scores, targets = (x - centre) @ axes, y[:, None] / unit
 
     leading, metrics = scores[:, :_SMOOTH_RANK], _metrics(variances[:_SMOOTH_RANK])
-    knots = leading[evenly(len(x), _KNOTS)]
-    linear = [_pls_path(scores, y, runs), ridge_path(scores, targets, runs)]
+    knots = leading[evenly(len(x), _KNOTS)].contiguous()
+    linear = [_pls_path(scores, targets[:, 0], runs), ridge_path(scores, targets, runs)]
     paths = linear + [kernel_path(leading * m, knots * m, targets, runs) for m in metrics]
     misses = [path.misses[..., 0].nan_to_num(1e100, 1e100, 1e100).numpy() for path in paths]
     shares, honest_misses = _blend(misses, runs)
+    shares = [share * unit for share in shares]
 
     weights = [share @ path.weights[..., 0] for share, path in zip(shares, paths, strict=True)]
     offset = torch.stack([s @ p.offsets[:, 0] for s, p in zip(shares, paths, strict=True)]).sum()
@@ -52,14 +54,14 @@ def calibrated(x: Tensor, scale: Tensor, y: Tensor, runs: NDArray[Any]) -> Calib
         centre,
         axes @ (weights[0] + weights[1]),
         offset,
-        axes[:, :_SMOOTH_RANK].clone(),
+        axes[:, :_SMOOTH_RANK].contiguous(),
         knots,
         metrics[is_used],
         heights[is_used],
         y,
-        y - honest_misses,
+        y - unit * honest_misses,
     )
-    return Calibrated(calibration, float(np.sqrt(np.square(misses[0]).mean(1).min())))
+    return Calibrated(calibration, float(unit * np.sqrt(np.square(misses[0]).mean(1).min())))
 
 
 def _metrics(variances: Tensor) -> Tensor:
@@ -124,7 +126,11 @@ def _blend(misses: list[NDArray[Any]], runs: NDArray[Any]) -> tuple[list[Tensor]
         found = nnls(
             np.r_[system, np.ones((1, len(best)))], np.r_[np.zeros(len(runs)), 1], maxiter=1000
         )[0]
-        return np.bincount(best, found / found.sum(), len(table))
+        blend = np.bincount(best, found / found.sum(), len(table))
+        # The less it seems to gain on PLS, and on the fewer rows, the more that may be luck.
+        pls, own = errors[: edges[1]].argmin(), np.square(blend @ table) @ weights[runs]
+        hedge = min(0.4 + 25 / len(runs), 0.8) * min(own / (errors[pls] or 1), 1) ** 0.75
+        return (1 - hedge) * blend + hedge * (np.arange(len(table)) == pls)
 
     draws = np.random.default_rng(0).exponential(size=(_RESAMPLES, count))
     each = np.array([shares(weights) for weights in draws])

@@ -146,5 +146,5 @@ def _cross_validated(
         own = torch.linalg.qr(axes * values - taken).Q
         own *= torch.where((own * axes).sum(0) < 0, -1, 1)
         checked.append(_compressed(held.add_(shift), own))
-    in_line = splitter.places[by_fold.cpu().numpy()].argsort(kind="stable")
+    in_line = splitter.places[folds.argsort(kind="stable")].argsort(kind="stable")
     return torch.cat(checked).cpu().numpy()[in_line]

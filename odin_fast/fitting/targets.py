@@ -13,6 +13,7 @@ from torch import Tensor
 
 from odin_fast.data.group import Group
 from odin_fast.data.rows import Rows
+from odin_fast.data.spectra import unmasked
 
 _MOST_CLASSES = 10_000
 
@@ -33,7 +34,7 @@ def named_variables(y: Any, rows: Rows) -> tuple[Tensor, list[str], bool]:
     """As many as `y` has, with their names, and whether it is a lone column."""
     y = y.detach().cpu() if isinstance(y, Tensor) else y
     is_named = isinstance(y, dict | pd.DataFrame | pd.Series)
-    given = rows.by_spectrum(y if is_named else np.asarray(y))
+    given = rows.by_spectrum(y if is_named else np.asarray(unmasked(y)))
     if not is_named and (given.ndim not in (1, 2) or given.dtype.kind == "c"):
         raise ValueError(f"y must be real, with a row for each spectrum, got shape {given.shape}")
     table = pd.DataFrame(given)

@@ -34,7 +34,8 @@ class Calibration(NamedTuple):
         return total
 
     def error(self) -> float:
-        return float((self.measured - self.predicted).square().mean().sqrt())
+        misses = (self.measured - self.predicted).tolist()
+        return math.hypot(*misses) / len(misses) ** 0.5
 
     def half_width(self, level: float) -> float:
         """What that share of fresh errors stay within: an order statistic of those out of fold."""

@@ -2,10 +2,12 @@
 
 import numpy as np
 import pytest
+from scipy.ndimage import gaussian_filter1d
 
 from bench.experiments.dark import simulate, trial
 from odin_fast import LinearODIN, analysis
 from odin_fast.data import simulate_nv
+from odin_fast.preprocessing import SavitzkyGolay
 
 
 @pytest.mark.parametrize("case", ["nothing", "exactly", "to 10%", "on a ramp"])
@@ -32,3 +34,23 @@ def test_the_fibre_background_drifts_with_the_ramp_and_is_the_only_one():
     assert np.corrcoef(scores, data.drift)[0, 1] > 0.9
     none = analysis.dark_variables(model, data.values, known | {"fibre": data.drift})
     assert (none.scores.shape, none.modes.shape) == ((1000, 0), (0, 1340))
+
+
+@pytest.mark.parametrize("steps", [[SavitzkyGolay()], [SavitzkyGolay(11, 2, 1)], None])
+def test_smoothed_noise_is_no_cause(steps):
+    random = np.random.default_rng(0)
+    amount, noise = random.uniform(size=300), 0.01 * random.normal(size=(300, 200))
+    noise = noise if steps else gaussian_filter1d(noise, 2, axis=1, mode="wrap")
+    x = np.outer(amount, np.exp(-(np.linspace(-10, 10, 200) ** 2))) + noise
+    model = LinearODIN(3, preprocessing=steps, tol=1e-2).fit(x)
+    assert not len(analysis.dark_variables(model, x, {"amount": amount}).modes)
+    assert not steps or list(analysis.verdicts(model, x)["verdict"][1:]) == ["noise"] * 2
+
+
+def test_many_classes_leave_room_for_the_other_known_variables():
+    random = np.random.default_rng(0)
+    amounts, kind = random.normal(size=(400, 3)), random.integers(8, size=400)
+    x = amounts @ random.normal(size=(3, 80)) + random.normal(size=(8, 80))[kind]
+    x += 0.05 * random.normal(size=x.shape)
+    known = dict(enumerate(amounts.T)) | {"class": kind}
+    assert not len(analysis.dark_variables(LinearODIN(4).fit(x), x, known).modes)

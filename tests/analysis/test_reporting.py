@@ -34,7 +34,7 @@ def test_the_page_leads_with_findings_stands_alone_and_keeps_names_as_text(tmp_p
     analysis.report(model, x, path, {name: known["ramp"], "<b>": 1}, title="<i>", refits=1)
     page = Page(path)
     assert not {"script", "b", "i", "link"} & {tag for tag, _ in page.tags}
-    order = f"Latent 1 follows {name}", "dark variable", "function of earlier", "is PCA", "Modes"
+    order = f"Latent 1 follows {name}", "function of earlier", "dark variable", "is PCA", "Modes"
     assert sorted(order, key=page.text.index) == list(order)
     assert "confounded with time" in page.text
     sources = [found["src"] for _, found in page.tags if "src" in found]

@@ -39,7 +39,7 @@ def test_no_verdict_on_unordered_rows_depends_on_their_order(groups):
 def test_replicates_do_not_make_a_chance_correlation_real():
     random, samples = np.random.default_rng(1), np.arange(600) % 12
     x = np.outer(cause := random.normal(size=12)[samples], np.arange(40)) + NOISE[:600]
-    known = {"v": (0.3 * cause + random.normal(size=12)[samples])}
+    known = {"v": (0.9 * cause + random.normal(size=12)[samples])}
     changes = [
         analysis.association(LinearODIN(1).fit(x), x, known, groups=g)["changes"].iloc[0]
         for g in (None, samples)

@@ -166,7 +166,8 @@ def test_after_drifting_batches_the_errors_and_limits_are_of_all_rows(batches, s
         model.partial_fit(batch)
     np.testing.assert_allclose(model.prefix_errors_, errors(model, x), rtol=0.12)
     flagged = analysis.outliers(model, x)[["q_high", "t2_high"]].mean()
-    assert flagged.between(0.002, 0.025).all()
+    assert 0.002 < flagged["q_high"] < 0.025
+    assert model.t2_limit_ == pytest.approx(LinearODIN(3).fit(x).t2_limit_, rel=0.25)
 
 
 def test_batches_of_a_few_wide_rows_still_state_the_error_of_fresh_ones():

@@ -85,7 +85,7 @@ def test_several_partly_known_targets_with_preprocessing_are_saved(curved, tmp_p
     holed = y.mask(np.random.default_rng(0).random(y.shape) < 0.5)
     model = ODINRegressor(preprocessing=[Crop(2, 33)]).fit(x, holed)
     assert (model.target_names_, model.cv_errors_.shape) == (["lean", "top"], (2,))
-    assert min(model.score(x, y), model.score(x, holed)) > 0.9
+    assert min(model.score(x, y[["top", "lean"]]), model.score(x, holed)) > 0.9
     model.save(tmp_path / "model")
     np.testing.assert_equal(
         *(tuple(m.predict_interval(x)) for m in (load(tmp_path / "model"), model))
@@ -94,6 +94,13 @@ def test_several_partly_known_targets_with_preprocessing_are_saved(curved, tmp_p
         model.fit(x, holed.assign(top=np.nan))
     with pytest.raises(ValueError, match="level must be"):
         model.predict_interval(x, 90)
+
+
+def test_masked_labels_are_unknown_and_units_do_not_matter(curved):
+    x, y = curved[:60], np.where(np.arange(60) % 3, curved[:60].max(1).astype(float), np.nan)
+    wanted = ODINRegressor(2).fit(x, y).cv_errors_
+    masked = np.ma.masked_array(np.nan_to_num(1e200 * y), np.isnan(y))
+    np.testing.assert_allclose(ODINRegressor(2).fit(x, masked).cv_errors_, 1e200 * wanted, 1e-4)
 
 
 def test_from_a_shell(run, curved, tmp_path):

@@ -1,6 +1,7 @@
 """Each step, against SciPy or a known answer."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.signal import savgol_filter
 
@@ -30,6 +31,8 @@ def test_ranges_are_in_the_axis_units_or_else_count_channels():
     inside = (AXIS >= 950) & (AXIS <= 1550)
     for step in Crop(950, 1550), Crop(1550, 950):
         np.testing.assert_array_equal(through([step], DATA), X[:, inside])
+    frame = pd.DataFrame(X, columns=AXIS.astype(str))
+    np.testing.assert_array_equal(through([Crop(950, 1550)], frame), X[:, inside])
     np.testing.assert_array_equal(through([Exclude(950, 1550)], DATA), X[:, ~inside])
     np.testing.assert_array_equal(through([Crop(10, None), Crop(high=20)], X), X[:, 10:21])
 

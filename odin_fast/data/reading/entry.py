@@ -44,7 +44,10 @@ class Packing(NamedTuple):
         return values
 
     def applied_to(self, values: Any) -> Any:
-        return values if self == Packing() else mapped(values, self.unpack)
+        values = values if self == Packing() else mapped(values, self.unpack)
+        if self.missing and isinstance(values, LazyArray):
+            values.has_fill_values = True
+        return values
 
 
 class Entry(NamedTuple):

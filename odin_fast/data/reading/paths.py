@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from odin_fast.data.reading import formats
+from odin_fast.data.writing import axis_file
 
 
 def files_in(path: Path) -> list[Path]:
@@ -18,6 +19,8 @@ def files_in(path: Path) -> list[Path]:
         return [path]
     files = [f for f in path.iterdir() if f.is_file() and not f.name.startswith((".", "~$"))]
     files = in_natural_order([file for file in files if not formats.envi_header_of(file)])
+    axes = set(map(axis_file, files))
+    files = [file for file in files if file not in axes]
     general, instruments = (
         [file for file in files if file.suffix.lower() in suffixes]
         for suffixes in (formats.GENERAL_SUFFIXES, formats.INSTRUMENT_SUFFIXES)

@@ -13,10 +13,14 @@ from odin_fast.data.reading.entry import Entry
 from odin_fast.data.reading.options import Options
 from odin_fast.data.reading.room import require_room
 from odin_fast.data.spectra import Spectra
+from odin_fast.data.writing import axis_file
 
 
 def read(path: Path, options: Options) -> Spectra:
-    return arrays.assemble(_npy(path) if path.suffix.lower() == ".npy" else _npz(path), options)
+    if (beside := axis_file(path)) is None:
+        return arrays.assemble(_npz(path), options)
+    axis = {"axis": _npy(beside)[""]} if beside.is_file() else {}
+    return arrays.assemble(_npy(path) | axis, options)
 
 
 def _npy(path: Path) -> arrays.Entries:
