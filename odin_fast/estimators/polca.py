@@ -35,7 +35,7 @@ class POLCA(NeuralEstimator):
         mass_weight: beta, on the centre of mass of the latents' variances.
         variance_weight: gamma, on their total variance.
         classification_weight: on the cross entropy of a linear classifier of the latents, whose
-            classes are `fit`'s `y`. The paper's supervised form has 1.
+            classes or labels are `fit`'s `y`. The paper's supervised form has 1.
         linear_decoder: replace the network's decoder by one matrix.
 
     Attributes:
@@ -43,6 +43,14 @@ class POLCA(NeuralEstimator):
             gradients' cosine was below -0.01. The cosines are the `similarities` in `history_`.
 
     `ODIN` describes the other options and attributes.
+
+    Example:
+        >>> from odin_fast import POLCA
+        >>> from odin_fast.data import simulate_nv
+        >>> x = simulate_nv(200).values[:, ::40]
+        >>> model = POLCA(3, epochs=20, random_state=0).fit(x)
+        >>> bool(model.prefix_errors_[-1] < 0.2 * x.var(0).mean())
+        True
     """
 
     orth_weight: float = 1e-2
@@ -67,7 +75,8 @@ class POLCA(NeuralEstimator):
         resume: bool = False,
         callback: Callback | None = None,
     ) -> Self:
-        """As `ODIN.fit`. `y` holds the classes for the class loss, with NaN where unknown."""
+        """As `ODIN.fit`. `y` is for the class loss, with NaN where unknown: one column of classes,
+        or a column of 0 and 1 for each label, where a row may have several."""
         self._check_parameters()
         with self._running(X, groups, arrangement, checkpoint, resume, callback) as run:
             classes = targets.classes(y, run.rows) if self.classification_weight else None
@@ -97,7 +106,7 @@ class POLCA(NeuralEstimator):
         run, classifier, class_weight = problem.run, None, float(self.classification_weight)
         if class_weight:
             count = targets.count_classes(problem.targets, run.rows.group)
-            class_weight /= float(targets.labelled_shares(problem.targets, run.training))
+            class_weight /= float(targets.labelled_shares(problem.targets, run.training).mean())
             with InitialWeights(run.seed + 1):
                 classifier = nn.Linear(run.k, count).float()
         return PolcaObjective(

@@ -56,6 +56,14 @@ class ODINRegressor(RegressorMixin, PrincipalEstimator):
         cv_errors_: each target's root mean squared error out of fold, in its own units.
         pls_errors_: that of PLS on the same folds, with its best number of components.
         target_names_: the columns of `y`, if they had names, or else `y1`, `y2`, ...
+
+    Example:
+        >>> from odin_fast import ODINRegressor
+        >>> from odin_fast.data import simulate_nv
+        >>> today, tomorrow = simulate_nv(100), simulate_nv(50, seed=1)
+        >>> model = ODINRegressor().fit(today.values, today.temperature)
+        >>> round(model.score(tomorrow.values, tomorrow.temperature), 2)
+        1.0
     """
 
     tol = 1e-3

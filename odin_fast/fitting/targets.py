@@ -45,7 +45,11 @@ def named_variables(y: Any, rows: Rows) -> tuple[Tensor, list[str], bool]:
 
 
 def classes(y: Any, rows: Rows) -> Tensor:
-    """Each row's class, numbered alike on all ranks."""
+    """Each row's class, numbered alike on all ranks; or its 0 or 1 for each of several labels."""
+    shape = np.shape(rows.by_spectrum(y)) if y is not None else ()
+    count = max(own for (own,) in rows.group.gather(shape[1] if len(shape) == 2 else 1))
+    if count > 1:
+        return _labels(y, rows, count)
     with _on_all_ranks(rows.group):
         codes, names = pd.factorize(_table(y, rows, 1, "classification_weight").iloc[:, 0])
         if len(names) > max(50, len(rows) / 2):
@@ -58,6 +62,17 @@ def classes(y: Any, rows: Rows) -> Tensor:
     if len(known) < 2:
         raise ValueError(f"the class loss needs at least 2 classes, but y has {len(known)}")
     return torch.tensor(np.append(known.searchsorted(keys), np.nan)[codes, None])
+
+
+def _labels(y: Any, rows: Rows, count: int) -> Tensor:
+    values = variables(y, rows, count)
+    with _on_all_ranks(rows.group):
+        if len(others := values[(values != 0) & (values != 1) & values.isfinite()]):
+            raise ValueError(
+                f"y has {count} columns, so each is a label that must be 0, 1 or NaN, but it "
+                f"holds {float(others[0]):g}; give classes as one column"
+            )
+    return values
 
 
 def groups(labels: Any, rows: Rows) -> NDArray[np.int64]:
@@ -79,6 +94,8 @@ def groups(labels: Any, rows: Rows) -> NDArray[np.int64]:
 
 
 def count_classes(classes: Tensor, group: Group) -> int:
+    if classes.shape[1] > 1:
+        return classes.shape[1]
     largest = int(classes.nan_to_num().max()) if len(classes) else 0
     return 1 + max(index for (index,) in group.gather(largest))
 

@@ -125,7 +125,8 @@ class VariationalObjective(Objective):
 
 
 class PolcaObjective(Objective):
-    """POLCA Net's loss. With a `classifier`, the one target is a class's index, or NaN."""
+    """POLCA Net's loss. With a `classifier`, a lone target is a class's index, and several are
+    labels of 0 or 1. Any may be NaN."""
 
     weights: Tensor
 
@@ -173,5 +174,10 @@ class PolcaObjective(Objective):
 
     def _class_loss(self, z: Tensor, targets: Tensor) -> Tensor:
         assert self.classifier is not None
+        if targets.shape[1] > 1:
+            losses = F.binary_cross_entropy_with_logits(
+                self.classifier(z), targets.nan_to_num(), targets.isfinite(), reduction="sum"
+            )
+            return losses / targets.shape[1]
         classes = targets[:, 0].nan_to_num(-1).long()
         return F.cross_entropy(self.classifier(z), classes, ignore_index=-1, reduction="sum")

@@ -3,6 +3,7 @@
 import itertools
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from sklearn.linear_model import LogisticRegression
@@ -118,6 +119,33 @@ def test_the_class_loss_keeps_what_reconstruction_would_drop(cloud):
     assert accuracy(10) > 0.95
 
 
+def test_the_loss_of_several_labels_is_their_mean_binary_cross_entropy():
+    x, labels = torch.randn(40, 6), (torch.rand(40, 3) < 0.4).float()
+    encoder, head, is_known = nn.Linear(6, 4), nn.Linear(4, 3), torch.rand(40, 3) < 0.7
+    whole = DendriticDecoder(nn.Linear(4, 6), 4, weights=[0, 0, 0, 1])
+    batch = Batch(x, labels.where(is_known, torch.nan), None, None)
+    with_labels, without = (
+        PolcaObjective(encoder, whole, PolcaLosses(4), [0, 0, 0], head, weight)(batch, 40, Group())
+        for weight in (1, 0)
+    )
+    chances = head(encoder(x)).sigmoid()
+    wanted = -chances.where(labels == 1, 1 - chances).log()[is_known].sum() / 120
+    torch.testing.assert_close(with_labels - without, wanted)
+
+
+def test_several_labels_at_once_are_kept_in_the_latents(cloud):
+    labels = pd.DataFrame({"up": cloud[:, 0] > 0, "far": cloud[:, 1] > 0})
+    partly = labels.astype("boolean").mask(np.random.default_rng(0).random(labels.shape) < 0.5)
+
+    def accuracy(weight):
+        model = POLCA(2, classification_weight=weight, epochs=40, **LINEAR)
+        z = model.fit_transform(cloud, partly)
+        return min(LogisticRegression().fit(z, y).score(z, y) for _, y in labels.items())
+
+    assert accuracy(0) < 0.7
+    assert accuracy(20) > 0.95
+
+
 def test_the_linear_decoder_is_additive(curved):
     options = QUICK | {"network": Conv((6, 6), (4,))}
     model = POLCA(linear_decoder=True, epochs=1, **options).fit(curved)
@@ -152,6 +180,7 @@ def test_dendrites_order_a_vae_and_beta_switches_weak_latents_off(cloud):
         (POLCA(linear_decoder=True, network=MLP(sigmoid=True)), None, "linear_decoder must be off"),
         (POLCA(classification_weight=1), None, "fit needs y"),
         (POLCA(classification_weight=1), np.zeros(1500), "at least 2 classes"),
+        (POLCA(classification_weight=1), np.full((1500, 2), 3), "must be 0, 1 or NaN, but it holds 3"),
         (BetaVAE(beta="high"), None, "beta must be"),
         (BetaVAE(network=(nn.Linear(36, 2), nn.Linear(2, 36))), None, r"to \(N, 4\)"),
     ],
