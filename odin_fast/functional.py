@@ -1,5 +1,7 @@
 """The three fused ops. Each has a native forward and backward pass on CPUs and CUDA.
 
+The latents `z` are an autoencoder's k numbers for each of N rows. A prefix is the first so many.
+
 `weight` is always (channels, k), as in `nn.Linear(k, channels)`. Tensors share a device and a
 dtype; under autocast, float32 and the half types may mix. Sums come back in float32 or float64,
 never in a half type, where they would overflow. Export records them as stock torch ops.
@@ -21,6 +23,16 @@ __all__ = ["LinearLoss", "PrefixDecodings", "linear_loss", "prefix_decode", "pre
 
 
 class PrefixDecodings(NamedTuple):
+    """What `prefix_decode` returns: `decodings`, `orth_loss` and `gram`.
+
+    Example:
+        >>> import torch
+        >>> from odin_fast.functional import prefix_decode
+        >>> result = prefix_decode(torch.tensor([[1.0, 3.0]]), torch.ones(5, 2))
+        >>> result.decodings.shape, result.gram.tolist(), result.orth_loss.item()
+        (torch.Size([2, 1, 5]), [[1.0, 3.0], [3.0, 9.0]], 9.0)
+    """
+
     decodings: Tensor
     """(k, N, m). Entry j is decoded from the first j + 1 latents."""
     orth_loss: Tensor
@@ -30,6 +42,16 @@ class PrefixDecodings(NamedTuple):
 
 
 class LinearLoss(NamedTuple):
+    """What `linear_loss` returns: the `loss` to minimise, and the `prefix_errors` in it.
+
+    Example:
+        >>> import torch
+        >>> from odin_fast.functional import linear_loss
+        >>> loss, errors = linear_loss(torch.tensor([[3.0, 2.0, 1.0]]), torch.eye(3, 2))
+        >>> loss.item(), errors.tolist()  # 5 + 1, and (3 * 2) ** 2 for orthogonality
+        (42.0, [5.0, 1.0])
+    """
+
     loss: Tensor
     """The sum of `prefix_errors`, plus `orth_weight` times the orthogonality loss."""
     prefix_errors: Tensor
@@ -39,7 +61,7 @@ class LinearLoss(NamedTuple):
 def prefix_decode(
     z: Tensor, weight: Tensor, bias: Tensor | None = None, *, relu: bool = False
 ) -> PrefixDecodings:
-    """Decodes every prefix of the latents through one linear layer.
+    """Decodes every prefix of k latents (the first one, two, ...) through one linear layer.
 
     `decodings[j]` is `F.linear(z[:, :j + 1], weight[:, :j + 1], bias)`, at one multiply-add an
     element. Under autocast it has the autocast dtype, as a linear layer's output would.
@@ -49,6 +71,13 @@ def prefix_decode(
         weight: (m, k).
         bias: (m,).
         relu: apply a ReLU to the decodings as they are written.
+
+    Example:
+        >>> import torch
+        >>> from odin_fast.functional import prefix_decode
+        >>> z = torch.tensor([[2.0, 3.0]])
+        >>> prefix_decode(z, torch.eye(3, 2)).decodings.tolist()
+        [[[2.0, 0.0, 0.0]], [[2.0, 3.0, 0.0]]]
     """
     _check("prefix_decode", ("z", z, "Nk"), ("weight", weight, "mk"), ("bias", bias, "m"))
     dtype = torch.get_autocast_dtype(z.device.type) if _is_autocast(z) else z.dtype
@@ -58,7 +87,7 @@ def prefix_decode(
 
 
 def prefix_errors(x: Tensor, z: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """The k summed squared errors of a linear decoder, from one read of `x`.
+    """A linear decoder's summed squared errors from the first 1, 2, ... k latents.
 
     Entry j is `((x - prefix_decode(z, weight, bias).decodings[j]) ** 2).sum()`, but no decoding
     is formed, and it stays accurate in float32 when the residual is tiny beside `x`.
@@ -68,6 +97,13 @@ def prefix_errors(x: Tensor, z: Tensor, weight: Tensor, bias: Tensor | None = No
         z: (N, k) latents.
         weight: (n, k).
         bias: (n,).
+
+    Example:
+        >>> import torch
+        >>> from odin_fast.functional import prefix_errors
+        >>> x, weight = torch.tensor([[3.0, 2.0, 1.0]]), torch.eye(3, 2)
+        >>> prefix_errors(x, x @ weight, weight).tolist()
+        [5.0, 1.0]
     """
     _check(
         "prefix_errors",
@@ -87,16 +123,24 @@ def prefix_errors(x: Tensor, z: Tensor, weight: Tensor, bias: Tensor | None = No
 
 
 def linear_loss(x: Tensor, weight: Tensor, *, orth_weight: float = 1.0) -> LinearLoss:
-    """The loss of the tied linear model `z = x @ weight` (the ODIN paper's Theorem 4).
+    """The loss of a linear autoencoder with latents `z = x @ weight` and decoding `z @ weight.T`.
 
-    The loss and the gradient of `weight` together read `x` once. On centred data the minimiser is
-    the first k principal axes, in order.
+    It sums the squared errors from the first 1, 2, ... k latents, and a penalty on their overlap.
+    On centred data the minimiser is the first k principal axes, in order (the ODIN paper's
+    Theorem 4). The loss and the gradient of `weight` together read `x` once.
 
     Args:
         x: (N, n) data, with any strides.
         weight: (n, k), both encoder and decoder.
         orth_weight: the weight on the squares above the diagonal of `z.T @ z`. With orthonormal
             weights use 0: the penalty then only tends to hold the latents in the wrong order.
+
+    Example:
+        >>> import torch
+        >>> from odin_fast.functional import linear_loss
+        >>> x, axes = torch.tensor([[3.0, 0], [-3, 0], [0, 1], [0, -1]]), torch.eye(2)
+        >>> linear_loss(x, axes).loss.item(), linear_loss(x, axes.flip(1)).loss.item()
+        (2.0, 18.0)
     """
     _check("linear_loss", ("x", x, "Nn"), ("weight", weight, "nk"))
     if not isinstance(orth_weight, (float, numbers.Real)):

@@ -21,7 +21,10 @@ _COLUMNS = "variable", "latent", "correlation", "changes", "error", "r2", "confo
 def association(
     model: Fitted, X: Any, known: Any, *, groups: Any = None, arrangement: Arrangement = None
 ) -> pd.DataFrame:
-    """A row for each variable and latent. These are the ODIN paper's figures 6 and 7.
+    """How each latent goes with each variable that you measured: a table, with a row a pair.
+
+    Errors are validated on blocks, which are stretches of neighbouring rows. These are the ODIN
+    paper's figures 6 and 7.
 
     Args:
         known: a DataFrame, dict or array with a row for each spectrum, and NaN where unknown.
@@ -37,6 +40,14 @@ def association(
             They are NaN if one block holds nearly all of the variable's variation.
         confounded: a smooth trend in row order explains half of the variable, so anything else
             that drifted during the run will seem to go with it.
+
+    Example:
+        >>> from odin_fast import LinearODIN, analysis, data
+        >>> run = data.simulate_nv(200)
+        >>> model = LinearODIN(2).fit(run.values)
+        >>> table = analysis.association(model, run.values, {"laser": run.intensity})
+        >>> (table.loc["laser", "correlation"] > 0.9).to_dict()
+        {'z1': True, 'z2': False}
     """
     model, X = subject(model, X)
     fitted, rows = model_and_rows(model, X)

@@ -45,13 +45,25 @@ class _Found(NamedTuple):
 def dark_variables(
     model: Fitted, X: Any, known: Any = None, *, groups: Any = None, arrangement: Arrangement = None
 ) -> DarkVariables:
-    """What is left in the spectra once the known variables are regressed out, and is neither noise
-    nor a function of them. It gives up to three, the strongest first.
+    """Finds up to three causes that show in the spectra and are not `known`, the strongest first.
+
+    Such a dark variable is what is left once the known ones are regressed out, and is neither noise
+    nor a function of them. The result has their `scores`, (N, d), and their `modes`, (d, n): how
+    the n channels change with each. It needs 50 spectra.
 
     Args:
         known: as for `association`. With None, the leading latents that each hold 1% of the
-            variance count as known.
+            variance count as known, less any that are a function of earlier ones.
         groups, arrangement: as for `ODIN.fit`.
+
+    Example:
+        >>> import numpy as np
+        >>> from odin_fast import LinearODIN, analysis, data
+        >>> run = data.simulate_nv(200)
+        >>> model, known = LinearODIN(2).fit(run.values), {"kelvin": run.temperature}
+        >>> dark = analysis.dark_variables(model, run.values, known)
+        >>> print(np.corrcoef(dark.scores[:, 0], run.intensity)[0, 1] > 0.9)  # the laser
+        True
     """
     model, X = subject(model, X)
     seen = survey(model, X, groups=groups, arrangement=arrangement)

@@ -43,15 +43,15 @@ def verdicts(
     groups: Any = None,
     arrangement: Arrangement = None,
 ) -> pd.DataFrame:
-    """Each latent's `verdict`, and its `reason` in plain words.
+    """Says what each latent is: a table of its `verdict`, and the `reason` in plain words.
 
     - `"follows"`: it goes with the known `variable`, beyond what chance or shared drift would give;
       or it only follows each spectrum's mean.
     - `"dependent"`: it is a function of earlier latents, so it is no new cause.
     - `"noise"`: it is no stronger than the channels' own noise, or its pattern does not recur.
-    - `"unexplained"`: it is stable, and none of these. It may still be a bend or a mixture, which
-      `dark_variables` can tell. A `variable` here is one that it correlates with strongly, but not
-      beyond doubt.
+    - `"unexplained"`: it is stable, and none of these. It may still be a curved effect or a mixture
+      of other causes, which `dark_variables` can tell. A `variable` here is one that it correlates
+      with strongly, but not beyond doubt.
 
     The evidence is in `r2_from_earlier`, `over_noise` (under 1 is noise), `recurrence` (between
     the halves of the run; under `by_chance` is noise) and `share` (of the variance).
@@ -60,6 +60,13 @@ def verdicts(
         known: as for `association`; by default the labels that `read` found.
         stability: what `stability` gave. Refits must then agree too, for a pattern to recur.
         groups, arrangement: as for `ODIN.fit`. No verdict on unordered rows depends on their order.
+
+    Example:
+        >>> from odin_fast import LinearODIN, analysis, data
+        >>> run = data.simulate_nv(200)
+        >>> model, known = LinearODIN(2).fit(run.values), {"laser": run.intensity}
+        >>> analysis.verdicts(model, run.values, known)["verdict"].to_dict()
+        {'z1': 'follows', 'z2': 'unexplained'}
     """
     model, X = subject(model, X)
     seen = survey(model, X, groups=groups, arrangement=arrangement)

@@ -36,12 +36,23 @@ class CrossEncoding(NamedTuple):
 
 
 def outliers(model: Fitted, X: Any) -> pd.DataFrame:
-    """For each spectrum: `q`, the squared distance from its decoding; `t2`, Hotelling's T² of its
-    latents; and `q_high` and `t2_high`, whether each is over the model's limit.
+    """Checks each spectrum against the model, by two distances.
+
+    `q` is its squared distance from the model's reconstruction of it. `t2`, Hotelling's T², is its
+    latents' squared Mahalanobis distance from the training rows'. `q_high` and `t2_high` say
+    whether each is over the model's limit.
 
     A high Q is something that the model has not seen. A high T² is an extreme amount of something
-    that it has. Of spectra like the training rows, about 1% pass each limit, or
-    whatever share the model's `limit_level` leaves.
+    that it has. Of spectra like the training rows, about 1% exceed each limit, or whatever share
+    the model's `limit_level` leaves.
+
+    Example:
+        >>> from odin_fast import LinearODIN, analysis, data
+        >>> model = LinearODIN(3).fit(data.simulate_nv(400).values)
+        >>> new = data.simulate_nv(3, seed=1, kelvin=(290, 300)).values
+        >>> new[1, 500] += 20_000
+        >>> analysis.outliers(model, new)["q_high"].tolist()
+        [False, True, False]
     """
     model, X = subject(model, X)
     tables = [table for _, table in checked_blocks(*model_and_rows(model, X))]
@@ -65,10 +76,20 @@ def outliers_of(model: Model, latents: Array, q: Array) -> pd.DataFrame:
 
 
 def contributions(model: Fitted, X: Any, statistic: Literal["q", "t2"] = "q") -> pd.DataFrame:
-    """(N, n): each channel's part in each spectrum's Q or T². Pass the few rows of interest.
+    """Which channels make each spectrum an outlier: their parts in the Q or T² of `outliers`.
+
+    The table has a row for each spectrum, so pass the few of interest.
 
     Q's parts are the squared residuals. T²'s are its gradient integrated from the mean spectrum;
     they may be negative, and for a non-linear model they sum to T² only roughly.
+
+    Example:
+        >>> from odin_fast import LinearODIN, analysis, data
+        >>> x = data.simulate_nv(100).values
+        >>> model = LinearODIN(3).fit(x)
+        >>> x[0, 500] += 20_000
+        >>> analysis.contributions(model, x[:1]).idxmax(axis=1).tolist()
+        [500]
     """
     model, X = subject(model, X)
     if statistic not in ("q", "t2"):
@@ -90,8 +111,17 @@ def contributions_of(
 def cross_encode(model: Fitted, X: Any) -> CrossEncoding:
     """Passes one data set through another's model, as in the ODIN paper's section 4.3.
 
-    A latent whose `spread` is near 0 finds nothing of its own in `X`. Where most of `X` is
-    `q_high`, it holds something for which the model has no latent.
+    It returns three tables: `latents`, and the `modes` and `outliers` of `X`. The first has each
+    latent's `shift` and `spread`, in its standard deviations over the training rows, and the
+    `share` of the variance of `X` that it adds. A latent whose `spread` is near 0 finds nothing of
+    its own in `X`. Where most of `X` is `q_high`, it holds something that the model lacks.
+
+    Example:
+        >>> from odin_fast import LinearODIN, analysis, data
+        >>> model = LinearODIN(2).fit(data.simulate_nv(200).values)
+        >>> steady = data.simulate_nv(100, seed=1, kelvin=(293, 293)).values
+        >>> (analysis.cross_encode(model, steady).latents["spread"] > 0.5).to_dict()
+        {'z1': True, 'z2': False}
     """
     model, X = subject(model, X)
     cloud = stored(model_of(model).limits).cloud

@@ -36,7 +36,18 @@ Shape = Sequence[int] | None
 
 
 def modes(table: pd.DataFrame, *, image_shape: Shape = None, ax: Axes | None = None) -> Axes:
-    """One above another, each scaled to its peak; or as images, for a `Conv` model or a shape."""
+    """Draws `analysis.modes`, one above another and each scaled to its peak.
+
+    They are drawn as images for a `Conv` model, or if you give their `image_shape`.
+
+    Example:
+        >>> from odin_fast import LinearODIN, analysis, data
+        >>> from odin_fast.analysis import plots
+        >>> x = data.simulate_nv(100).values
+        >>> ax = plots.modes(analysis.modes(LinearODIN(2).fit(x), x))
+        >>> [label.get_text() for label in ax.get_yticklabels()]
+        ['z1', 'z2']
+    """
     ax, peaks = _axes(ax), table.abs().max(axis=1).replace(0, 1)
     scaled = table.div(peaks, axis=0)
     if shape := _shape(image_shape, table):
@@ -50,7 +61,16 @@ def modes(table: pd.DataFrame, *, image_shape: Shape = None, ax: Axes | None = N
 
 
 def sweep(table: pd.DataFrame, *, image_shape: Shape = None, ax: Axes | None = None) -> Axes:
-    """The decodings, coloured by the latent's value; or as images."""
+    """Draws the spectra of `analysis.sweep`, coloured by the latent; or as images, like `modes`.
+
+    Example:
+        >>> from odin_fast import LinearODIN, analysis, data
+        >>> from odin_fast.analysis import plots
+        >>> x = data.simulate_nv(100).values
+        >>> ax = plots.sweep(analysis.sweep(LinearODIN(2).fit(x), x, "z2", steps=5))
+        >>> len(ax.lines)
+        5
+    """
     ax, name = _axes(ax), str(table.index.name)
     if shape := _shape(image_shape, table):
         ax.set_xlabel(name)
@@ -64,9 +84,16 @@ def sweep(table: pd.DataFrame, *, image_shape: Shape = None, ax: Axes | None = N
 
 
 def latents(scores: Any, *, image_shape: Shape = None, ax: Axes | None = None) -> Axes:
-    """What `transform` gave, against the row number. Long runs are drawn as a mean and a band.
+    """Draws what `transform` gave against the row number; a long run, as a mean and a band.
 
     Given the `image_shape` of the pixels that the spectra came from, it draws a map of each latent.
+
+    Example:
+        >>> from odin_fast import LinearODIN, data
+        >>> from odin_fast.analysis import plots
+        >>> ax = plots.latents(LinearODIN(2).fit_transform(data.simulate_nv(100).values))
+        >>> [len(line.get_xdata()) for line in ax.lines]
+        [100, 100]
     """
     ax, z = _axes(ax), np.asarray(scores, np.float64)
     z = (z - z.mean(0)) / np.where(z.std(0) > 0, 7 * z.std(0), 1)
@@ -87,8 +114,19 @@ def latents(scores: Any, *, image_shape: Shape = None, ax: Axes | None = None) -
 
 
 def spatial(values: Any, X: Any, *, label: str = "", ax: Axes | None = None) -> Axes:
-    """A map, with a colour bar, of a value for each spectrum or pixel of `X`: a cube, or spectra
-    with an `image_shape` or `positions`. The colours span all but the most extreme 1%."""
+    """Draws a map, with a colour bar, of a value for each spectrum or pixel of `X`.
+
+    `X` is a cube (height, width, channels), or what `read` gave if that has an `image_shape` or
+    `positions`. The colours span all but the most extreme 1%.
+
+    Example:
+        >>> from odin_fast import LinearODIN, data
+        >>> from odin_fast.analysis import plots
+        >>> cube = data.simulate_nv(120).values.reshape(10, 12, -1)
+        >>> ax = plots.spatial(LinearODIN(2).fit_transform(cube)[:, 0], cube, label="z1")
+        >>> ax.images[0].get_array().shape
+        (10, 12)
+    """
     X = flattened(X)
     image = image_of(X) if isinstance(X, Spectra) else None
     if image is None and getattr(X, "positions", None) is None:
@@ -117,6 +155,16 @@ def spatial(values: Any, X: Any, *, label: str = "", ax: Axes | None = None) -> 
 
 
 def prefix_errors(table: pd.DataFrame, *, ax: Axes | None = None) -> Axes:
+    """Draws `analysis.prefix_errors`: the model's error and PCA's, against the latents used.
+
+    Example:
+        >>> from odin_fast import LinearODIN, analysis, data
+        >>> from odin_fast.analysis import plots
+        >>> model = LinearODIN(3).fit(data.simulate_nv(100).values)
+        >>> ax = plots.prefix_errors(analysis.prefix_errors(model))
+        >>> {line.get_label(): len(line.get_ydata()) for line in ax.lines}
+        {'model': 3, 'PCA': 3}
+    """
     ax = _axes(ax)
     ax.plot(table.index, table["model"], "o-", label="model")
     ax.plot(table.index, table["pca"], "s--", color="0.45", fillstyle="none", label="PCA")
@@ -127,6 +175,16 @@ def prefix_errors(table: pd.DataFrame, *, ax: Axes | None = None) -> Axes:
 
 
 def ablation(table: pd.DataFrame, *, ax: Axes | None = None) -> Axes:
+    """Draws `analysis.ablation`: a bar for the error that is added without each latent.
+
+    Example:
+        >>> from odin_fast import LinearODIN, analysis, data
+        >>> from odin_fast.analysis import plots
+        >>> x = data.simulate_nv(100).values
+        >>> first, second = plots.ablation(analysis.ablation(LinearODIN(2).fit(x), x)).patches
+        >>> print(first.get_height() > second.get_height())
+        True
+    """
     ax = _axes(ax)
     ax.bar(table.index, table["increase"], log=bool((table["increase"] > 0).all()))
     ax.set(ylabel="added mean squared error", xlabel="latent held at its mean")
@@ -134,6 +192,16 @@ def ablation(table: pd.DataFrame, *, ax: Axes | None = None) -> Axes:
 
 
 def stability(table: pd.DataFrame, *, ax: Axes | None = None) -> Axes:
+    """Draws `analysis.stability`: how well each latent's mode agrees between fits.
+
+    Example:
+        >>> from odin_fast import LinearODIN, analysis, data
+        >>> from odin_fast.analysis import plots
+        >>> x = data.simulate_nv(100).values[:, ::10]
+        >>> ax = plots.stability(analysis.stability(LinearODIN(2).fit(x), x, seeds=1, resamples=1))
+        >>> [line.get_label() for line in ax.lines]
+        ['across seeds', 'across resamples']
+    """
     ax = _axes(ax)
     for (name, column), marker in zip(table.drop(columns="group").items(), "ox", strict=False):
         ax.plot(table.index, column, marker, label=f"across {name}")
@@ -143,7 +211,19 @@ def stability(table: pd.DataFrame, *, ax: Axes | None = None) -> Axes:
 
 
 def correlations(table: pd.DataFrame, *, ax: Axes | None = None) -> Axes:
-    """`association`'s correlations. Those that chance or shared drift could give are bracketed."""
+    """Draws the correlations of `analysis.association`, as a grid of variables by latents.
+
+    Those that chance or shared drift could give are bracketed.
+
+    Example:
+        >>> from odin_fast import LinearODIN, analysis, data
+        >>> from odin_fast.analysis import plots
+        >>> run = data.simulate_nv(100)
+        >>> model, known = LinearODIN(1).fit(run.values), {"laser": run.intensity}
+        >>> ax = plots.correlations(analysis.association(model, run.values, known))
+        >>> [text.get_text() for text in ax.texts]
+        ['0.98']
+    """
     ax, (variables, names) = _axes(ax), (table.index.unique(level) for level in (0, 1))
     table = table.reindex(pd.MultiIndex.from_product([variables, names]))
     values = table["correlation"].to_numpy().reshape(len(variables), len(names))
@@ -159,7 +239,17 @@ def correlations(table: pd.DataFrame, *, ax: Axes | None = None) -> Axes:
 
 
 def regression_errors(table: pd.DataFrame, variable: str, *, ax: Axes | None = None) -> Axes:
-    """One variable's held-out error in `association`, against the number of latents used."""
+    """Draws one variable's error in `analysis.association`, against the latents that predict it.
+
+    Example:
+        >>> from odin_fast import LinearODIN, analysis, data
+        >>> from odin_fast.analysis import plots
+        >>> run = data.simulate_nv(100)
+        >>> model, known = LinearODIN(2).fit(run.values), {"kelvin": run.temperature}
+        >>> ax = plots.regression_errors(analysis.association(model, run.values, known), "kelvin")
+        >>> print(ax.lines[0].get_ydata() < 10)  # it takes the second latent
+        [False  True]
+    """
     if variable not in table.index.unique(0):
         raise ValueError(f"there is no {variable!r} among {list(table.index.unique(0))}")
     ax, errors = _axes(ax), table.loc[variable, "error"]
@@ -170,7 +260,17 @@ def regression_errors(table: pd.DataFrame, variable: str, *, ax: Axes | None = N
 
 
 def outliers(table: pd.DataFrame, *, ax: Axes | None = None) -> Axes:
-    """Q against T², with the model's limits."""
+    """Draws `analysis.outliers`: each spectrum's Q against its T², with the model's limits.
+
+    Example:
+        >>> from odin_fast import LinearODIN, analysis, data
+        >>> from odin_fast.analysis import plots
+        >>> x = data.simulate_nv(400).values[:, ::10]
+        >>> ax = plots.outliers(analysis.outliers(LinearODIN(2).fit(x), x))
+        >>> ordinary, flagged = (len(line.get_xdata()) for line in ax.lines[:2])
+        >>> ordinary + flagged, flagged < 20
+        (400, True)
+    """
     ax, is_high = _axes(ax), (table["q_high"] | table["t2_high"]).to_numpy()
     ordinary = table[~is_high].iloc[:: len(table) // 20_000 + 1]  # more would cover each other
     for points, colour in ((ordinary, "0.6"), (table[is_high], "C3")):
@@ -186,6 +286,16 @@ def outliers(table: pd.DataFrame, *, ax: Axes | None = None) -> Axes:
 def contributions(
     table: pd.DataFrame, *, image_shape: Shape = None, ax: Axes | None = None
 ) -> Axes:
+    """Draws `analysis.contributions`, a line for each spectrum; or as images, like `modes`.
+
+    Example:
+        >>> from odin_fast import LinearODIN, analysis, data
+        >>> from odin_fast.analysis import plots
+        >>> x = data.simulate_nv(100).values
+        >>> ax = plots.contributions(analysis.contributions(LinearODIN(2).fit(x), x[:2]))
+        >>> [text.get_text() for text in ax.get_legend().get_texts()]
+        ['row 0', 'row 1']
+    """
     ax, names = _axes(ax), _plain(f"row {label}" for label in table.index)
     if shape := _shape(image_shape, table):
         return _images(ax, table, shape, names, None)

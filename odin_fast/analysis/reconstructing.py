@@ -23,9 +23,17 @@ from odin_fast.model.model import Model
 
 
 def modes(model: Fitted, X: Any) -> pd.DataFrame:
-    """(k, n): how the data changes with one standard deviation of each latent, in its own units.
+    """How the spectrum changes with one standard deviation of each latent, like PCA's loadings.
 
-    This is the ODIN paper's equation 7, `Z'X`, centred so that the mean spectrum cannot leak in.
+    The table has a row for each latent and a column for each channel, in the data's units after
+    preprocessing. It is the ODIN paper's equation 7, `Z'X`, on centred data.
+
+    Example:
+        >>> from odin_fast import LinearODIN, analysis, data
+        >>> x = data.simulate_nv(100).values
+        >>> table = analysis.modes(LinearODIN(2).fit(x), x)
+        >>> print(table.shape, (table.loc["z1"] > 0).all())  # more laser raises every channel
+        (2, 1340) True
     """
     model, X = subject(model, X)
     return modes_of(survey(model, X))
@@ -37,8 +45,18 @@ def modes_of(seen: Survey) -> pd.DataFrame:
 
 
 def sweep(model: Fitted, X: Any, latent: int | str, steps: int = 7) -> pd.DataFrame:
-    """(steps, n): decodings as one latent, such as "z1" or its column 0, moves through its range
-    in `X`, from its 2nd to its 98th percentile. The others stay at their means."""
+    """The model's spectra, a row for each of `steps`, as one latent moves through its range.
+
+    `latent` is a name such as "z1", or its column, 0. It goes from its 2nd to its 98th percentile
+    in `X`, while the others stay at their means.
+
+    Example:
+        >>> from odin_fast import LinearODIN, analysis, data
+        >>> x = data.simulate_nv(100).values
+        >>> table = analysis.sweep(LinearODIN(2).fit(x), x, "z1", steps=5)
+        >>> table.shape, table.sum(axis=1).is_monotonic_increasing
+        ((5, 1340), True)
+    """
     model, X = subject(model, X)
     return sweep_of(model, latents_of(model, X), latent, steps)
 
@@ -58,8 +76,17 @@ def sweep_of(model: Estimator, latents: Any, latent: int | str, steps: int = 7) 
 
 
 def ablation(model: Fitted, X: Any) -> pd.DataFrame:
-    """The mean squared `error` with each latent in turn held at its mean over `X`, and its
-    `increase` over that with all of them."""
+    """How much each latent matters to rebuilding `X`.
+
+    The table has the mean squared `error` with each latent in turn held at its mean over `X`, and
+    its `increase` over the error with all of them.
+
+    Example:
+        >>> from odin_fast import LinearODIN, analysis, data
+        >>> x = data.simulate_nv(100).values
+        >>> analysis.ablation(LinearODIN(3).fit(x), x)["increase"].rank(ascending=False).to_dict()
+        {'z1': 1.0, 'z2': 2.0, 'z3': 3.0}
+    """
     model, X = subject(model, X)
     return ablation_of(*model_and_rows(model, X))
 
@@ -75,10 +102,17 @@ def ablation_of(fitted: Model, rows: Rows) -> pd.DataFrame:
 
 
 def prefix_errors(model: Fitted, X: Any = None) -> pd.DataFrame:
-    """The mean squared error from the first 1, 2, ... k latents: the `model`'s, that of `pca` on
-    the same training rows, and their `ratio`.
+    """Compares the model with PCA, by the error of rebuilding from the first 1, 2, ... k latents.
 
-    They are measured on `X`, or without it on the rows that the fit held out.
+    The table has the `model`'s mean squared error, that of `pca` on the same training rows, and
+    their `ratio`. They are measured on `X`, or without it on the rows that the fit held out.
+
+    Example:
+        >>> from odin_fast import ODIN, analysis, data
+        >>> x = data.simulate_nv(300).values[:, ::10]
+        >>> table = analysis.prefix_errors(ODIN(2, solver="ridge").fit(x))
+        >>> print(table.shape, table.loc[2, "ratio"] < 1)
+        (2, 3) True
     """
     model, X = subject(model, X)
     if X is None:

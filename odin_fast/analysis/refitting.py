@@ -20,14 +20,22 @@ _NEAR_TIE = 1.2
 def stability(
     model: Fitted, X: Any, y: Any = None, *, seeds: int = 3, resamples: int = 3
 ) -> pd.DataFrame:
-    """Fits the model again, and gives the least |cosine| between each mode and its own there.
+    """Fits the model again, to see whether each of its `modes` comes out the same.
 
-    `seeds` is for fits to `X` from other seeds, and `resamples` for fits to a random half of its
-    20 contiguous blocks. Latents whose modes are within 20% in variance may turn into each other
-    at no cost, so they share a `group` and are compared as a subspace, by its widest angle.
+    The table has the least |cosine| between each mode and its counterparts, where 1 is agreement.
+    `seeds` counts fits to `X` from other seeds, and `resamples` fits to a random half of its 20
+    contiguous blocks. Latents whose modes are within 20% in variance may turn into each other at
+    no cost, so they share a `group` and are compared as a subspace, by its widest angle.
 
     Args:
         y: as for `fit`, if the model needs it.
+
+    Example:
+        >>> from odin_fast import LinearODIN, analysis, data
+        >>> x = data.simulate_nv(200).values[:, ::10]
+        >>> table = analysis.stability(LinearODIN(2).fit(x), x, seeds=1, resamples=2)
+        >>> (table["resamples"] > 0.95).to_dict()
+        {'z1': True, 'z2': True}
     """
     model, X = subject(model, X)
     return stability_of(survey(model, X), y, seeds, resamples)

@@ -41,12 +41,21 @@ def report(
     groups: Any = None,
     arrangement: Arrangement = None,
 ) -> pd.DataFrame:
-    """Writes an HTML page: the findings in plain words, then the figures. Returns the verdicts.
+    """Writes an HTML page on the model and `X`: the findings in plain words, then the figures.
+
+    It returns the table of `verdicts`.
 
     Args:
         known, groups, arrangement: as for `verdicts`.
         refits: fit this many more times from other seeds, and as many on resampled blocks, to
             measure `stability`. `y` is for those fits, if the model needs it.
+
+    Example:
+        >>> from odin_fast import LinearODIN, analysis, data
+        >>> run = data.simulate_nv(100)
+        >>> model, known = LinearODIN(1).fit(run.values), {"laser": run.intensity}
+        >>> analysis.report(model, run.values, "report.html", known)["variable"].to_dict()
+        {'z1': 'laser'}
     """
     model, X = subject(model, X)
     require_counts(refits=refits)

@@ -18,6 +18,16 @@ _TABLE_KELVIN = np.linspace(243, 343, 401)
 
 
 class SimulatedSpectra(NamedTuple):
+    """What `simulate_nv` returns: the spectra's `values` and `axis`, and their three causes.
+
+    Example:
+        >>> import numpy as np
+        >>> from odin_fast.data import simulate_nv
+        >>> run = simulate_nv(100)
+        >>> print(np.corrcoef(run.values.sum(1), run.intensity)[0, 1] > 0.95)  # the laser's power
+        True
+    """
+
     values: NDArray[np.float32]
     """(N, 1340) counts, in time order."""
     axis: NDArray[np.float64]
@@ -33,9 +43,16 @@ class SimulatedSpectra(NamedTuple):
 def simulate_nv(
     n_spectra: int = 20_000, *, seed: int = 0, kelvin: tuple[float, float] = (243, 343)
 ) -> SimulatedSpectra:
-    """Simulates a temperature ramp, with laser-power noise, a drifting fibre and shot noise.
+    """Simulates the glow of nitrogen-vacancy (NV) centres in a diamond that is being warmed.
 
-    `kelvin` is the ramp's first and last temperature; make them equal to hold it fixed.
+    The laser's power jitters, an optical fibre's background drifts, and there is shot noise.
+    `kelvin` is the first and last temperature, from 243 to 343; make them equal to hold it fixed.
+
+    Example:
+        >>> from odin_fast.data import simulate_nv
+        >>> run = simulate_nv(3, kelvin=(280, 300))
+        >>> print(run.values.shape, run.temperature)
+        (3, 1340) [280. 290. 300.]
     """
     if not all(_TABLE_KELVIN[0] <= end <= _TABLE_KELVIN[-1] for end in kelvin):
         raise ValueError(f"kelvin must lie from 243 to 343, got {kelvin}")

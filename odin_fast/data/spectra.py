@@ -86,7 +86,18 @@ def mapped(values: Any, change: Callable[[NDArray[Any]], NDArray[Any]]) -> Any:
 
 @dataclass(frozen=True, eq=False)
 class Spectra:
-    """What `read` returns. Every estimator takes it in place of an array."""
+    """What `read` returns: N spectra of n channels. Every model takes it in place of an array.
+
+    It has the `values`, their `axis` and `axis_unit`, each spectrum's `labels`, an image's
+    `image_shape` or a map's `positions`, and the `files`. What a file does not say is None.
+
+    Example:
+        >>> import odin_fast, numpy as np
+        >>> np.savez("scan.npz", cube=np.ones((4, 5, 3)), wavelength=[400, 410, 420])
+        >>> scan = odin_fast.read("scan.npz")
+        >>> print(scan.values.shape, scan.image_shape, scan.axis)
+        (20, 3) (4, 5) [400. 410. 420.]
+    """
 
     values: Any
     """(N, n): an array, a memory map, or a `LazyArray` over the files."""
@@ -116,7 +127,7 @@ class Spectra:
         return np.arange(len(self)) if self._numbers is None else self._numbers
 
     def shard(self, rank: int, ranks: int) -> "Spectra":
-        """One of `ranks` contiguous, near-equal parts. Nothing is read."""
+        """Part `rank`, from 0, of `ranks` contiguous, near-equal parts. Nothing is read."""
         if not 0 <= rank < ranks:
             raise ValueError(f"rank must be from 0 to {ranks - 1}, got {rank}")
         start, stop = (len(self) * edge // ranks for edge in (rank, rank + 1))

@@ -50,14 +50,23 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
     t2_limit_: float
 
     def transform(self, X: Any) -> NDArray[Any]:
-        """The (N, k) latents. `X` is read a block at a time, so it may be larger than memory.
+        """The k latents of each of N spectra, as (N, k). They are the model's scores.
 
-        A cube gives a row for each of its pixels, with NaN for those that are masked.
+        `X` is read a block at a time, so it may be larger than memory. A cube (height, width,
+        channels) gives a row for each of its pixels, with NaN for those that are masked.
         """
         return with_holes(X, lambda flat: np.concatenate(list(score_blocks(self, flat))))
 
     def preprocess(self, X: Any) -> NDArray[Any]:
-        """What the model sees: `X` after its `preprocessing`, on `preprocessed_axis_`."""
+        """What the model sees: `X` after its `preprocessing`, on `preprocessed_axis_`.
+
+        Example:
+            >>> from odin_fast import LinearODIN, data, preprocessing
+            >>> x = data.simulate_nv(50).values
+            >>> model = LinearODIN(2, preprocessing=[preprocessing.Crop(0, 99)]).fit(x)
+            >>> print((model.preprocess(x) == x[:, :100]).all())
+            True
+        """
 
         def whole(flat: Any) -> NDArray[Any]:
             rows = model_and_rows(self, flat)[1]
@@ -75,7 +84,16 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         return channels.positions if channels.is_axis else None
 
     def inverse_transform(self, X: Any) -> NDArray[Any]:
-        """Decodes all k latents, or the first few, into the preprocessed data's units."""
+        """Rebuilds spectra, as they are after preprocessing, from all k latents or the first few.
+
+        Example:
+            >>> from odin_fast import LinearODIN, data
+            >>> x = data.simulate_nv(50).values
+            >>> model = LinearODIN(3).fit(x)
+            >>> rough = model.inverse_transform(model.transform(x)[:, :2])
+            >>> print(rough.shape, abs(rough - x).mean() < 0.02 * x.mean())
+            (50, 1340) True
+        """
         model, given = model_of(self), X.detach().cpu() if isinstance(X, Tensor) else X
         real = np.float64, np.float32
         latents = check_array(given, dtype=real, input_name="X", ensure_all_finite="allow-nan")
@@ -93,7 +111,17 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
     def to_module(self, dtype: torch.dtype = torch.float32) -> Standalone:
         """A copy as a plain `nn.Module` on the CPU, to fine-tune or to export.
 
-        Called on (N, n) raw rows it gives their latents, and its `decode` does the reverse.
+        Called on (N, n) raw rows it gives their latents, and its `decode` gives preprocessed rows
+        from those. Of the preprocessing, it can hold `Crop`, `Exclude`, `SNV` and `SavitzkyGolay`.
+
+        Example:
+            >>> import torch
+            >>> from odin_fast import LinearODIN, data
+            >>> x = data.simulate_nv(50).values
+            >>> model = LinearODIN(2, whiten=True).fit(x)
+            >>> z = model.to_module()(torch.tensor(x))
+            >>> print(z.requires_grad, abs(z.detach().numpy() - model.transform(x)).max() < 1e-3)
+            True True
         """
         if dtype not in (torch.float32, torch.float64):
             raise ValueError(f"dtype must be torch.float32 or torch.float64, got {dtype!r}")
@@ -101,7 +129,16 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
             return standalone(model_of(self), chain_of(self), dtype)
 
     def save(self, path: PathLike) -> None:
-        """Writes the fitted model, atomically. After a distributed fit, call it on one rank."""
+        """Writes the fitted model for `odin_fast.load`. A failure leaves any earlier file whole.
+
+        After a distributed fit, call it in one of the processes only.
+
+        Example:
+            >>> from odin_fast import LinearODIN, data, load
+            >>> LinearODIN(2).fit(data.simulate_nv(50).values).save("nv.model")
+            >>> load("nv.model").components_.shape
+            (2, 1340)
+        """
         check_is_fitted(self)
         attributes, network = self._contents()
         attributes |= file.limits_attributes(self._model().limits) | own(self, *_SHARED_ATTRIBUTES)

@@ -18,7 +18,18 @@ from odin_fast.training.loop import Callback
 
 
 class Autoencoder(NeuralEstimator):
-    """A plain autoencoder, from a random start. `ODIN` describes its options and attributes."""
+    """A plain autoencoder, from a random start, to compare `ODIN` with.
+
+    One network squeezes each spectrum into k numbers, its latents, and another rebuilds it from
+    them. Nothing orders the latents. `ODIN` describes the options and attributes.
+
+    Example:
+        >>> from odin_fast import Autoencoder, data
+        >>> x = data.simulate_nv(200).values[:, ::20]
+        >>> model = Autoencoder(n_components=2, epochs=50, random_state=0).fit(x)
+        >>> print(model.transform(x).shape, model.explained_variance_ratio_.sum() > 0.9)
+        (200, 2) True
+    """
 
     def fit(
         self,
@@ -48,16 +59,25 @@ class Autoencoder(NeuralEstimator):
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class BetaVAE(NeuralEstimator):
-    """A variational autoencoder. `transform` gives the mean of each row's latents.
+    """A variational autoencoder, to compare `ODIN` with.
 
-    An encoder of your own must give 2k values: the means, and then the log variances.
+    It encodes each spectrum as a normal distribution of k numbers, its latents, and is charged for
+    that distribution's distance (KL divergence) from the standard normal. `transform` gives the
+    means. An encoder of your own must give 2k values: the means, and then the log variances.
 
     Args:
         beta: the weight of the KL divergence against a row's summed squared error, in the network's
             units. A latent is switched off unless it explains more than about beta / 2.
-        dendritic: average that error over all prefixes, which orders the latents.
+        dendritic: average that error over the first 1, 2, ... k latents, which orders them.
 
     `ODIN` describes the other options and attributes.
+
+    Example:
+        >>> from odin_fast import BetaVAE, data
+        >>> x = data.simulate_nv(200).values[:, ::20]
+        >>> model = BetaVAE(n_components=2, dendritic=True, epochs=50, random_state=0).fit(x)
+        >>> print(model.transform(x).shape, model.explained_variance_ratio_[0] > 0.4)
+        (200, 2) True
     """
 
     beta: float = 1.0

@@ -30,36 +30,46 @@ _ROWS_A_LEAK = 500
 
 
 class LinearODIN(PrincipalEstimator):
-    """Linear ODIN: ordered principal components, from a few passes over data of any size.
+    """PCA, from a few passes over data of any size. It is the linear case of `ODIN`.
+
+    Its latents are PCA's scores, and a prefix is the first so many of them. The shapes below are
+    for k components and n channels.
 
     Args:
         n_components: how many; or a fraction of the variance to explain; or None for all; or
             `"auto"`, for as many as clearly lower the held-out error.
         preprocessing: steps from `odin_fast.preprocessing`, which every method then applies. The
             components and decodings are in the channels that they leave, on `preprocessed_axis_`.
-        solver: `"krylov"` takes a handful of passes. `"stiefel"` descends the ODIN loss on the
-            manifold of orthonormal weights. `"adam"` is the paper's training, for comparison.
+        solver: `"krylov"` takes a handful of passes. `"stiefel"` descends `functional.linear_loss`
+            with orthonormal weights. `"adam"` is the ODIN paper's training, for comparison.
         whiten: give each latent unit variance. One that holds only rounding noise is set to 0.
-        scaling: first divide each channel by its spread (`"channel"`), its root mean (`"poisson"`),
-            or its entry in an array of noise levels. The components, variances and errors are then
-            those of the divided channels.
-        tol: stop when each component's residual is this fraction of its variance.
+        scaling: first divide each channel by its standard deviation (`"channel"`), the root of its
+            mean (`"poisson"`), or its entry in an array of noise levels. The components, variances
+            and errors are then those of the divided channels.
+        tol: stop when each component is an eigenvector to within this fraction of its variance.
         max_iter: the most passes over the data; by default 100, 1,000 and 3,000 by solver.
-        limit_level: the share of ordinary spectra that each outlier limit should let pass.
+        limit_level: the share of ordinary spectra that should stay under each outlier limit.
         device: `"auto"`, `"cpu"` or a CUDA device.
-        distributed: if torch has a process group, fit on all ranks' `X` together.
+        distributed: if torch has a process group, fit on the `X` of all its processes together.
 
     Attributes:
-        components_: (k, n) orthonormal rows. Each has its largest entry positive when it is first
-            found, and `partial_fit` then keeps its sign.
+        components_: (k, n) orthonormal rows, the loadings. Each has its largest entry positive,
+            unless `start_from` or an earlier batch of `partial_fit` settled its sign.
         scale_: (n,) what `scaling` divides by, or None.
-        prefix_errors_: (k,) mean squared errors of up to 1,024 rows, each as if held out.
-        q_limit_, t2_limit_: what `limit_level` of those rows stay under; see `analysis.outliers`.
+        prefix_errors_: (k,) mean squared errors of up to 1,024 rows, as if left out of the fit.
+        q_limit_, t2_limit_: the outlier limits, from those rows; see `analysis.outliers`.
         n_components_reason_: why `"auto"` chose as it did; otherwise None.
         n_iter_: the passes over the data that the last fit took.
 
     `explained_variance_`, `explained_variance_ratio_`, `singular_values_`, `noise_variance_`,
     `mean_`, `n_components_` and `n_samples_` are as in scikit-learn's `PCA`.
+
+    Example:
+        >>> from odin_fast import LinearODIN, data
+        >>> x = data.simulate_nv(200).values
+        >>> model = LinearODIN(n_components=2).fit(x)
+        >>> print(model.components_.shape, model.explained_variance_ratio_.round(2))
+        (2, 1340) [0.74 0.25]
     """
 
     def __init__(
@@ -98,7 +108,9 @@ class LinearODIN(PrincipalEstimator):
         arrangement: Arrangement = None,
         start_from: base.Estimator | None = None,
     ) -> Self:
-        """Fits to an array, memory map, DataFrame, HDF5 data set or `read(...)`, without a copy.
+        """Fits to an array, cube, memory map, DataFrame, HDF5 data set or `read(...)`.
+
+        `X` is read a block at a time, so it may be larger than memory. `y` is ignored.
 
         Args:
             groups, arrangement: as for `ODIN.fit`. They change no component, only the held-out
@@ -125,6 +137,14 @@ class LinearODIN(PrincipalEstimator):
         128 channels, and very nearly so for spectra. Of an earlier `fit`, only the components that
         its solver saw are remembered. The first batch settles `scale_`. Prefer `fit` alone, which
         also streams.
+
+        Example:
+            >>> from odin_fast import LinearODIN, data
+            >>> x = data.simulate_nv(200).values[:, ::20]
+            >>> batched = LinearODIN(2).partial_fit(x[:100]).partial_fit(x[100:])
+            >>> ratio = batched.explained_variance_ / LinearODIN(2).fit(x).explained_variance_
+            >>> print(batched.n_samples_, ratio.round(3))
+            200 [1. 1.]
         """
         self._check_parameters()
         is_fixed = self.n_components is None or is_count(self.n_components)
@@ -154,7 +174,10 @@ class LinearODIN(PrincipalEstimator):
         return self
 
     def score_samples(self, X: Any) -> NDArray[np.float64]:
-        """Each row's log likelihood under probabilistic PCA (Tipping and Bishop 1999)."""
+        """Each row's log likelihood under probabilistic PCA (Tipping and Bishop 1999).
+
+        That is a normal distribution, in which all that the components leave is white noise.
+        """
         (model, rows), (along, across) = base.model_and_rows(self, X), self._variances()
         outside, ones = rows.width - len(along), np.ones(len(along))
         plain = replace(model, codec=rescaling(ones, ones))
@@ -168,11 +191,11 @@ class LinearODIN(PrincipalEstimator):
         )
 
     def score(self, X: Any, y: object = None) -> float:
-        """The mean of `score_samples`. On fresh rows it peaks at the right `n_components`."""
+        """The mean of `score_samples`; higher is better. Use fresh rows to choose k by it."""
         return float(self.score_samples(X).mean())
 
     def get_covariance(self) -> NDArray[np.float64]:
-        """(n, n): that of probabilistic PCA, in the data's units, whatever `whiten` is."""
+        """The channels' (n, n) covariance under probabilistic PCA, in the data's units."""
         return self._covariance_to_the(1)
 
     def get_precision(self) -> NDArray[np.float64]:

@@ -22,6 +22,14 @@ def load(path: PathLike, *, network: tuple[nn.Module, nn.Module] | None = None) 
 
     Args:
         network: for a model fitted with your own modules, an (encoder, decoder) of the same shape.
+
+    Example:
+        >>> from odin_fast import LinearODIN, data, load
+        >>> x = data.simulate_nv(50).values
+        >>> model = LinearODIN(2).fit(x)
+        >>> model.save("nv.model")
+        >>> print((load("nv.model").transform(x) == model.transform(x)).all())
+        True
     """
     try:
         return _restored(path, file.read(path, network))

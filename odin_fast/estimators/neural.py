@@ -53,6 +53,7 @@ class NeuralEstimator(base.Estimator):
     epochs: int | None = None
     batch_size: int = 512
     learning_rate: float = 3e-3
+    weight_decay: float = 0.0
     schedule: Schedule = "cosine"
     validation_fraction: float = 0.1
     limit_level: float = LEVEL
@@ -113,6 +114,7 @@ class NeuralEstimator(base.Estimator):
                 epochs=self.epochs,
                 batch_size=int(self.batch_size),
                 learning_rate=float(self.learning_rate),
+                weight_decay=float(self.weight_decay),
                 schedule=self.schedule,
                 precision=self.precision,
                 limit_level=float(self.limit_level),

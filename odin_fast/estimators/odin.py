@@ -34,10 +34,15 @@ from odin_fast.training.loop import Callback, Outcome
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class ODIN(NeuralEstimator):
-    """An autoencoder whose latents come out ordered, uncorrelated and the same on every run.
+    """A non-linear counterpart of PCA: an autoencoder whose latents come out in order.
 
-    By default it starts from PCA, trains a non-linear correction, and solves a regression for each
-    prefix. Each prefix keeps the best decoder that held-out rows show to be safe.
+    An encoder turns each spectrum into k numbers, its latents, which are like PCA's scores. A
+    decoder turns any prefix of them (the first one, the first two, ...) back into a spectrum. The
+    latents are nearly uncorrelated, and nearly the same from every seed.
+
+    By default it starts from PCA, trains a non-linear correction, and also solves a regression as
+    each prefix's decoder. It holds some rows out of the training, and each prefix keeps the best
+    decoder that those show to be safe: no worse than PCA, to within 3%.
 
     Args:
         n_components: the number of latents, k; or a fraction, for as many as PCA needs in order to
@@ -48,37 +53,39 @@ class ODIN(NeuralEstimator):
         preprocessing: steps from `odin_fast.preprocessing`, which every method then applies.
         network: `MLP(...)` (the default), `Conv(...)`, or your own (encoder, decoder) modules.
         init: `"linear"` corrects PCA; `"random"` trains the bare network, as the paper does.
-        subspace: train within this many leading linear components, or None for all channels.
-            `"auto"` chooses 32 to 256 for an MLP with a linear start, and otherwise None.
+        subspace: train within this many leading principal components, or None for all channels.
+            `"auto"` chooses 32 to 256 for an MLP with `init="linear"`, and otherwise None.
         ensemble: one decoder for each prefix, instead of a shared one.
-        stiefel: also train the linear path, keeping it orthonormal.
-        prefixes: `"exact"` decodes every prefix; `"sampled"` one a row, which is unbiased.
-            `"auto"` samples, except for an ensemble.
+        stiefel: also train the linear part, which starts as PCA's axes, keeping it orthonormal.
+        prefixes: in training, `"exact"` decodes every prefix, and `"sampled"` a random one for each
+            row, which is unbiased. `"auto"` samples, except for an ensemble.
         prefix_weights: k weights on the prefixes; 0 leaves one out. With a linear start they
             apply to each error divided by PCA's, so weak latents count as much as strong ones.
-        penalty, orth_weight: the kind of `OrthogonalityPenalty`, and its weight.
+        penalty, orth_weight: the kind and weight of the `OrthogonalityPenalty` on pairs of latents.
         tether: with a linear start, the charge on moving the latents away from PCA's. Less gives
             lower errors, and less agreement between seeds.
         anchors: the latents, counting from 0, that the columns of `fit`'s `y` supervise. They come
             out in their variables' units, and the other latents order what is left.
-        scaling: divide each channel by its spread (`"channel"`), its root mean (`"poisson"`), or
-            its entry in an array of noise levels, as standard deviations.
+        scaling: divide each channel by its standard deviation (`"channel"`), the root of its mean
+            (`"poisson"`), or its entry in an array of noise levels, as standard deviations.
         remove_mean: subtract each spectrum's own mean first.
         epochs: passes over the data; by default 500, or 2,000 steps if that is less.
-        batch_size, learning_rate: for Adam. The batch is shared out among the ranks.
-        schedule: `"cosine"`, or `"step"`, which halves the rate four times and stops on a plateau.
+        batch_size, learning_rate: for the Adam optimiser. Several processes share out each batch.
+        schedule: how the rate falls: `"cosine"`, or `"step"`, which halves it four times and stops
+            on a plateau.
         validation_fraction: the share held out, up to 32,768 rows; `fit` says how it is chosen.
             With 0 the training rows judge the model, so nothing guards against overfitting.
-        limit_level: the share of ordinary spectra that each outlier limit should let pass.
+        limit_level: the share of ordinary spectra that should stay under each outlier limit.
         precision: `"auto"` uses bfloat16 for large networks, where the hardware has it.
         device: `"auto"`, `"cpu"` or a CUDA device.
-        distributed: if torch has a process group, fit on all ranks' `X` together.
+        distributed: if torch has a process group, fit on the `X` of all its processes together.
+        random_state: the seed, for a repeatable fit.
         verbose: show a progress bar; None does so only in a terminal or notebook.
 
     Attributes:
         prefix_errors_, pca_prefix_errors_: (k,) held-out mean squared errors, after `scaling`.
         axis_, axis_unit_: the input's spectral axis and its unit, or None.
-        preprocessed_axis_: the axis of the decodings and modes.
+        preprocessed_axis_: the axis that `preprocessing` leaves, and that decoded spectra are on.
         repairs_: how many of the training values `FillGaps` and `Despike` changed.
         decoders_: for each prefix, `"ridge"`, `"network"` or `"linear"`.
         n_components_reason_: why `"auto"` chose as it did; otherwise None.
@@ -87,12 +94,21 @@ class ODIN(NeuralEstimator):
             fit did not see: the linear start's, times what training gains on the held-out rows.
         q_limit_, t2_limit_: the outlier limits, from the held-out rows; see `analysis.outliers`.
         history_: a dict for each validation: step, learning_rate, loss, score, and the network's
-            errors.
+            errors. A validation measures the held-out rows, every so many steps of training.
         best_step_: the step whose latents and network were kept; 0 is the start.
         stop_reason_: `"finished"`, `"plateau"`, `"diverged"`, `"interrupted"`, or `"stopped"` by
             the callback.
         stepper_: what took the steps, such as `"native, on the avx2 kernels"`. Its first word is
             `native`, `graphed`, `eager` or `none`.
+
+    Example:
+        >>> from odin_fast import ODIN, data
+        >>> x = data.simulate_nv(300).values[:, ::10]
+        >>> model = ODIN(n_components=2, epochs=5, random_state=0).fit(x)
+        >>> model.transform(x).shape
+        (300, 2)
+        >>> print(model.prefix_errors_[-1] < model.pca_prefix_errors_[-1])
+        True
     """
 
     solver: Literal["auto", "ridge", "adam"] = "auto"

@@ -106,6 +106,8 @@ def check_shared(model: Any, network: Network) -> None:
     require("batch_size", is_count(model.batch_size), "a positive integer")
     require("epochs", model.epochs is None or is_count(model.epochs), "a positive integer or None")
     require("learning_rate", is_number(model.learning_rate, 1e-300), "positive")
+    is_shrinking = is_number(model.weight_decay, 0, 1 / model.learning_rate)
+    require("weight_decay", is_shrinking, "from 0 to below 1 / learning_rate")
     require("validation_fraction", is_number(model.validation_fraction, 0, 1), "from 0 to below 1")
     has_size = model.subspace not in ("auto", None)
     if has_size:

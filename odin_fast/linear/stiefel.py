@@ -16,13 +16,24 @@ with warnings.catch_warnings():
 
 
 class StiefelLinear(nn.Module):
-    """A tied linear encoder and decoder whose (n_features, n_components) weight is orthonormal.
+    """A linear encoder and decoder that share one orthonormal (n_features, n_components) weight.
 
-    Train it with `geoopt.optim.RiemannianAdam` or `RiemannianSGD`: a plain optimiser would leave
-    the manifold without a word. The weight must stay float32 or float64; autocast is fine.
+    Such weights form the Stiefel manifold. Train it with `geoopt.optim.RiemannianAdam` or
+    `RiemannianSGD`: a plain optimiser would leave the manifold without a word. On `loss` it
+    converges to PCA's axes, in order. The weight must stay float32 or float64; autocast is fine.
 
     Args:
-        retraction: `"qr"`, or `"canonical"`, which solves an n x n system on every step.
+        retraction: how a step is brought back to the manifold: `"qr"`, or `"canonical"`, which
+            solves a system of n_features equations.
+
+    Example:
+        >>> import geoopt, torch
+        >>> from odin_fast.linear import StiefelLinear
+        >>> layer = StiefelLinear(10, 2)
+        >>> layer.loss(torch.randn(50, 10)).loss.backward()
+        >>> _ = geoopt.optim.RiemannianAdam(layer.parameters(), lr=0.1).step()
+        >>> torch.allclose(layer.weight.T @ layer.weight, torch.eye(2), atol=1e-5)
+        True
     """
 
     weight: nn.Parameter

@@ -19,7 +19,14 @@ class MLP:
 
     Args:
         hidden: the encoder's hidden widths, from the data's side. `()` is a linear model.
+        activation: `"silu"`, `"relu"` or `"tanh"`, after each hidden layer.
         sigmoid: end the decoder in a sigmoid, for data in [0, 1].
+
+    Example:
+        >>> from odin_fast.nn import MLP
+        >>> network = MLP(hidden=(32, 16))  # for ODIN(network=network), or to build from
+        >>> [layer.out_features for layer in network.decoder(100, 3)[::2]]
+        [16, 32, 100]
     """
 
     hidden: tuple[int, ...] = (96, 96)
@@ -49,8 +56,17 @@ class Conv:
 
     Args:
         image_shape: (height, width) or (colours, height, width).
-        filters: the filters of each convolution; each halves the image.
+        filters: the filters of each convolution; each halves the height and the width.
+        activation: as for `MLP`.
         sigmoid: end the decoder in a sigmoid, for data in [0, 1].
+
+    Example:
+        >>> import torch
+        >>> from odin_fast.nn import Conv
+        >>> network = Conv(image_shape=(8, 8))  # for ODIN(network=network), or to build from
+        >>> z = network.encoder(64, 3)(torch.rand(5, 64))
+        >>> z.shape, network.decoder(64, 3)(z).shape
+        (torch.Size([5, 3]), torch.Size([5, 64]))
     """
 
     image_shape: tuple[int, ...]

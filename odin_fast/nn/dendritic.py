@@ -25,7 +25,10 @@ class _Route(NamedTuple):
 
 
 class DendriticDecoder(WithExactBuffers):
-    """Wraps a decoder of (N, k) latents, and decodes their zero-padded prefixes.
+    """Wraps a decoder of (N, k) latents, with the loss that puts them in order of importance.
+
+    A prefix is the first 1, 2, ... k latents, with the rest set to 0. The ODIN paper's "dendritic"
+    loss decodes every prefix, and sums their errors against the target `x`.
 
     Any module works. In an `nn.Sequential`, a first `nn.Linear` (and a ReLU after it) is fused, and
     a last one is applied only once where that is cheaper. A lone `nn.Linear` costs one read of `x`.
@@ -42,6 +45,14 @@ class DendriticDecoder(WithExactBuffers):
             That is an unbiased estimate, for one decoder pass.
         chunk_bytes: the size that one activation may reach before the rows are taken in chunks. It
             is 32 times this on a GPU. None never chunks, which a second derivative needs.
+
+    Example:
+        >>> import torch
+        >>> from odin_fast.nn import DendriticDecoder
+        >>> decoder = DendriticDecoder(torch.nn.Identity(), n_components=3)
+        >>> x = z = torch.tensor([[3.0, 2.0, 1.0]])
+        >>> decoder.errors(x, z).tolist(), decoder.loss(x, z).item()
+        ([5.0, 1.0, 0.0], 6.0)
     """
 
     weights: Tensor

@@ -13,9 +13,19 @@ from odin_fast.ops import tracing
 
 
 class PrefixLinear(nn.Linear):
-    """A linear layer that maps (..., k) latents to all prefixes' (k, ..., out_features) outputs.
+    """A linear layer that gives an output for each prefix of its k inputs: the first 1, 2, ... k.
 
-    Its parameters are those of `nn.Linear(in_features, out_features)`. `relu` fuses a ReLU.
+    It maps (..., k) to (k, ..., out_features), where k is `in_features`. Its parameters are those
+    of `nn.Linear(in_features, out_features)`. `relu` applies a ReLU in the same pass.
+
+    Example:
+        >>> import torch
+        >>> from odin_fast.nn import PrefixLinear
+        >>> layer, z = PrefixLinear(3, 10), torch.randn(8, 3)
+        >>> layer(z).shape
+        torch.Size([3, 8, 10])
+        >>> torch.allclose(layer(z)[0], z[:, :1] * layer.weight[:, 0] + layer.bias, atol=1e-5)
+        True
     """
 
     def __init__(

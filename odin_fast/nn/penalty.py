@@ -12,7 +12,9 @@ KINDS = get_args(Kind)
 
 
 class OrthogonalityPenalty(LatentMoments):
-    """The sum of squared similarities over all pairs of latents.
+    """A loss that pushes (N, k) latents to be uncorrelated, or orthogonal.
+
+    It sums the square of a similarity, by default the correlation, over all pairs of columns.
 
     In training mode the similarities come from a moving average of the latents' moments, so a small
     batch does not add its sampling noise to the penalty. The average counts rows, which corrects
@@ -21,12 +23,19 @@ class OrthogonalityPenalty(LatentMoments):
     only the given batch counts.
 
     Args:
-        kind: `"gram"` is the paper's equation 3, on `z.T @ z`; it grows with the batch and with the
-            latents' scale. `"cosine"` normalises each latent, and `"correlation"` also centres it.
+        kind: `"gram"` is the ODIN paper's equation 3, on `z.T @ z`; it grows with the batch and
+            the latents' scale. `"cosine"` normalises each latent; `"correlation"` also centres it.
         reduction: `"mean"` divides by the number of pairs, so that one weight suits every k.
         momentum: the share of the average kept at each step; 0 turns the average off.
-        distributed: take the moments over the batches of all ranks. The gradient is then right for
-            `DistributedDataParallel`, which averages over them.
+        distributed: take the moments over the batches of all processes. The gradient is then right
+            for `DistributedDataParallel`, which averages over them.
+
+    Example:
+        >>> import torch
+        >>> from odin_fast.nn import OrthogonalityPenalty
+        >>> z = torch.tensor([[1.0, 1.0], [0.0, -1.0], [-1.0, 0.0]])  # correlated at 0.5
+        >>> round(OrthogonalityPenalty(2)(z).item(), 3)
+        0.25
     """
 
     reduction = "sum"  # for a module that was pickled whole with an earlier release

@@ -81,6 +81,7 @@ class Adam(NamedTuple):
     beta1: float
     beta2: float
     epsilon: float
+    weight_decay: float
     moments: dict[Tensor, tuple[Tensor, Tensor]]  # of each parameter's gradient, and of its square
 
 

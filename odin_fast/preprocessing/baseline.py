@@ -21,7 +21,16 @@ class Baseline(Step):
     Args:
         stiffness: the length over which the curve can bend, as a share of the axis's range. Raise
             it if broad bands lose their height, and lower it if some background is left.
-        asymmetry: the weight of a point above the curve, where one below it has the rest of 1.
+        asymmetry: the weight in the fit of a point above the curve. One below it has 1 minus this.
+
+    Example:
+        >>> import numpy as np
+        >>> from odin_fast import LinearODIN, preprocessing
+        >>> peak = np.exp(-(((np.arange(500) - 250) / 3) ** 2))
+        >>> x = peak + np.linspace([5, 9], [8, 2], 500).T  # on two sloping backgrounds
+        >>> model = LinearODIN(1, preprocessing=[preprocessing.Baseline()]).fit(x)
+        >>> print(abs(model.preprocess(x) - peak).max() < 0.05)
+        True
     """
 
     stiffness: float = 0.025

@@ -21,13 +21,22 @@ class _Profile(NamedTuple):
 
 @dataclass(frozen=True)
 class Despike(Step):
-    """Replaces narrow upward spikes with a straight line.
+    """Replaces narrow upward spikes, such as cosmic rays leave, with a straight line.
 
-    The fit learns where 5% of the spectra or more have a narrow line, which is then kept.
+    The fit learns where 5% of the spectra or more have a narrow line. That is kept, unless it
+    stands four times as high as in those.
 
     Args:
         threshold: a spike's least height, in standard deviations of its spectrum's noise.
         width: the most channels that one covers.
+
+    Example:
+        >>> from odin_fast import LinearODIN, data, preprocessing
+        >>> x = data.simulate_nv(50).values
+        >>> x[7, 900] += 50_000
+        >>> model = LinearODIN(2, preprocessing=[preprocessing.Despike()]).fit(x)
+        >>> print(model.preprocess(x)[7, 900] == (x[7, 899] + x[7, 901]) / 2)
+        True
     """
 
     threshold: float = 8.0

@@ -13,6 +13,12 @@ class FillGaps(Step):
 
     Args:
         most: the share of a spectrum that may be missing. One with more is still an error.
+
+    Example:
+        >>> from odin_fast import LinearODIN, preprocessing
+        >>> x = [[1, 2, float("nan"), 6, 7], [5, 3, 4, 1, 2]]
+        >>> LinearODIN(1, preprocessing=[preprocessing.FillGaps()]).fit(x).preprocess(x)[0]
+        array([1., 2., 4., 6., 7.])
     """
 
     most: float = 0.25

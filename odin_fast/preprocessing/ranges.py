@@ -48,7 +48,17 @@ class _Range(Step):
 
 @dataclass(frozen=True)
 class Crop(_Range):
-    """Keeps the channels from `low` to `high`, both included. None leaves an end open."""
+    """Keeps the channels from `low` to `high`, both included. None leaves an end open.
+
+    The ends are in the units of the spectral axis. Without one they count channels from 0.
+
+    Example:
+        >>> import pandas as pd
+        >>> from odin_fast import LinearODIN, preprocessing
+        >>> x = pd.DataFrame([[1, 5, 2, 7], [4, 3, 8, 6]], columns=[400, 410, 420, 430])
+        >>> LinearODIN(1, preprocessing=[preprocessing.Crop(405, 420)]).fit(x).preprocessed_axis_
+        array([410., 420.])
+    """
 
     def _stage(self, channels: Channels, learned: Array | None) -> Stage:
         return self._keeping(self._is_inside(channels), channels)
@@ -56,7 +66,17 @@ class Crop(_Range):
 
 @dataclass(frozen=True)
 class Exclude(_Range):
-    """Leaves out the channels from `low` to `high`, both included. None leaves an end open."""
+    """Leaves out the channels from `low` to `high`, both included. None leaves an end open.
+
+    The ends are in the units of the spectral axis. Without one they count channels from 0.
+
+    Example:
+        >>> from odin_fast import LinearODIN, preprocessing
+        >>> x = [[1, 99, 99, 7], [4, 99, 99, 6]]
+        >>> LinearODIN(1, preprocessing=[preprocessing.Exclude(1, 2)]).fit(x).preprocess(x)
+        array([[1., 7.],
+               [4., 6.]])
+    """
 
     def _stage(self, channels: Channels, learned: Array | None) -> Stage:
         return self._keeping(~self._is_inside(channels), channels)

@@ -22,6 +22,14 @@ class Resample(Step):
 
     Args:
         axis: positions to put the spectra on at this step. By default the training rows' are kept.
+
+    Example:
+        >>> import pandas as pd
+        >>> from odin_fast import LinearODIN, preprocessing
+        >>> x = pd.DataFrame([[1, 5, 2], [4, 3, 8]], columns=[400, 410, 420])
+        >>> model = LinearODIN(1, preprocessing=[preprocessing.Resample()]).fit(x)
+        >>> model.preprocess(pd.DataFrame([[0, 2, 6, 8]], columns=[395, 405, 415, 425]))
+        array([[1., 4., 7.]])
     """
 
     axis: Any = None
@@ -38,6 +46,7 @@ class Resample(Step):
             object.__setattr__(self, "axis", tuple(axis.astype(float).tolist()))
 
     def __call__(self, spectra: Spectra) -> Spectra:
+        """What `read` gave, moved onto `axis`."""
         if self.axis is None or getattr(spectra, "axis", None) is None:
             raise ValueError("this needs an axis to resample onto, and spectra that have their own")
         stage = self._stage(Channels(np.asarray(spectra.axis, np.float64), True), None)

@@ -21,7 +21,15 @@ class SavitzkyGolay(Step):
     Args:
         window: the channels in each fit, an odd number.
         order: the polynomial's degree.
-        derivative: which one, in the axis's units; 0 only smooths.
+        derivative: which one, per unit of the axis, or per channel without one; 0 only smooths.
+
+    Example:
+        >>> from odin_fast import LinearODIN, preprocessing
+        >>> x = [[1, 4, 9, 16, 25], [0, 3, 6, 9, 12]]
+        >>> slope = preprocessing.SavitzkyGolay(window=3, order=2, derivative=1)
+        >>> LinearODIN(1, preprocessing=[slope]).fit(x).preprocess(x).round(3)
+        array([[ 2.,  4.,  6.,  8., 10.],
+               [ 3.,  3.,  3.,  3.,  3.]])
     """
 
     window: int = 11

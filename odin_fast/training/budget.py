@@ -26,6 +26,7 @@ class Plan:
     own_rows: int  # of each batch
     batch_rows: int
     learning_rate: float
+    weight_decay: float
     schedule: Schedule
     bfloat16: bool
     seed: int

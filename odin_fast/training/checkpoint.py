@@ -45,6 +45,8 @@ class Checkpoint:
         self.is_version_1 = self._saved is not None and not self.saved("start.")
         if self._saved and self.is_version_1:  # its digest of the data hangs on its own rounding
             self._saved[0]["run"]["data size"] = self._saved[0]["run"].pop("data")[:2]
+        if self._saved:  # earlier releases had none
+            self._saved[0]["run"].setdefault("weight_decay", 0.0)
         # Such a run stays one through later saves: it trains by Adam alone, on its plain split.
         self.is_from_before_ridge = bool(
             self._saved and self._saved[0]["run"].get("before ridge", True)

@@ -50,7 +50,7 @@ def train(
     """Minimises the objective, and leaves it in its best state, which may be its first."""
     # A user's own modules may have been made differently on each rank.
     plan.ranks.copy_first_ranks([*objective.parameters(), *objective.buffers()])
-    optimiser = Optimiser(objective)
+    optimiser = Optimiser(objective, plan.weight_decay)
     is_watched = plan.ranks.any(callback is not None)
 
     @torch.no_grad()

@@ -33,7 +33,8 @@ class Optimiser:
     torch's class is not used, as its first use imports the compiler, which takes longer than a fit.
     """
 
-    def __init__(self, module: nn.Module) -> None:
+    def __init__(self, module: nn.Module, weight_decay: float = 0.0) -> None:
+        self._weight_decay = weight_decay
         trained = [p for p in module.parameters() if p.requires_grad]
         self._flat: dict[Tensor, tuple[Tensor, Tensor, Tensor]] = {
             p: (torch.zeros_like(p), torch.zeros_like(p), p.new_zeros((), dtype=torch.float32))
@@ -63,7 +64,8 @@ class Optimiser:
                 beta1=_BETAS[0],
                 beta2=_BETAS[1],
                 lr=learning_rate,
-                weight_decay=0,
+                weight_decay=self._weight_decay,
+                decoupled_weight_decay=True,
                 eps=_EPSILON,
                 maximize=False,
             )
@@ -83,7 +85,8 @@ class Optimiser:
                 moment.masked_fill_(moment.abs() < _NEGLIGIBLE, 0)
 
     def for_kernel(self) -> Adam:
-        return Adam(*_BETAS, _EPSILON, {p: state[:2] for p, state in self._flat.items()})
+        moments = {p: state[:2] for p, state in self._flat.items()}
+        return Adam(*_BETAS, _EPSILON, self._weight_decay, moments)
 
     def count_steps(self, count: int) -> None:
         """Notes the steps that a kernel has taken."""

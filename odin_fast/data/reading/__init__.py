@@ -46,9 +46,10 @@ def read(
     keep_missing: bool = False,
     keep_order: bool = False,
 ) -> Spectra:
-    """Reads a file, or a folder or list of files in natural order.
+    """Reads spectra, with their axis and labels, from a file, a folder or a list of files.
 
-    docs/files.md lists the formats. `.npy`, HDF5, ENVI, `.spe` and plain TIFF stay on disk.
+    Several files are joined in natural order, which puts `scan2` before `scan10`. docs/files.md
+    lists the formats. `.npy`, HDF5, ENVI, `.spe` and plain TIFF stay on disk until they are used.
     The options settle what a file leaves open, and an error names the one that is needed.
 
     Args:
@@ -65,6 +66,13 @@ def read(
         keep_missing: keep a table's empty cells and NaN as NaN, for `FillGaps`. `drop_bad_rows`
             then drops only the spectra of which over a quarter is missing.
         keep_order: join a list of files as it is given. A folder's stay in natural order.
+
+    Example:
+        >>> import odin_fast, pandas as pd
+        >>> table = {"sample": ["a", "b"], "400 nm": [3, 4], "410 nm": [9, 7], "420 nm": [5, 2]}
+        >>> pd.DataFrame(table).to_csv("spectra.csv", index=False)
+        >>> odin_fast.read("spectra.csv")
+        2 spectra x 3 channels, axis 400 to 420 nm, labels sample
     """
     if layout not in (None, "rows", "columns"):
         raise ValueError(f"layout must be 'rows' or 'columns', got {layout!r}")
