@@ -13,7 +13,7 @@ class LazyArray:
     """An (N, n) array that is read only as it is sliced by rows. `np.asarray` reads all of it."""
 
     ndim = 2
-    has_fill_values = False  # which it reads as NaN
+    _has_fill_values = False  # which it reads as NaN
 
     def __init__(
         self, read: Callable[[int, int], NDArray[Any]], shape: tuple[int, int], dtype: DTypeLike
@@ -80,7 +80,7 @@ def mapped(values: Any, change: Callable[[NDArray[Any]], NDArray[Any]]) -> Any:
     lazy = LazyArray(
         lambda a, b: change(np.asarray(values[a:b])), shape, empty.dtype.newbyteorder("=")
     )
-    lazy.has_fill_values = getattr(values, "has_fill_values", False)
+    lazy._has_fill_values = getattr(values, "_has_fill_values", False)
     return lazy
 
 

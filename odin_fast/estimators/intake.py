@@ -43,7 +43,7 @@ def flattened(X: Any) -> Any:
         may_have_holes = cube.dtype.kind == "f" and np.isnan(cube[..., 0]).any()
     elif isinstance(X, Spectra) and X.image_shape and len(X) == np.prod(X.image_shape):
         # What is on disk is searched only if its file says that values may be missing.
-        may_have_holes = getattr(X.values, "has_fill_values", False) or (
+        may_have_holes = getattr(X.values, "_has_fill_values", False) or (
             type(X.values) is np.ndarray and np.isnan(X.values[:, 0]).any()
         )
     else:

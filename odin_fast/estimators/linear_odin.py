@@ -15,7 +15,9 @@ from odin_fast.estimators import base
 from odin_fast.estimators.parameters import (
     chosen_scaling,
     is_count,
+    is_number,
     least_latents,
+    require_choice,
     require_of,
 )
 from odin_fast.estimators.principal import PrincipalEstimator, rescaling
@@ -201,6 +203,20 @@ class LinearODIN(PrincipalEstimator):
     def get_precision(self) -> NDArray[np.float64]:
         """The inverse of `get_covariance`."""
         return self._covariance_to_the(-1)
+
+    def _check_parameters(self) -> None:
+        super()._check_parameters()
+        require_choice(self, "solver", *pca.MOST_PASSES)
+        require_choice(self, "whiten", False, True)
+        require_of(self, "tol", is_number(self.tol, 1e-300), "positive")
+        is_valid = self.max_iter is None or is_count(self.max_iter)
+        require_of(self, "max_iter", is_valid, "a positive count or None")
+
+    def _solving(self, seed: int) -> pca.Solving:
+        return pca.Solving(self.solver, self.tol, self.max_iter, seed)
+
+    def _whitens(self) -> bool:
+        return self.whiten
 
     def _covariance_to_the(self, power: int) -> NDArray[np.float64]:
         (along, across), axes = self._variances(), self._summary.vectors[:, : self.n_components_]

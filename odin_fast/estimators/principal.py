@@ -18,9 +18,7 @@ from odin_fast.estimators.parameters import (
     is_auto,
     is_count,
     is_fraction,
-    is_number,
     least_latents,
-    require_choice,
     require_level,
     require_of,
 )
@@ -42,11 +40,6 @@ _SUMMARY_KEYS = "_summary_vectors", "_summary_values", "_centre", "_trace", "n_s
 class PrincipalEstimator(base.Estimator):
     n_components: Any
     scaling: Any
-    # What one that does not offer these options gets.
-    solver: str = "krylov"
-    whiten: bool = False
-    tol: float = 1e-5
-    max_iter: int | None = None
 
     scale_: NDArray[np.float64] | None
     _summary: pca.Summary  # of the rows after `scaling`
@@ -93,14 +86,12 @@ class PrincipalEstimator(base.Estimator):
         is_valid = k is None or is_count(k) or is_fraction(k) or is_auto(k)
         require_of(self, "n_components", is_valid, "a positive count, a fraction, 'auto' or None")
         require_level(self)
-        require_choice(self, "solver", *pca.MOST_PASSES)
-        require_choice(self, "whiten", False, True)
-        require_of(self, "tol", is_number(self.tol, 1e-300), "positive")
-        is_valid = self.max_iter is None or is_count(self.max_iter)
-        require_of(self, "max_iter", is_valid, "a positive count or None")
 
     def _solving(self, seed: int) -> pca.Solving:
-        return pca.Solving(self.solver, self.tol, self.max_iter, seed)
+        return pca.Solving("krylov", tol=1e-3, max_passes=None, seed=seed)
+
+    def _whitens(self) -> bool:
+        return False
 
     def _adopt(
         self,
@@ -132,14 +123,14 @@ class PrincipalEstimator(base.Estimator):
         self._limits = limits = pca_check.limits_of(
             checked, summary, self._spread, rows.dtype, float(self.limit_level)
         )
-        if self.whiten:
+        if self._whitens():
             whitened = limits.cloud._replace(covariance=np.sign(limits.cloud.covariance))
             self._limits = limits._replace(cloud=whitened)
         self.q_limit_, self.t2_limit_ = limits.q, limits.t2
         self.prefix_errors_ = pca_check.summed_errors(checked) / rows.width
 
-        resolved = int((~is_null).sum())
-        is_exact = self.solver == "krylov" and resolved < k
+        resolved, how = int((~is_null).sum()), self._solving(seed=0)
+        is_exact = how.solver == "krylov" and resolved < k
         if is_exact and pca_check.is_more_than_rounding(kept, summary, resolved, scatter.epsilon):
             warnings.warn(
                 f"components {resolved + 1} to {k} have under 1e-14 of the first's variance, which "
@@ -148,11 +139,11 @@ class PrincipalEstimator(base.Estimator):
                 ConvergenceWarning,
                 stacklevel=4,
             )
-        if residuals.max() > self.tol:
-            unsettled = (np.flatnonzero(residuals > self.tol) + 1).tolist()
+        if residuals.max() > how.tol:
+            unsettled = (np.flatnonzero(residuals > how.tol) + 1).tolist()
             warnings.warn(
                 f"components {unsettled} had not converged after {self.n_iter_} passes: the "
-                f"largest residual is {residuals.max():.1e}, and tol is {self.tol:g}. They may lie "
+                f"largest residual is {residuals.max():.1e}, and tol is {how.tol:g}. They may lie "
                 "in the noise floor; ask for fewer, or use solver='krylov' and a higher max_iter.",
                 ConvergenceWarning,
                 stacklevel=4,
@@ -162,7 +153,7 @@ class PrincipalEstimator(base.Estimator):
         """Made on demand: as with scikit-learn's PCA, a user may turn a component over."""
         axes = torch.from_numpy(np.array(self.components_, np.float64, order="C")).T
         mean, scale = torch.tensor(self._summary.mean * self._scale), torch.tensor(self._scale)
-        spread = self._spread if self.whiten else np.ones_like(self._spread)
+        spread = self._spread if self._whitens() else np.ones_like(self._spread)
         inverse = np.divide(1, spread, out=np.zeros_like(spread), where=spread > 0)
         projection, codec = Projection(mean, scale, basis=axes), rescaling(inverse, spread)
         return Model(projection, codec, Reference(mean, axes), self._limits)

@@ -46,7 +46,7 @@ class Packing(NamedTuple):
     def applied_to(self, values: Any) -> Any:
         values = values if self == Packing() else mapped(values, self.unpack)
         if self.missing and isinstance(values, LazyArray):
-            values.has_fill_values = True
+            values._has_fill_values = True
         return values
 
 
