@@ -91,12 +91,15 @@ def latents(scores: Any, *, image_shape: Shape = None, ax: Axes | None = None) -
     Example:
         >>> from odin_fast import LinearODIN, data
         >>> from odin_fast.analysis import plots
-        >>> ax = plots.latents(LinearODIN(2).fit_transform(data.simulate_nv(100).values))
-        >>> [len(line.get_xdata()) for line in ax.lines]
-        [100, 100]
+        >>> cube = data.simulate_nv(120).values.reshape(10, 12, -1)
+        >>> cube[0, 0] = float("nan")  # a dead pixel
+        >>> ax = plots.latents(LinearODIN(2).fit_transform(cube), image_shape=(10, 12))
+        >>> print(ax.images[0].get_array().count())  # two maps of 119 pixels
+        238
     """
     ax, z = _axes(ax), np.asarray(scores, np.float64)
-    z = (z - z.mean(0)) / np.where(z.std(0) > 0, 7 * z.std(0), 1)
+    deviation = np.nanstd(z, 0)  # an image's holes are NaN
+    z = (z - np.nanmean(z, 0)) / np.where(deviation > 0, 7 * deviation, 1)
     if image_shape is not None:
         return _images(
             ax, pd.DataFrame(z.T), image_shape, list(latent_index(len(z.T))), (-0.4, 0.4)
