@@ -30,7 +30,7 @@ def run(options: Namespace) -> int:
             unusual[...] += int(table[:, -1].sum())
             yield np.c_[(table[:, :-1, None] + bounds).reshape(len(table), -1), table[:, -1]]
 
-    names = [f"{name}{part}" for name in model.target_names_ for part in ("", "_low", "_high")]
+    names = [n for name in model.target_names_ for n in (name, f"{name}_low", f"{name}_high")]
     table = writing.Table(
         "predictions",
         len(rows),
