@@ -105,7 +105,9 @@ class Reader {
     return {F(weight),         F(centred),        F(normalised), F(momentum),
             F(relative_floor), F(absolute_floor), F(movable),    F(moments)};
   }
-  Adam fields(py::handle from, Adam like) { return {F(beta1), F(beta2), F(epsilon)}; }
+  Adam fields(py::handle from, Adam like) {
+    return {F(beta1), F(beta2), F(epsilon), F(weight_decay)};
+  }
   Train fields(py::handle from, Train like) {
     return {F(dtype),   F(encoder), F(decoder), F(path),       F(prefixes), F(tether),
             F(anchors), F(penalty), F(adam),    F(first_step), F(steps),    F(batch),

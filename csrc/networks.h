@@ -91,6 +91,7 @@ struct Adam {
   double beta1;
   double beta2;
   double epsilon;
+  double weight_decay;  // each step first shrinks the parameters by this times its rate
 };
 
 // Whole training steps, on the mean over a batch of each row's terms, plus the penalty. Parameters

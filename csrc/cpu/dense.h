@@ -207,7 +207,7 @@ class Tape {
   const Record* records_;
 };
 
-// One step of Adam (Kingma and Ba 2015), in torch's arrangement of the bias corrections.
+// One step of Adam (Kingma and Ba 2015) with decoupled weight decay, as torch's AdamW arranges it.
 template <class Real>
 class AdamStep {
  public:
@@ -216,6 +216,7 @@ class AdamStep {
         square_kept_(adam.beta2),
         square_share_(1 - adam.beta2),
         epsilon_(adam.epsilon),
+        kept_(1 - rate * adam.weight_decay),
         size_(rate / (1 - __builtin_pow(adam.beta1, step + 1))),
         unbias_(1 / __builtin_sqrt(1 - __builtin_pow(adam.beta2, step + 1))) {}
 
@@ -232,12 +233,12 @@ class AdamStep {
       const Vector<Real> move = size_ * mean / (square_root<Real>(square) * unbias_ + epsilon_);
       store(means + c, mean, part);
       store(squares + c, square, part);
-      store(values + c, load(values + c, part) - move, part);
+      store(values + c, kept_ * load(values + c, part) - move, part);
     });
   }
 
  private:
-  Real mean_share_, square_kept_, square_share_, epsilon_, size_, unbias_;
+  Real mean_share_, square_kept_, square_share_, epsilon_, kept_, size_, unbias_;
 };
 
 }  // namespace

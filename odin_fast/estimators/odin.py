@@ -71,6 +71,8 @@ class ODIN(NeuralEstimator):
         remove_mean: subtract each spectrum's own mean first.
         epochs: passes over the data; by default 500, or 2,000 steps if that is less.
         batch_size, learning_rate: for the Adam optimiser. Several processes share out each batch.
+        weight_decay: each step shrinks the networks' weights by this times the learning rate.
+            It helps a large network on few rows, and makes it forget its random start.
         schedule: how the rate falls: `"cosine"`, or `"step"`, which halves it four times and stops
             on a plateau.
         validation_fraction: the share held out, up to 32,768 rows; `fit` says how it is chosen.

@@ -75,6 +75,7 @@ def descend(
         own_rows=own_rows,
         batch_rows=batch_rows,
         learning_rate=run.learning_rate,
+        weight_decay=run.weight_decay,
         schedule=run.schedule,
         bfloat16=bfloat16,
         seed=run.seed,

@@ -28,6 +28,7 @@ class Run:
     epochs: int | None
     batch_size: int
     learning_rate: float
+    weight_decay: float
     schedule: Schedule
     precision: str
     limit_level: float

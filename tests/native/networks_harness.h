@@ -149,7 +149,7 @@ class NetworkCheck {
             {anchors, some(k * anchors), constant<Real>(anchors, 0.5)},
             {2, true, true, momentum, 1e-14, 1e-100, constant<Real>(k, 1),
              constant<double>((k + 1) * (k + 1), 0)},
-            {kBeta1, 0.999, 1e-8},
+            {kBeta1, 0.999, 1e-8, 0},
             /*first_step=*/0,
             /*steps=*/1,
             rows,

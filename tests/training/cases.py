@@ -18,6 +18,7 @@ PLAN = Plan(
     own_rows=1,
     batch_rows=1,
     learning_rate=0.01,
+    weight_decay=0.0,
     schedule="cosine",
     bfloat16=False,
     seed=0,

@@ -44,10 +44,10 @@ def eager(objective, optimiser, case):
     return EagerStepper(objective, optimiser, replace(PLAN, batch_rows=case.batch), "")
 
 
-def after(case, *calls, dtype=torch.float64, objective=None):
+def after(case, *calls, dtype=torch.float64, objective=None, weight_decay=0):
     """All that a run leaves, when each call takes so many steps by such a stepper."""
     objective = objective or case.objective(dtype)
-    optimiser, losses = Optimiser(objective), []
+    optimiser, losses = Optimiser(objective, weight_decay), []
     for make, count in calls:
         draws = case.draws(len(losses), count, dtype)
         losses += make(objective, optimiser, case).run(draws).tolist()
@@ -101,6 +101,16 @@ def test_either_stepper_goes_on_from_the_other():
     case = CASES["anchors"]
     mixed = after(case, (eager, 2), (native, 3), (eager, 2))
     assert_alike(mixed, after(case, (eager, 7)), 1e-8)
+
+
+@pytest.mark.usefixtures("instruction_set")
+def test_weight_decay_shrinks_each_parameter_by_its_rate():
+    case = CASES["default"]
+    rate, before = case.draws(0, 1).rates[0], dict(case.objective().named_parameters())
+    plain, decayed = (after(case, (native, 1), weight_decay=decay) for decay in (0, 3))
+    for name, values in before.items():
+        torch.testing.assert_close(plain[name] - decayed[name], 3 * rate * values.detach())
+    assert_alike(*(after(case, (make, 6), weight_decay=3) for make in (native, eager)), 1e-8)
 
 
 def test_a_plain_autoencoder():
