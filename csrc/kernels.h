@@ -1,4 +1,4 @@
-// The contract between Python and every backend: five kernels over raw pointers.
+// The contract between Python and every backend: kernels over raw pointers.
 //
 // Notation: data X (N x n), latents Z (N x k), weight W (n x k), residual R = X - offset - Z W'.
 // `Data` is the type a Problem names. `Real` is double for float64 data and float otherwise.

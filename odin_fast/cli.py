@@ -123,7 +123,12 @@ def _parser() -> argparse.ArgumentParser:
         metavar="NAME",
         help="for odin: a known variable that the next latent is to give; may be repeated",
     )
-    add("--classes", metavar="NAME", help="for polca: the known variable for its class loss")
+    add(
+        "--classes",
+        action="append",
+        metavar="NAME",
+        help="for polca: the known variable for its class loss; repeat it for labels of 0 and 1",
+    )
     add("--linear-decoder", action="store_true", help="for polca")
     add("--beta", type=float, help="for vae (default 1)")
     add("--dendritic", action="store_true", help="for vae: decode every prefix")

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from odin_fast import load
+from odin_fast import load, read
 from odin_fast.data.reading.paths import as_meant
 from odin_fast.training.feed import Feed
 from tests.data.test_instruments import CUBE, envi
@@ -98,3 +98,15 @@ def test_a_label_gives_way_to_a_score_of_its_name(run, days, curved):
     pd.DataFrame(curved[:9], columns=AXIS).assign(q="a", z1="b").to_csv("t.csv", index=False)
     run("transform model t.csv --outliers -o z.csv")
     assert Path("z.csv").read_text().startswith("q (label),z1 (label),z1,z2,q,t2")
+
+
+def test_an_earlier_outputs_axis_does_not_outlive_it(run, days):
+    run("denoise model data.npz -o out.npy")
+    assert Path("out.axis.npy").exists()
+    run("transform model data.npz -o out.npy")
+    assert not Path("out.axis.npy").exists()
+
+
+def test_an_output_in_the_input_folder_is_warned_of(run, days):
+    assert "will take it for data" in run("denoise model scans -o scans/clean.csv")
+    assert set(read("scans").labels["file"]) == {f"{day}.csv" for day in DAYS}

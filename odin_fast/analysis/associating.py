@@ -72,7 +72,7 @@ def association_of(latents: Array, columns: dict[str, Array], order: Order) -> p
         rows = np.flatnonzero(np.isfinite(column[order.rows]))
         z, values, places = latents[rows], column[order.rows][rows], order.places[rows]
         errors = blocked.held_out_errors(z, values, list(range(1, k + 1)), places)
-        trend = blocked.trend_share(values, rows.astype(np.float64))
+        trend = blocked.trend_share(values, order.times[rows].astype(np.float64))
         confounded = order.kind != "unordered" and trend >= _CONFOUNDED
         for label, own, error in zip(latent_index(k), z.T.copy(), errors, strict=True):
             link = (

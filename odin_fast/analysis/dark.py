@@ -23,6 +23,7 @@ FEWEST_ROWS = 50
 _MOST_ROWS, _RANK = 2000, 48
 _STRONG = 0.01  # a latent's share of the variance
 _DETERMINED = 0.7  # held-out R²
+_SAME = 0.8  # correlation with a known variable
 _MARGIN = 1.5  # on the noise floor
 _CROWD, _ABOVE_THE_CROWD = 6, 3
 _DISAGREEMENT = 0.6  # between neighbours, where independent values would have 1
@@ -113,7 +114,7 @@ def dark_variables_of(seen: Survey, known: dict[str, Array]) -> DarkVariables:
         causes = torch.from_numpy(standardised(seen.latents[:, strong_latents(seen)]))
     found: list[Tensor] = []
     modes: list[Tensor] = []
-    while len(found) < MOST:
+    for _ in range(MOST + len(known)):
         surface = smooth_surface(causes[used], scores[used], runs)
         drifts = order.kind != "unordered" and _has_a_trend(causes[used])
         inner = _inner_rows(surface, causes[used], runs, drifts)
@@ -129,12 +130,22 @@ def dark_variables_of(seen: Survey, known: dict[str, Array]) -> DarkVariables:
             mode = (scores[used] - surface.at(causes[used])).T @ own[used]
         mode = axes @ mode / (len(used) * own[used].std()) * scale
         sign = mode[mode.abs().argmax()].sign()
-        found.append(sign * (own - own.mean()) / own.std(correction=0))
-        modes.append(sign * mode)
-        causes = torch.cat([causes, found[-1][:, None]], 1)
+        own = sign * (own - own.mean()) / own.std(correction=0)
+        causes = torch.cat([causes, own[:, None]], 1)
+        if not any(_is_the_same(own.numpy(), column) for column in known.values()):
+            found.append(own)
+            modes.append(sign * mode)
+        if len(found) == MOST:
+            break
     index = pd.Index([f"d{j + 1}" for j in range(len(found))], name="dark variable")
     table = spectra_table(seen.estimator, np.reshape(modes, (len(found), len(scale))), index)
     return DarkVariables(np.reshape(found, (len(found), count)).T.copy(), table)
+
+
+def _is_the_same(scores: Array, known: Array) -> bool:
+    """A variable with too few labels to be regressed out is found again in what is left."""
+    has = np.isfinite(known)
+    return abs(blocked.correlation(scores[has], known[has])) >= _SAME
 
 
 def _inner_rows(surface: Surface, causes: Tensor, runs: Any, drifts: bool) -> Tensor:

@@ -9,7 +9,7 @@ from odin_fast.analysis import blocked, explaining, noise
 from odin_fast.analysis.associating import association_of, usable
 from odin_fast.analysis.order import Order
 from odin_fast.analysis.subject import Fitted, subject
-from odin_fast.analysis.survey import Array, Survey, latent_index, survey
+from odin_fast.analysis.survey import Array, Survey, latent_index, row_index, survey
 from odin_fast.data.splitter import Arrangement
 
 FOLLOWS, UNEXPLAINED, DEPENDENT, NOISE = "follows", "unexplained", "dependent", "noise"
@@ -32,6 +32,7 @@ class _Evidence(NamedTuple):
     anchor_error: float  # NaN for a free latent
     with_mean: float  # its correlation with the spectra's means, if it has their shape; or 0
     order: Order
+    names: pd.Index  # of the rows, along the line
 
 
 def verdicts(
@@ -71,11 +72,16 @@ def verdicts(
     model, X = subject(model, X)
     seen = survey(model, X, groups=groups, arrangement=arrangement)
     columns = usable(known, X, len(seen.latents))
-    return verdicts_of(seen, columns, association_of(seen.latents, columns, seen.order), stability)
+    links = association_of(seen.latents, columns, seen.order)
+    return verdicts_of(seen, columns, links, stability, row_index(X, len(seen.latents)))
 
 
 def verdicts_of(
-    seen: Survey, known: dict[str, Array], links: pd.DataFrame, stability: pd.DataFrame | None
+    seen: Survey,
+    known: dict[str, Array],
+    links: pd.DataFrame,
+    stability: pd.DataFrame | None,
+    names: pd.Index,
 ) -> pd.DataFrame:
     (count, k), model = seen.latents.shape, seen.estimator
     if count < _FEWEST_ROWS:
@@ -104,6 +110,7 @@ def verdicts_of(
             anchor_errors[j],
             _with_the_mean(seen, j, modes[j]),
             seen.order,
+            names[line],
         )
         records.append((*_judged(evidence, known), evidence.r2_from_earlier))
     table = pd.DataFrame(
@@ -160,21 +167,22 @@ def _judged(evidence: _Evidence, known: dict[str, Array]) -> tuple[str, str, str
 
 def _event(evidence: _Evidence) -> str:
     """Something that happens once, and so cannot recur."""
-    kind, rows, _ = evidence.order
+    kind, in_time = evidence.order.kind, evidence.order.times.argsort()
+    values, rows = evidence.values[in_time], evidence.names[in_time]
     if kind == "unordered":
         return ""
-    if stretch := blocked.episode(evidence.values):
-        where = "rows {:,} to {:,}".format(*rows[list(stretch)])
+    if stretch := blocked.episode(values):
+        where = "rows {} to {}".format(*rows[list(stretch)])
         return f"lies almost wholly in {'one patch' if kind == 'image' else where}"
-    step = blocked.step_row(evidence.values) if kind == "series" else None
-    return "" if step is None else f"jumps near row {rows[step]:,}, as at a change of batch"
+    step = blocked.step_row(values) if kind == "series" else None
+    return "" if step is None else f"jumps near row {rows[step]}, as at a change of batch"
 
 
 def _doubt(evidence: _Evidence, event: str) -> str:
     squares = np.square(evidence.values - evidence.values.mean())
     if squares.max() > max(0.3, 15 / len(squares)) * squares.sum():
-        row = evidence.order.rows[squares.argmax()]
-        return f"It is mostly one spectrum, row {row:,}: a spike or a faulty reading."
+        row = evidence.names[squares.argmax()]
+        return f"It is mostly one spectrum, row {row}: a spike or a faulty reading."
     if evidence.over_noise <= 1:
         return "It is no stronger than independent noise in the channels would be."
     if not evidence.recurs and not event:

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import os
+from collections.abc import Container
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,7 +18,8 @@ from odin_fast.data.spectra import Spectra
 _MOST_CLASSES = 50
 _COUNT_NAME = any_word(r"id ids index no nr number sample scan frame row spectrum file label")
 _QUANTITY = any_word(r"temp\w* conc\w* power pressure voltage current field dose angle depth ph")
-_CLASS_NAME = any_word(r"y gt class classes labels? category type kind group digit target")
+_CLASS_NAME = any_word(r"gt class classes labels? category type kind group digit")
+_CLASS_NAME_IN_A_FILE = any_word(r"y target")  # in a program, these often name a quantity
 _FEWEST_VALUES = 10
 
 
@@ -27,13 +29,15 @@ class Known(NamedTuple):
     classes: dict[str, list[str]]  # the columns that a variable of several classes became
 
 
-def as_numbers(known: Any, X: Any, count: int) -> Known:
+def as_numbers(known: Any, X: Any, count: int, quantities: Container[str] = ()) -> Known:
     """Times become seconds, and each class becomes a column of 0 and 1."""
     result = Known({}, {}, {})
     for label, column in _lined_up(known, X, count).infer_objects().items():
         name = label if isinstance(label, str) else f"variable {label}"
         if _is_a_position(column, X):
             continue
+        if name not in quantities and _are_class_numbers(name, column, X):
+            column = pd.Series(as_classes(column))
         converted = _converted(name, column)
         if isinstance(converted, str):
             result.left_out[name] = converted
@@ -79,8 +83,10 @@ def as_classes(column: Any) -> Any:
     return pd.Categorical(values.astype("Int64") if is_whole else values)
 
 
-def _are_class_numbers(name: str, column: pd.Series) -> bool:
-    if column.dtype.kind not in "fiu" or not _CLASS_NAME.fullmatch(name.rpartition("/")[2]):
+def _are_class_numbers(name: str, column: pd.Series, X: Any) -> bool:
+    word, is_own = name.rpartition("/")[2], isinstance(X, Spectra) and name in X.labels
+    is_named = _CLASS_NAME.fullmatch(word) or (is_own and _CLASS_NAME_IN_A_FILE.fullmatch(word))
+    if column.dtype.kind not in "fiu" or not is_named:
         return False
     return bool((column.dropna() % 1 == 0).all()) and 2 < column.nunique() <= min(
         _MOST_CLASSES, column.count() / 5
@@ -100,8 +106,6 @@ def _converted(name: str, column: pd.Series) -> dict[str, Array] | str:
         return f"it has fewer than {_FEWEST_VALUES} values"
     if column.nunique() < 2:
         return "it is constant"
-    if _are_class_numbers(name, column):
-        column = pd.Series(as_classes(column))
     if (values := _numbers(column)) is not None:
         if np.isinf(values).any():
             raise ValueError(f"{name!r} has infinity; use NaN where a value is unknown")

@@ -1,6 +1,5 @@
 """Checks new spectra against a fitted model."""
 
-import warnings
 from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple
 
@@ -22,6 +21,7 @@ from odin_fast.analysis.survey import (
 )
 from odin_fast.data.rows import Rows
 from odin_fast.estimators.base import Estimator, model_and_rows, model_of
+from odin_fast.model.limits import warn_if_rough
 from odin_fast.model.model import Model
 
 _PATH_STEPS = 16
@@ -61,8 +61,7 @@ def outliers(model: Fitted, X: Any) -> pd.DataFrame:
 
 
 def checked_blocks(model: Model, rows: Rows) -> Iterator[tuple[Array, pd.DataFrame]]:
-    if caution := stored(model.limits).caution():
-        warnings.warn(caution, stacklevel=3)
+    warn_if_rough(stored(model.limits))
     for z, q in model.with_q(rows):
         yield z.numpy(), outliers_of(model, z.numpy(), q.numpy())
 

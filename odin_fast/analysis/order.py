@@ -20,6 +20,11 @@ class Order(NamedTuple):
         return self.places[-1] + 1 < len(self.places)
 
     @property
+    def times(self) -> Numbers:
+        """When the rows on the line were measured, which groups may mix; or how far along it."""
+        return self.rows if self.kind == "series" else np.arange(len(self.rows))
+
+    @property
     def course(self) -> str:
         """What the line stands for."""
         return "position" if self.kind == "image" else "time"

@@ -141,10 +141,10 @@ def of_predictions(comparisons: list[Comparison]) -> Iterator[Picture]:
 def _spectra(table: pd.DataFrame) -> Axes:
     ax = plots.contributions(table, ax=_axes())
     if "image_shape" in table.attrs:
-        ax.set_xticks(ax.get_xticks(), list(table.index))
+        ax.set_xticks(ax.get_xticks(), plots.plain_text(table.index))
         return ax
     ax.lines[-1].set(color="black", linestyle="--", linewidth=0.8)
-    ax.legend(ax.lines, list(table.index))
+    ax.legend(ax.lines, plots.plain_text(table.index))
     ax.set(ylabel="")
     return ax
 

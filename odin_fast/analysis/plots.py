@@ -51,12 +51,12 @@ def modes(table: pd.DataFrame, *, image_shape: Shape = None, ax: Axes | None = N
     ax, peaks = _axes(ax), table.abs().max(axis=1).replace(0, 1)
     scaled = table.div(peaks, axis=0)
     if shape := _shape(image_shape, table):
-        return _images(ax, scaled, shape, _plain(table.index), (-1, 1))
+        return _images(ax, scaled, shape, plain_text(table.index), (-1, 1))
     axis, values = _along_axis(ax, scaled)
     for place, mode in enumerate(values):
         ax.axhline(-place, color="0.85", linewidth=0.6)
         ax.plot(axis, 0.48 * mode - place, linewidth=1)
-    ax.set_yticks(-np.arange(len(table)), _plain(table.index))
+    ax.set_yticks(-np.arange(len(table)), plain_text(table.index))
     return ax
 
 
@@ -153,7 +153,7 @@ def spatial(values: Any, X: Any, *, label: str = "", ax: Axes | None = None) -> 
         )
     is_in_pixels = image is not None and image.corners is None
     ax.set(xlabel="column" if is_in_pixels else "x", ylabel="row" if is_in_pixels else "y")
-    ax.figure.colorbar(drawn, ax=ax, label=_plain([label])[0], extend="both", shrink=0.85)
+    ax.figure.colorbar(drawn, ax=ax, label=plain_text([label])[0], extend="both", shrink=0.85)
     return ax
 
 
@@ -237,7 +237,7 @@ def correlations(table: pd.DataFrame, *, ax: Axes | None = None) -> Axes:
         label = f"({text})" if changes == "none" else text
         ax.text(column, row, label, ha="center", va="center", color=colour, fontsize="small")
     ax.set_xticks(range(len(names)), names)
-    ax.set_yticks(range(len(variables)), _plain(variables))
+    ax.set_yticks(range(len(variables)), plain_text(variables))
     return ax
 
 
@@ -258,7 +258,7 @@ def regression_errors(table: pd.DataFrame, variable: str, *, ax: Axes | None = N
     ax, errors = _axes(ax), table.loc[variable, "error"]
     top = max(1.15 * errors.fillna(0).max(), ax.get_ylim()[1] * ax.has_data()) or 1
     ax.plot(np.arange(1, len(errors) + 1), errors, "o-")
-    ax.set(ylabel="held-out error (RMS)", title=_plain([variable])[0], ylim=(0, top))
+    ax.set(ylabel="held-out error (RMS)", title=plain_text([variable])[0], ylim=(0, top))
     return _by_prefix(ax)
 
 
@@ -299,7 +299,7 @@ def contributions(
         >>> [text.get_text() for text in ax.get_legend().get_texts()]
         ['row 0', 'row 1']
     """
-    ax, names = _axes(ax), _plain(f"row {label}" for label in table.index)
+    ax, names = _axes(ax), plain_text(f"row {label}" for label in table.index)
     if shape := _shape(image_shape, table):
         return _images(ax, table, shape, names, None)
     axis, values = _along_axis(ax, table)
@@ -321,7 +321,7 @@ def _shape(given: Shape, table: pd.DataFrame) -> tuple[int, ...]:
     return tuple(table.attrs.get("image_shape", ()) if given is None else given)
 
 
-def _plain(names: Iterable[object]) -> list[str]:
+def plain_text(names: Iterable[object]) -> list[str]:
     """Short enough to fit, and with no dollar sign that would start a formula."""
     texts = (" ".join(str(name).split()) for name in names)
     return [(text if len(text) <= 32 else text[:31] + "…").replace("$", r"\$") for text in texts]
@@ -337,7 +337,7 @@ def _along_axis(ax: Axes, table: pd.DataFrame) -> tuple[Array, Array]:
     """In the axis's order, since detectors that overlap make it step back; and broken at gaps."""
     is_axis = pd.api.types.is_numeric_dtype(table.columns)
     axis = table.columns.to_numpy(np.float64) if is_axis else np.arange(float(table.shape[1]))
-    unit = f" ({_plain([table.attrs['axis_unit']])[0]})" if "axis_unit" in table.attrs else ""
+    unit = f" ({plain_text([table.attrs['axis_unit']])[0]})" if "axis_unit" in table.attrs else ""
     ax.set(xlabel=f"{table.columns.name or 'channel'}{unit}")
     order = axis.argsort(kind="stable")
     steps = np.diff(axis[order])

@@ -38,10 +38,10 @@ def smooth_surface(causes: Tensor, scores: Tensor, runs: Any) -> Surface:
             lambda causes: scores.mean(0).expand(len(causes), -1), misses, misses, misses
         )
     at, misses = _best_fit(causes, scores, runs, [_even(causes)])
-    steps = 1e-3 * torch.eye(causes.shape[1], dtype=causes.dtype)
-    slopes = torch.stack([at(causes + step) - at(causes - step) for step in steps], 2) / 2e-3
+    identity = torch.eye(causes.shape[1], dtype=causes.dtype)
+    slopes = torch.stack([at(causes + h) - at(causes - h) for h in 1e-3 * identity], 2) / 2e-3
     products = slopes.mT @ slopes
-    damping = 1e-4 * products.diagonal(0, 1, 2).mean().clamp(min=1e-300) * torch.eye(len(steps))
+    damping = 1e-4 * products.diagonal(0, 1, 2).mean().clamp(min=1e-290) * identity
     along = torch.linalg.solve(products + damping, slopes.mT @ misses[..., None])
     return Surface(at, misses, misses - (slopes @ along)[..., 0], scores - at(causes))
 
@@ -89,8 +89,9 @@ def _readings(signals: Tensor, known: Array, used: Any, runs: Any) -> Iterator[_
     patterns, kinds = np.unique(np.isfinite(known[used]), axis=1, return_inverse=True)
     for kind, has in enumerate(patterns.T):  # those with labels on the same rows go together
         columns, rows = known[:, kinds.ravel() == kind], used[has]
-        if has.sum() >= _FEWEST_LABELS and len(np.unique(runs[has])) > 1:
-            columns = columns[:, columns[rows].std(0) > 0]
+        if has.sum() < _FEWEST_LABELS or len(np.unique(runs[has])) < 2:
+            continue
+        if (columns := columns[:, columns[rows].std(0) > 0]).size:
             values = torch.from_numpy(standardised(columns[rows]))
             at, misses = _best_fit(signals[rows], values, runs[has], gains)
             errors = (_typical(misses[None], runs[has]) / _typical(values[None], runs[has]))[0]

@@ -22,6 +22,7 @@ from odin_fast.data.files import PathLike, check_writable, replacing
 from odin_fast.data.splitter import Arrangement
 from odin_fast.estimators.base import model_and_rows
 
+_ROUNDING = 1e-11  # an error's share of the variance
 _ROWS_ARE = {
     "series": "Rows are taken to be in the order of measurement.",
     "unordered": "The order of the rows is taken to mean nothing.",
@@ -61,11 +62,12 @@ def report(
     require_counts(refits=refits)
     check_writable(path)
     fitted, rows = model_and_rows(model, X)
-    variables, names = as_numbers(known, X, len(rows)), row_index(X, len(rows))
+    variables = as_numbers(known, X, len(rows), getattr(model, "target_names_", ()))
+    names = row_index(X, len(rows))
     seen = survey_of(model, fitted, rows, fitted.limits is not None, groups, arrangement)
     links = association_of(seen.latents, variables.columns, seen.order)
     stability = stability_of(seen, y, refits, refits) if refits else None
-    verdicts = verdicts_of(seen, variables.columns, links, stability)
+    verdicts = verdicts_of(seen, variables.columns, links, stability, names)
     outliers = outliers_of(fitted, seen.latents, seen.q) if fitted.limits else None
     errors, compared = _errors(seen), comparisons(seen, variables.columns)
     hidden = (
@@ -133,5 +135,7 @@ def _errors(seen: Survey) -> pd.DataFrame:
             if len(some) == len(seen.rows)
             else f"{len(some):,} rows from all over this data"
         )
+    is_rounding = errors[["model", "pca"]].max(axis=1) < _ROUNDING * seen.variances.mean()
+    errors.loc[is_rounding, "ratio"] = 1.0
     errors.attrs["rows"] = rows
     return errors

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from odin_fast.analysis.order import Order, order_of
 from odin_fast.data.rows import Rows
+from odin_fast.data.spectra import Spectra
 from odin_fast.data.splitter import Arrangement
 from odin_fast.estimators.base import Estimator, chain_of, model_and_rows, score_blocks
 from odin_fast.model.model import Model, pieces
@@ -135,7 +136,7 @@ def row_index(X: Any, count: int) -> pd.Index:
     """A DataFrame's own index; or positions, as they were before any bad rows were dropped."""
     if isinstance(X, pd.DataFrame):
         return X.index
-    return pd.Index(X.labels["row"]) if "row" in getattr(X, "labels", ()) else pd.RangeIndex(count)
+    return pd.Index(X.row_numbers()) if isinstance(X, Spectra) else pd.RangeIndex(count)
 
 
 def spectra_table(model: Estimator, values: Array, index: pd.Index) -> pd.DataFrame:

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from odin_fast.commands.inputs import is_spare_rank, model_and_data
-from odin_fast.commands.outputs import check_spectra_output, labels_of, spectra_table, wrote
+from odin_fast.commands.outputs import check_table_output, labels_of, spectra_table, wrote
 from odin_fast.commands.printing import print_repairs, with_progress
 from odin_fast.data import writing
 from odin_fast.estimators import base
@@ -16,7 +16,7 @@ from odin_fast.estimators import base
 def run(options: Namespace) -> int:
     if is_spare_rank():
         return 0
-    check_spectra_output(options)
+    check_table_output(options)
     model, spectra = model_and_data(options)
     k = model.n_components_ if options.k is None else options.k
     if not 1 <= k <= model.n_components_:

@@ -162,7 +162,7 @@ def _scaling(options: Namespace, spectra: Spectra) -> Any:
 
 
 def _supervising(options: Namespace) -> list[str]:
-    return options.anchor or options.predict or [options.classes] * bool(options.classes)
+    return options.anchor or options.predict or options.classes or []
 
 
 def _variables(options: Namespace, spectra: Spectra) -> Columns:

@@ -6,14 +6,14 @@ import numpy as np
 
 from odin_fast import analysis
 from odin_fast.commands.inputs import is_spare_rank, model_and_data
-from odin_fast.commands.outputs import check_spectra_output, spectra_table, wrote
+from odin_fast.commands.outputs import check_table_output, spectra_table, wrote
 from odin_fast.data import writing
 
 
 def run(options: Namespace) -> int:
     if is_spare_rank():
         return 0
-    check_spectra_output(options)
+    check_table_output(options)
     model, spectra = model_and_data(options)
     modes = analysis.modes(model, spectra)
     table = spectra_table(model, "modes", len(modes), {"latent": np.array(modes.index, object)})

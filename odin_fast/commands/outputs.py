@@ -1,5 +1,6 @@
 """What the commands write, and the guards that keep it off their inputs."""
 
+import warnings
 from argparse import Namespace
 from collections.abc import Iterable
 from pathlib import Path
@@ -41,10 +42,14 @@ def wrote(table: writing.Table, path: Path) -> str:
     return f"Wrote {' x '.join(f'{size:,}' for size in shape)} {what} to {path}{axis}."
 
 
-def check_spectra_output(options: Namespace) -> None:
+def check_table_output(options: Namespace) -> None:
     writing.check_suffix(options.output)
     for output in filter(None, (options.output, writing.axis_file(options.output))):
         check_output(output, [options.model, *options.data])
+    for folder in options.data:
+        if folder.resolve() == options.output.resolve().parent:
+            message = f"{options.output} is in the input folder, so the next command on {folder}"
+            warnings.warn(f"{message} will take it for data; move it", stacklevel=2)
 
 
 def check_output(output: Path, inputs: Iterable[Path | None]) -> None:

@@ -7,17 +7,16 @@ from typing import Any
 import numpy as np
 
 from odin_fast.commands.inputs import is_spare_rank, model_and_data
-from odin_fast.commands.outputs import check_output
+from odin_fast.commands.outputs import check_table_output
 from odin_fast.commands.printing import print_repairs, with_progress
 from odin_fast.data import writing
 from odin_fast.estimators import base
 
 
 def run(options: Namespace) -> int:
-    writing.check_suffix(options.output)
     if is_spare_rank():
         return 0
-    check_output(options.output, [options.model, *options.data])
+    check_table_output(options)
     model, spectra = model_and_data(options)
     (fitted, rows), high = base.model_and_rows(model, spectra), np.zeros(2, int)
     names, dtype = [f"z{j + 1}" for j in range(model.n_components_)], base.score_dtype(fitted, rows)

@@ -49,9 +49,13 @@ def write(path: Path, table: Table, blocks: Blocks) -> None:
     writer = _npy if suffix == ".npy" else _hdf5 if suffix in _HDF5 else _csv
     with replacing(path) as temporary:
         writer(temporary, table, blocks, first.dtype)
-    if isinstance(table.columns, np.ndarray) and (beside := axis_file(path)):
+    if (beside := axis_file(path)) is None:
+        return
+    if isinstance(table.columns, np.ndarray):
         with replacing(beside) as temporary, temporary.open("wb") as file:
             np.save(file, table.columns)
+    else:  # an earlier output's axis would be read as this one's
+        beside.unlink(missing_ok=True)
 
 
 def _npy(path: Path, table: Table, blocks: Blocks, dtype: np.dtype[Any]) -> None:

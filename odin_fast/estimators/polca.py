@@ -48,8 +48,8 @@ class POLCA(NeuralEstimator):
         >>> from odin_fast import POLCA
         >>> from odin_fast.data import simulate_nv
         >>> x = simulate_nv(200).values[:, ::40]
-        >>> model = POLCA(3, epochs=20, random_state=0).fit(x)
-        >>> bool(model.prefix_errors_[-1] < 0.2 * x.var(0).mean())
+        >>> model = POLCA(3, epochs=100, random_state=0).fit(x)
+        >>> bool(model.prefix_errors_[-1] < 0.05 * x.var(0).mean())
         True
     """
 

@@ -22,7 +22,7 @@ from odin_fast.fitting.calibrating import Calibrated, calibrated
 from odin_fast.fitting.kernel_ridge import evenly
 from odin_fast.model import file
 from odin_fast.model.calibration import Calibration
-from odin_fast.model.limits import LEVEL
+from odin_fast.model.limits import LEVEL, warn_if_rough
 from odin_fast.model.model import pieces
 from odin_fast.preprocessing.step import Step
 
@@ -47,8 +47,8 @@ class ODINRegressor(RegressorMixin, PrincipalEstimator):
     Cross-validation sets the blend, so there is nothing to tune.
 
     Args:
-        n_components: the linear latents that `transform` gives, and by which a spectrum is judged
-            unusual. They do not limit the prediction.
+        n_components: the linear latents of the labelled rows, which `transform` gives and by which
+            a spectrum is judged unusual. They do not limit the prediction.
 
     `LinearODIN` describes the other options and attributes.
 
@@ -66,7 +66,6 @@ class ODINRegressor(RegressorMixin, PrincipalEstimator):
         1.0
     """
 
-    tol = 1e-3
     _calibrations: list[Calibration]
 
     def __init__(
@@ -105,9 +104,13 @@ class ODINRegressor(RegressorMixin, PrincipalEstimator):
             base.check_enough_rows(rows, 1)
             labels = None if groups is None else targets.groups(groups, rows)
             splitter = splitter_of(rows, labels, arrangement, device)
-            self._fit_components(rows, splitter, device, seed, earlier=None)
-            columns = zip(self.target_names_, rows.group.concatenate(known).T, strict=True)
-            fits = [self._calibrated(name, column, rows, splitter) for name, column in columns]
+            known = rows.group.concatenate(known)
+            columns = dict(zip(self.target_names_, known.T, strict=True))
+            used = {name: _used(name, column, rows, splitter) for name, column in columns.items()}
+            # A spectrum is usual only if it is like those that the calibrations saw.
+            has = known.isfinite().any(1).numpy()
+            self._fit_components(rows.where(has), splitter.among(has), device, seed, earlier=None)
+            fits = [self._calibrated(columns[n], used[n], rows, splitter) for n in columns]
             self._calibrations = [fit.calibration for fit in fits]
             self.cv_errors_ = np.array([fit.calibration.error() for fit in fits])
             self.pls_errors_ = np.array([fit.pls_error for fit in fits])
@@ -119,10 +122,20 @@ class ODINRegressor(RegressorMixin, PrincipalEstimator):
 
     def predict_interval(self, X: Any, level: float = 0.9) -> Prediction:
         """The predictions, with bounds that hold that share of the true values of spectra like the
-        training ones, and a flag on each spectrum that is not."""
+        training ones, and a flag on each spectrum that is not.
+
+        Example:
+            >>> from odin_fast import ODINRegressor
+            >>> from odin_fast.data import simulate_nv
+            >>> today, hot = simulate_nv(300, kelvin=(243, 283)), simulate_nv(5, kelvin=(330, 343))
+            >>> model = ODINRegressor().fit(today.values[:, ::8], today.temperature)
+            >>> model.predict_interval(hot.values[:, ::8]).is_unusual.tolist()
+            [True, True, True, True, True]
+        """
         half_widths, table = half_widths_of(self, level), self._table(X)
         low, high = (self._shaped(table + side * np.append(half_widths, 0)) for side in (-1, 1))
-        return Prediction(self._shaped(table), low, high, table[:, -1] != 0)
+        warn_if_rough(base.model_of(self).limits)
+        return Prediction(self._shaped(table), low, high, table[:, -1] == 1)
 
     def score(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> float:
         """R², averaged over the targets, each on the rows that have it."""
@@ -148,17 +161,10 @@ class ODINRegressor(RegressorMixin, PrincipalEstimator):
         """Not supported: the module would give latents, and not predictions."""
         raise ValueError("an ODINRegressor cannot be exported; use save and load")
 
-    def _calibrated(self, name: str, column: Tensor, rows: Rows, splitter: Splitter) -> Calibrated:
-        labelled = np.flatnonzero(column.isfinite())
-        in_line = labelled[splitter.places[labelled].argsort(kind="stable")]
-        most = min(_MOST_ROWS, _MOST_VALUES // rows.width + 64)
-        is_used = np.isin(np.arange(len(column)), in_line[evenly(len(in_line), most)])
+    def _calibrated(
+        self, column: Tensor, is_used: NDArray[np.bool_], rows: Rows, splitter: Splitter
+    ) -> Calibrated:
         among = splitter.among(is_used)
-        if len(labelled) < _FEWEST_LABELS or among.n_places < 2:
-            raise ValueError(
-                f"{name!r} has {len(labelled)} labels in {among.n_places} groups, and needs "
-                f"{_FEWEST_LABELS} in 2 at the least"
-            )
         x = rows.group.concatenate(rows.where(is_used).gathered(CPU, torch.float64))
         order = among.places.argsort(kind="stable")
         y = column[np.flatnonzero(is_used)[order]]
@@ -193,6 +199,20 @@ class ODINRegressor(RegressorMixin, PrincipalEstimator):
         tags = super().__sklearn_tags__()
         tags.target_tags.multi_output = True
         return tags
+
+
+def _used(name: str, column: Tensor, rows: Rows, splitter: Splitter) -> NDArray[np.bool_]:
+    """The rows that one target is calibrated on."""
+    labelled = np.flatnonzero(column.isfinite())
+    in_line = labelled[splitter.places[labelled].argsort(kind="stable")]
+    most = min(_MOST_ROWS, _MOST_VALUES // rows.width + 64)
+    is_used = np.isin(np.arange(len(column)), in_line[evenly(len(in_line), most)])
+    if (places := splitter.among(is_used).n_places) < 2 or len(labelled) < _FEWEST_LABELS:
+        raise ValueError(
+            f"{name!r} has {len(labelled)} labels in {places} groups, and needs "
+            f"{_FEWEST_LABELS} in 2 at the least"
+        )
+    return is_used
 
 
 def calibrations_of(regressor: ODINRegressor) -> dict[str, Calibration]:

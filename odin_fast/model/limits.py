@@ -1,5 +1,6 @@
 """What a model expects of a row: limits on its Q and on Hotelling's T² of its latents."""
 
+import warnings
 from typing import NamedTuple
 
 import numpy as np
@@ -47,3 +48,8 @@ class Limits(NamedTuple):
             f"the limits rest on only {self.rows} spectra, so ordinary ones may pass them over "
             f"twice as often as stated; {_FEWEST_ROWS} are enough"
         )
+
+
+def warn_if_rough(limits: Limits | None) -> None:
+    if limits and (caution := limits.caution()):
+        warnings.warn(caution, stacklevel=3)

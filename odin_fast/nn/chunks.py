@@ -72,11 +72,7 @@ def _may_differentiate_early(module: nn.Module, per_row: Sequence[Tensor]) -> bo
     """Until the upstream gradient has scaled them, gradients would mislead a hook, and overflow
     in float16."""
     parameters = list(module.parameters())
-    return not (
-        is_float16(*per_row, *parameters)
-        or any(p._backward_hooks for p in parameters)
-        or any(m._backward_hooks or m._backward_pre_hooks for m in module.modules())
-    )
+    return not (is_float16(*per_row, *parameters) or any(p._backward_hooks for p in parameters))
 
 
 def is_float16(*tensors: Tensor) -> bool:
@@ -114,10 +110,9 @@ class _ChunkedLoss(torch.autograd.Function):
             found = torch.autograd.grad(total, [leaves[i] for i in wanted], allow_unused=True)
             for i, gradient in zip(wanted, found, strict=True):
                 if gradient is not None:
-                    so_far = gradients[i]
-                    gradients[i] = so_far = (
-                        torch.zeros_like(inputs[i]) if so_far is None else so_far
-                    )
+                    if (so_far := gradients[i]) is None:  # a half type would drop later chunks
+                        real = torch.promote_types(gradient.dtype, torch.float32)
+                        gradients[i] = so_far = torch.zeros_like(inputs[i], dtype=real)
                     so_far[rows if i < rowed else ...] += gradient
             totals.append(total.detach())
         ctx.save_for_backward(*gradients)

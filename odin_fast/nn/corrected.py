@@ -99,7 +99,7 @@ class CorrectedEncoder(nn.Module):
         return product(x, self.path.encoding()), self.path.applied(self.path.latent_gain) * change
 
 
-class CorrectedDecoder(nn.Module):
+class CorrectedDecoder(prefixes.PrefixAware):
     def __init__(self, path: LinearPath, correction: nn.Module) -> None:
         super().__init__()
         self.path, self.correction = path, correction
@@ -137,7 +137,7 @@ class CorrectedDecoder(nn.Module):
         return torch.addcmul(linear, self._gain(), change.to(linear.dtype))
 
 
-class Ensemble(nn.ModuleList):
+class Ensemble(nn.ModuleList, prefixes.PrefixAware):
     """The paper's other design: decoder j takes the first j latents, and shares nothing."""
 
     def forward(self, z: Tensor) -> Tensor:

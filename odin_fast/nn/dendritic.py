@@ -116,7 +116,7 @@ class DendriticDecoder(WithExactBuffers):
             (*shared, weights[self._active]),
             self,
             chunk_rows,
-            is_self_contained=self.criterion is None,
+            is_self_contained=self.criterion is None and prefixes.holds_all_it_uses(self.decoder),
         )
 
     def __setstate__(self, state: dict[str, Any]) -> None:

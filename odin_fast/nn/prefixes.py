@@ -19,13 +19,37 @@ class Factored(NamedTuple):
     bias: Tensor | None
 
 
+class PrefixAware(nn.Module):
+    """A decoder that knows a cheaper way to its prefixes than masking the latents."""
+
+    def decode_prefixes(self, z: Tensor, lengths: Sequence[int]) -> Tensor:
+        raise NotImplementedError
+
+    def factor(self, lengths: Sequence[int]) -> Factored | None:
+        return None
+
+
 def is_plain(module: nn.Module, *types: type) -> bool:
     """Whether we know all that `module` does. A subclass or a hook could do anything."""
     hooks = (
         *(module._forward_hooks, module._forward_pre_hooks),
         *(module._backward_hooks, module._backward_pre_hooks),
     )
-    return type(module) in types and not any(hooks)
+    return type(module) in types and not any(hooks) and "forward" not in vars(module)
+
+
+def holds_all_it_uses(module: nn.Module) -> bool:
+    """Whether its parameters are surely all that it can send a gradient to. Code of a user's own
+    may reach others, such as an encoder's weights."""
+    return all(
+        type(part).__module__.startswith(("torch.nn.modules.", "odin_fast."))
+        and is_plain(part, type(part))
+        and not any(
+            isinstance(value, Tensor) and value.requires_grad
+            for value in (*vars(part).values(), *part._buffers.values())
+        )
+        for part in module.modules()
+    )
 
 
 def is_linear(module: nn.Module) -> bool:
@@ -47,7 +71,7 @@ def layers_of(module: nn.Module) -> list[Any]:
 def decode_prefixes(layers: list[Any], z: Tensor, lengths: Sequence[int]) -> Tensor:
     """(P, N, ...): the layers' output for each of P prefix lengths, given in rising order."""
     (rows, k), (first, *rest) = z.shape, layers
-    if hasattr(first, "decode_prefixes"):
+    if isinstance(first, PrefixAware):
         out = first.decode_prefixes(z, lengths)
     elif is_linear(first) and len(lengths) == k:
         relu = bool(rest) and is_plain(rest[0], nn.ReLU)
@@ -76,8 +100,8 @@ def masked(z: Tensor, lengths: Sequence[int]) -> Tensor:
 
 
 def factor(decoder: nn.Module, lengths: Sequence[int]) -> Factored | None:
-    if hasattr(decoder, "factor"):
-        return decoder.factor(lengths)  # type: ignore[operator]
+    if isinstance(decoder, PrefixAware):
+        return decoder.factor(lengths)
     *body, last = layers_of(decoder)
     if not body or not is_linear(last):
         return None
@@ -101,10 +125,11 @@ def last_layer_errors(
     residual = x - fast_linear(hidden[-1], weight, bias)
     pull = fast_linear(residual, weight.T).to(hidden.dtype)
     metric = weight_gram.to(hidden.dtype)
+    last = residual.square().sum(dtype=torch.promote_types(residual.dtype, torch.float32))
     if tracing.is_transformed():
         gaps = hidden[-1] - hidden
-        return residual.square().sum() + ((gaps @ metric + 2 * pull) * gaps).sum((1, 2))
-    return residual.square().sum() + _GapErrors.apply(hidden, pull, metric)
+        return last + ((gaps @ metric + 2 * pull) * gaps).sum((1, 2), dtype=last.dtype)
+    return last + _GapErrors.apply(hidden, pull, metric)
 
 
 class _GapErrors(torch.autograd.Function):

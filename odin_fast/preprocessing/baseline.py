@@ -10,6 +10,7 @@ from scipy.linalg import solveh_banded
 from odin_fast.preprocessing.step import Array, Channels, Stage, Step
 
 _DEGREE, _MOST_ROUNDS = 3, 12
+_NEXT_TO_NOTHING = 1e-8  # a gap's weight: at 0, an empty row would have no solution
 
 
 @dataclass(frozen=True)
@@ -64,11 +65,13 @@ class Baseline(Step):
 
         def run(rows: Array) -> Array:
             columns = np.array(rows.T, np.float64, order="C")
-            columns[:, ~np.isfinite(columns).all(0)] = 0  # such a row must not spoil the others
-            weights = np.ones_like(columns)
+            is_missing = ~np.isfinite(columns)
+            columns[is_missing] = 0
+            weights = np.where(is_missing, _NEXT_TO_NOTHING, 1)
             for _ in range(_MOST_ROUNDS):
                 baselines, before = curves(columns, weights), weights
                 weights = np.where(columns > baselines, self.asymmetry, 1 - self.asymmetry)
+                weights[is_missing] = _NEXT_TO_NOTHING
                 if np.array_equal(weights, before):
                     break
             return np.asarray(rows - baselines.T, rows.dtype)

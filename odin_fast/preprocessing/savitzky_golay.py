@@ -16,7 +16,7 @@ from odin_fast.preprocessing.step import Array, Channels, Stage, Step
 class SavitzkyGolay(Step):
     """Fits a polynomial around each channel, and takes its value or a derivative there.
 
-    A window never spans a break in the axis, such as `Exclude` leaves.
+    A window never spans a break in the axis, as where `Exclude` took two channels or more.
 
     Args:
         window: the channels in each fit, an odd number.

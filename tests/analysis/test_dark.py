@@ -54,3 +54,14 @@ def test_many_classes_leave_room_for_the_other_known_variables():
     x += 0.05 * random.normal(size=x.shape)
     known = dict(enumerate(amounts.T)) | {"class": kind}
     assert not len(analysis.dark_variables(LinearODIN(4).fit(x), x, known).modes)
+
+
+def test_a_variable_with_few_labels_is_not_dark_and_a_rare_flag_explains_nothing():
+    random = np.random.default_rng(0)
+    cause = random.normal(size=2500)
+    x = np.outer(cause, np.hanning(30)) + random.normal(0, 0.01, (2500, 30))
+    model, rows = LinearODIN(2).fit(x), np.arange(2500)
+    sparse = {"kelvin": np.where(rows % 170, np.nan, cause)}
+    assert analysis.dark_variables(model, x, sparse).scores.shape == (2500, 0)
+    scores = analysis.dark_variables(model, x, {"fault": 1.0 * (rows == 2)}).scores
+    assert abs(np.corrcoef(scores[:, 0], cause)[0, 1]) > 0.99

@@ -7,6 +7,7 @@ import torch
 
 from bench.experiments.verdicts import simulate
 from odin_fast import ODIN, LinearODIN, analysis
+from odin_fast.data.spectra import Spectra, only_rows
 from odin_fast.fitting import limits
 from tests.analysis.test_reporting import Page
 
@@ -63,7 +64,8 @@ def test_a_gain_is_called_the_mean():
 def test_class_numbers_are_classes_even_in_sorted_rows(tmp_path):
     kind = np.repeat([0, 1, 2, 3], [600, 300, 80, 20])
     x = 5 * np.eye(4, 40)[kind] + NOISE
-    analysis.report(LinearODIN(3).fit(x), x, tmp_path / "page.html", {"y": kind.astype(float)})
+    spectra = Spectra(x, labels={"y": kind.astype(float)})
+    analysis.report(LinearODIN(3).fit(x), spectra, tmp_path / "page.html")
     assert "pick out 4 of the 4 classes of y" in Page(tmp_path / "page.html").text
 
 
@@ -80,3 +82,48 @@ def test_drift_widens_the_limit_on_t2_and_few_rows_draw_a_warning(model):
     assert drifting > 2 * still
     with pytest.warns(UserWarning, match="only 100 spectra"):
         analysis.outliers(model.fit(x[:100]), x)
+
+
+CAUSE = RANDOM.normal(size=200)
+ONE_CAUSE = np.outer(CAUSE, np.hanning(40)) + 0.01 * NOISE[:200]
+
+
+def page_of(model, x, tmp_path, *known, **options):
+    analysis.report(model, x, tmp_path / "page.html", *known, **options)
+    return Page(tmp_path / "page.html").text
+
+
+def test_time_is_the_order_of_the_rows_even_where_groups_take_turns():
+    sample, time = np.arange(400) % 20, 2.5 * np.arange(400) + 7
+    x = np.c_[sample, time / 300] @ NOISE[:2] + 0.01 * NOISE[:400]
+    known = {"strength": 3.0 * sample, "room": time}
+    table = analysis.association(LinearODIN(2).fit(x), x, known, groups=sample)
+    assert table.xs("z1", level=1)["confounded"].to_dict() == {"strength": False, "room": True}
+
+
+def test_a_spectrum_has_one_name_on_the_page(tmp_path):
+    x = ONE_CAUSE.copy()
+    x[150] += 3 * np.hamming(40) ** 8
+    spectra = only_rows(Spectra(x), np.arange(200) >= 10)
+    text = page_of(LinearODIN(2).fit(spectra), spectra, tmp_path)
+    assert "mostly one spectrum, row 150" in text
+    assert "row 140" not in text
+    named = pd.DataFrame(x, [f"run$_{row}_$A" for row in range(200)])
+    assert "one spectrum, row run$_150_$A" in page_of(LinearODIN(2).fit(named), named, tmp_path)
+
+
+def test_rounding_errors_are_not_compared(tmp_path):
+    x = NOISE[:200, :2] @ NOISE[:2]
+    assert "PCA does as well" in page_of(ODIN(3, solver="ridge").fit(x), x, tmp_path)
+
+
+def test_a_few_standards_named_target_stay_a_quantity():
+    standards = RANDOM.choice([0, 10, 20, 50, 100], 200)
+    x = np.outer(standards, np.hanning(40)) + NOISE[:200]
+    table = analysis.association(LinearODIN(1).fit(x), x, {"target": standards})
+    assert table.loc[("target", "z1"), "correlation"] > 0.99
+
+
+def test_constant_spectra_get_a_page(tmp_path):
+    x = np.ones((60, 20))
+    assert "no sign of a dark variable" in page_of(LinearODIN(1).fit(x), x, tmp_path)

@@ -180,7 +180,11 @@ def test_dendrites_order_a_vae_and_beta_switches_weak_latents_off(cloud):
         (POLCA(linear_decoder=True, network=MLP(sigmoid=True)), None, "linear_decoder must be off"),
         (POLCA(classification_weight=1), None, "fit needs y"),
         (POLCA(classification_weight=1), np.zeros(1500), "at least 2 classes"),
-        (POLCA(classification_weight=1), np.full((1500, 2), 3), "must be 0, 1 or NaN, but it holds 3"),
+        (
+            POLCA(classification_weight=1),
+            np.full((1500, 2), 3),
+            "must be 0, 1 or NaN, but it holds 3",
+        ),
         (BetaVAE(beta="high"), None, "beta must be"),
         (BetaVAE(network=(nn.Linear(36, 2), nn.Linear(2, 36))), None, r"to \(N, 4\)"),
     ],

@@ -119,3 +119,15 @@ def test_from_a_shell(run, curved, tmp_path):
     run("fit data.npz -k 2 --linear -o linear")
     assert "predicts nothing" in run("predict linear data.npz -o out.csv", 1)
     assert "--epochs does not apply" in run("fit data.npz --predict a --epochs 1 -o m", 1)
+
+
+def test_a_spectrum_unlike_the_labelled_ones_is_unusual():
+    random = np.random.default_rng(0)
+    place = random.uniform(size=600)
+    x = np.exp(-200 * (np.linspace(0, 1, 60) - 0.3 - 0.4 * place[:, None]) ** 2)
+    x += random.normal(0, 0.01, x.shape)
+    model = ODINRegressor().fit(x[:400], np.where(place < 0.4, place, np.nan)[:400])
+    with pytest.warns(UserWarning, match="limits rest on only 1.. spectra"):
+        is_unusual = model.predict_interval(x[400:]).is_unusual
+    assert is_unusual[place[400:] > 0.6].all()
+    assert is_unusual[place[400:] < 0.4].mean() < 0.1

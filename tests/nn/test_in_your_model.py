@@ -299,3 +299,44 @@ def test_learned_weights_have_one_dimension_and_may_be_missing_from_a_saved_stat
     model = Loss(nn.Linear(K, N), weights=nn.Parameter(torch.full((K,), 2.0)))
     model.load_state_dict(Loss(nn.Linear(K, N)).state_dict())
     assert model.dendritic.weights.tolist() == [2] * K
+
+
+class Tied(nn.Module):
+    factor = 2  # a common name, which must mean nothing to the wrapper
+
+    def __init__(self, decode):
+        super().__init__()
+        self.decode = decode
+
+    def forward(self, z):
+        return self.decode(z)
+
+
+def test_chunks_keep_the_gradient_of_weights_that_the_decoder_only_borrows():
+    x, encoder = torch.randn(24, N).double(), nn.Linear(N, K).double()
+    decoder = Tied(lambda z: (z @ encoder.weight).tanh())
+    whole, chunked = (
+        torch.autograd.grad(
+            DendriticDecoder(decoder, K, chunk_bytes=size).loss(x, encoder(x)), encoder.weight
+        )
+        for size in (None, 1)
+    )
+    torch.testing.assert_close(chunked, whole)
+
+
+def test_many_chunks_add_up_in_bfloat16():
+    x, z = torch.rand(512, N) + 2, torch.randn(512, K)
+    network = nn.Sequential(nn.Linear(K, N), nn.Tanh())
+
+    def gradient(dtype, chunk_bytes):
+        decoder = DendriticDecoder(network.to(dtype), K, chunk_bytes=chunk_bytes)
+        return torch.autograd.grad(decoder.loss(x.to(dtype), z.to(dtype)), network[0].bias)[0]
+
+    wanted = gradient(torch.float32, None)
+    torch.testing.assert_close(gradient(torch.bfloat16, 1).float(), wanted, rtol=0.01, atol=0)
+
+
+def test_a_forward_that_was_replaced_is_not_fused_away():
+    network, z = nn.Sequential(nn.Linear(K, 8), nn.ReLU(), nn.Linear(8, N)), torch.randn(24, K)
+    network[0].forward = lambda z: 2 * nn.Linear.forward(network[0], z)
+    torch.testing.assert_close(DendriticDecoder(network, K)(z)[-1], network(z))

@@ -158,3 +158,14 @@ def test_a_missing_value_is_located_in_the_input_unless_it_is_cropped_away():
 def test_mistakes_are_named(steps, data, cause):
     with pytest.raises(ValueError, match=cause):
         through(steps(), data)
+
+
+def test_a_baseline_is_found_across_gaps():
+    x = 100 + np.linspace(0, 20, 200) + np.hanning(200) ** 90 * np.arange(1, 7)[:, None]
+    gappy = x.copy()
+    gappy[:3, [0, 50, 51]] = np.nan
+    clean, filled = (
+        LinearODIN(1, preprocessing=[Baseline(), FillGaps()]).fit(rows).preprocess(rows)
+        for rows in (x, gappy)
+    )
+    np.testing.assert_allclose(filled, clean, atol=0.01)

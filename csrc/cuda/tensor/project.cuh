@@ -1,9 +1,8 @@
 // X W, or R W, in one read of X.
 //
 // A warp takes 16 kTiles rows, 32 channels at a time, and a lane holds channels 4t to 4t + 3 of
-// each
-// 16. The next step's X is on its way into registers, and its weights into shared memory. Where
-// there are too few rows to fill the card, the grid's y cuts the channels into shares.
+// each 16. The next step's X is on its way into registers, and its weights into shared memory.
+// Where there are too few rows to fill the card, the grid's y cuts the channels into shares.
 #pragma once
 
 #include <cuda_pipeline.h>

@@ -129,7 +129,10 @@ def _joined(files: list[Path], parts: list[Spectra]) -> Spectra:
     names = np.array([file.name for file in files], object)
     labels = {"file": np.repeat(names, [len(part) for part in parts])}
     for name in dict.fromkeys(name for part in parts for name in part.labels):
-        columns = [part.labels.get(name, np.full(len(part), "")) for part in parts]
+        columns = [
+            part.labels.get(name, np.full(len(part), file.name if name == "file" else ""))
+            for file, part in zip(files, parts, strict=True)
+        ]
         labels[name] = np.concatenate([column.astype(object) for column in columns])
     return Spectra(
         taken([(part.values, 0, len(part)) for part in parts]),
