@@ -164,6 +164,16 @@ def test_anchors_classes_and_a_report_from_a_table(run, curved, tmp_path):
     assert "reconstruction / classification" in load("m").gradient_conflicts_
 
 
+def test_polca_takes_several_labels_and_names_one_that_is_not_0_or_1(run, curved):
+    lean, tall = curved[:, 22] - curved[:, 13], curved.max(1) > 150
+    table = {"right": (lean > 0) * 1, "tall": tall * 1, "lean": lean}
+    pd.DataFrame(table).to_csv("meta.csv", index=False)
+    fit = "fit data.npz -k2 -o m --epochs 1 --model polca --meta meta.csv --classes right"
+    run(f"{fit} --classes tall")
+    assert "reconstruction / classification" in load("m").gradient_conflicts_
+    assert "must be 0, 1 or NaN" in run(f"{fit} --classes lean", 1)
+
+
 def test_tomorrows_run_is_checked_against_todays_model(run, curved):
     tomorrow = curved[:50].copy()
     tomorrow[7, 20] += 30

@@ -46,7 +46,7 @@ def named_variables(y: Any, rows: Rows) -> tuple[Tensor, list[str], bool]:
 
 def classes(y: Any, rows: Rows) -> Tensor:
     """Each row's class, numbered alike on all ranks; or its 0 or 1 for each of several labels."""
-    shape = np.shape(rows.by_spectrum(y))
+    shape = (len(rows), len(y)) if isinstance(y, dict) else np.shape(rows.by_spectrum(y))
     count = max(own for (own,) in rows.group.gather(shape[1] if len(shape) == 2 else 1))
     if count > 1:
         return _labels(y, rows, count)

@@ -15,7 +15,8 @@ _STATE = "exp_avg", "exp_avg_sq", "step"
 
 # The moments of a dead unit decay into denormals, which processors handle a hundred times slower,
 # and torch.set_flush_denormal does not reach the worker threads. In 100 steps a first moment falls
-# by 3e-5, so clearing all below this limit that often keeps them away.
+# by 3e-5, so clearing all below this limit that often keeps them away. With weight decay, its
+# weights go the same way.
 _NEGLIGIBLE = 1e-24
 CLEAR_EVERY = 100
 
@@ -80,9 +81,9 @@ class Optimiser:
             parameter.grad = None
 
     def clear_negligible(self) -> None:
-        for *moments, _ in self._flat.values():
-            for moment in moments:
-                moment.masked_fill_(moment.abs() < _NEGLIGIBLE, 0)
+        for parameter, (*moments, _) in self._flat.items():
+            for values in [*moments, parameter.detach()] if self._weight_decay else moments:
+                values.masked_fill_(values.abs() < _NEGLIGIBLE, 0)
 
     def for_kernel(self) -> Adam:
         moments = {p: state[:2] for p, state in self._flat.items()}

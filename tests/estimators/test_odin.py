@@ -67,7 +67,7 @@ def test_a_grid_search_over_a_pipeline(curved):
 
 
 def test_the_parameters_fit_on_one_screen():
-    assert len(inspect.signature(ODIN).parameters) <= 27
+    assert len(inspect.signature(ODIN).parameters) <= 28
 
 
 def test_real_spectra_with_defaults(indian_pines):

@@ -134,6 +134,15 @@ def test_a_dead_units_moments_never_become_denormal(make):
     assert torch.tensor(1e-39) * 2 > 0  # the thread's mode is as it was
 
 
+def test_a_dead_units_weights_decay_to_zero_and_not_to_denormals():
+    case = Case(MLP((4,), "relu"), is_corrected=False)
+    objective = case.objective(torch.float32)
+    objective.encoder[0].bias.detach().fill_(-1e6)
+    weights = objective.encoder[0].weight.detach().fill_(2e-38)
+    eager(objective, Optimiser(objective, 0.1), case).run(case.draws(0, 20, torch.float32))
+    assert not weights.any()
+
+
 def test_an_overflow_shows_in_the_loss_and_stays_out_of_the_average():
     case = Case()
     objective, draws = case.objective(), case.draws(0, 1)
