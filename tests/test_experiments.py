@@ -42,14 +42,27 @@ def test_the_cloud_reports_what_its_runs_found(tmp_path):
 
 
 def test_the_digits_errors_are_pcas_on_the_test_images(tmp_path):
-    errors = rehearse(digits, tmp_path)[0].set_index("model")["mean test error, by prefix"]
+    errors = rehearse(digits, tmp_path)[0].set_index("model")["mean error, by prefix"]
     data = images.small_digits().of_classes(1, 2).first(200)
     wanted = [
         np.square(pca.inverse_transform(pca.transform(data.test)) - data.test).mean()
         for pca in (PCA(k).fit(data.train) for k in range(1, digits.K + 1))
     ]
     assert numbers(errors["PCA"]) == pytest.approx(wanted, abs=1e-4)
-    assert np.all(numbers(errors["ODIN, linear start"]) <= 1.05 * np.array(wanted))
+    assert np.all(numbers(errors["ODIN"]) <= 1.05 * np.array(wanted))
+
+
+def test_settings_are_tried_without_the_test_images():
+    data = images.small_digits()
+    train, test, train_classes, test_classes = data.for_validation()[1:]
+    assert len(test) == len(test_classes) == 120
+    np.testing.assert_array_equal(np.vstack([train, test]), data.train)
+    np.testing.assert_array_equal(np.hstack([train_classes, test_classes]), data.train_classes)
+
+
+def test_the_average_image_of_each_sign():
+    x, z = np.array([[1.0], [2], [6]]), np.array([[1, -1], [2, 3], [-1, 1]])
+    assert digits.averages_by_sign(x, z)[..., 0].tolist() == [[1.5, 4], [6, 1]]
 
 
 def test_the_spectras_latents_follow_their_causes(tmp_path):
@@ -101,7 +114,9 @@ def test_a_medmnist_file(shape, labels, tmp_path):
     polca.main(
         [str(tmp_path / "simulated.npz"), "--quick", "--no-synthetic", "--out", str(tmp_path)]
     )
-    assert "linear SVM: accuracy, F1" in (tmp_path / "polca.md").read_text()
+    classifiers = (tmp_path / "polca.md").read_text().split("## ")[2]
+    assert "linear SVM: accuracy, F1" in classifiers
+    assert polca.SUPERVISED in classifiers
 
 
 def test_idx_files(tmp_path):

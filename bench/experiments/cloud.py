@@ -34,9 +34,9 @@ CANDIDATES = {
 }
 
 
-def cloud(count: int, bend: float) -> tuple[Array, Array]:
+def cloud(count: int, bend: float, draw: int = 0) -> tuple[Array, Array]:
     """The points, and the three factors behind them. `bend` curls the longest axis."""
-    factors = np.random.default_rng(0).standard_normal((count, 3))
+    factors = np.random.default_rng(draw).standard_normal((count, 3))
     points = factors * (3.0, 1.5, 0.5)
     points[:, 2] += bend * factors[:, 0] ** 2
     return points @ special_ortho_group.rvs(3, random_state=0), factors
@@ -48,8 +48,10 @@ def alignment_error(modes: Array, x: Array) -> float:
     return float(np.linalg.norm(cosines * np.sign(cosines.diagonal())[:, None] - np.eye(3)))
 
 
-def run(name: str, settings: Settings, curved: bool, seed: int, quick: bool) -> dict[str, Any]:
-    x, factors = cloud(500 if quick else 10_000, bend=1.5 * curved)
+def run(
+    name: str, settings: Settings, curved: bool, seed: int, quick: bool, draw: int = 0
+) -> dict[str, Any]:
+    x, factors = cloud(500 if quick else 10_000, 1.5 * curved, draw)
     training = (
         {"network": MLP((32, 32)), "batch_size": 250, "epochs": 30, "learning_rate": 0.01}
         if curved
@@ -66,20 +68,23 @@ def run(name: str, settings: Settings, curved: bool, seed: int, quick: bool) -> 
     }
 
 
-def trial_loss(curved: bool, name: str, settings: Settings) -> float:
-    result = run(name, settings, curved, 100, False)
+def trial_loss(curved: bool, common: Settings, name: str, settings: Settings) -> float:
+    result = run(name, settings | common, curved, 100, False, draw=1)
     return float(1 - result["follows"].mean()) if curved else result["error"]
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
     experiment = Experiment("cloud", __doc__)
-    quick = experiment.parse(arguments).quick
+    experiment.offer_device()
+    options = experiment.parse(arguments)
+    quick, common = options.quick, {"device": options.device}
     seeds, figure = range(2 if quick else 7), Figure((11, 4), layout="constrained")
     for curved, ax in enumerate(figure.subplots(1, 2)):
-        chosen = experiment.tune(functools.partial(trial_loss, bool(curved)), CANDIDATES)
+        chosen = experiment.tune(functools.partial(trial_loss, bool(curved), common), CANDIDATES)
         rows = []
         for place, name in enumerate(MODELS):
-            runs = experiment.run(run, [(name, chosen[name], curved, s, quick) for s in seeds])
+            settings = chosen[name] | common
+            runs = experiment.run(run, [(name, settings, curved, s, quick) for s in seeds])
             modes, errors, follows, ratios = ([r[key] for r in runs] for key in runs[0])
             row = {"model": name, "least agreement of modes": figures(least_agreement(modes))}
             if curved:

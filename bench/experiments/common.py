@@ -27,6 +27,18 @@ class Experiment:
         self.parser.add_argument("--jobs", type=int, default=2, help="fits at a time")
         self.parser.add_argument("--out", type=Path, default=Path(__file__).parents[1] / "out")
 
+    def offer_device(self) -> None:
+        self.parser.add_argument("--device", default="cpu", help="cpu, or a CUDA device")
+
+    def offer_papers_budget(self, budget: str) -> None:
+        self.parser.add_argument("--papers-budget", action="store_true", help=budget)
+
+    def offer_validation(self) -> None:
+        about = (
+            "score on rows set aside from the training split, to try settings without the test's"
+        )
+        self.parser.add_argument("--validation", action="store_true", help=about)
+
     def parse(self, arguments: Sequence[str] | None) -> argparse.Namespace:
         self.options = self.parser.parse_args(arguments)
         self.options.out.mkdir(parents=True, exist_ok=True)
@@ -41,7 +53,7 @@ class Experiment:
     def tune(
         self, loss: Callable[[str, Settings], float], candidates: dict[str, list[Settings]]
     ) -> dict[str, Settings]:
-        """Each model's candidate with the lowest loss in a trial run."""
+        """Each model's candidate with the lowest loss in a trial, which must not see test rows."""
         tried = {name: some for name, some in candidates.items() if len(some) > 1}
         cases = [] if self.options.quick else [(n, s) for n, some in tried.items() for s in some]
         chosen = {name: some[0] for name, some in candidates.items()}
@@ -53,11 +65,12 @@ class Experiment:
             | {"chosen": "yes" * (settings is chosen[name])}
             for (name, settings), value in trials
         ]
-        if rows:
-            self.table("Trial runs", rows)
+        self.table("Trial runs", rows)
         return chosen
 
     def table(self, title: str, rows: list[dict[str, Any]]) -> None:
+        if not rows:
+            return
         frame = pd.DataFrame(rows).fillna("")
         lines = [frame.columns, ["---"] * frame.shape[1], *frame.to_numpy()]
         body = "\n".join(f"| {' | '.join(map(str, line))} |" for line in lines)
@@ -67,6 +80,7 @@ class Experiment:
     def finish(self, figure: Figure) -> None:
         minutes, stem = (time.perf_counter() - self._started) / 60, self.options.out / self.name
         size = "Quick size: a rehearsal, not a result" if self.options.quick else "Full size"
+        size += ", scored on the validation rows" * getattr(self.options, "validation", False)
         Path(f"{stem}.md").write_text("\n".join([f"{size}. {minutes:.1f} min.\n", *self._sections]))
         figure.savefig(f"{stem}.png", dpi=110)
         print(f"Wrote {stem}.md and .png after {minutes:.1f} min.")

@@ -27,6 +27,13 @@ class Images(NamedTuple):
     def first(self, count: int | None) -> "Images":
         return self._rows(slice(count), slice(count))
 
+    def for_validation(self) -> "Images":
+        """The last tenth of the training images stands in for the test images."""
+        last = len(self.train) - len(self.train) // 10
+        pixels = self.train[:last], self.train[last:]
+        classes = () if self.train_classes is None else np.split(self.train_classes, [last])
+        return Images(self.shape, *pixels, *classes)
+
     def _rows(self, train: Array | slice, test: Array | slice) -> "Images":
         parts = zip(self[1:], (train, test) * 2, strict=True)
         return Images(self.shape, *(None if part is None else part[rows] for part, rows in parts))

@@ -1,10 +1,13 @@
-"""POLCA Net paper, Table 1: PCA, POLCA and ODIN on images, and on every prefix of their latents."""
+"""POLCA Net paper, Table 1: POLCA, ODIN, a plain autoencoder and PCA on images, by prefix."""
 
+import functools
+import time
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 from matplotlib.figure import Figure
 from skimage import metrics
 from sklearn.linear_model import LogisticRegression, Perceptron, RidgeClassifier
@@ -12,39 +15,63 @@ from sklearn.metrics import accuracy_score, f1_score
 from sklearn.multioutput import MultiOutputClassifier
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import LinearSVC
+from torch import nn
 
 from bench.experiments import images
-from bench.experiments.common import Array, Experiment, figures
-from odin_fast import ODIN, POLCA, LinearODIN
+from bench.experiments.common import Array, Experiment, Settings, figures
+from odin_fast import ODIN, POLCA, Autoencoder, LinearODIN
 from odin_fast.nn import MLP
 
-MODELS = "POLCA", "ODIN", "PCA"
-LATENTS = {"MNIST": 11, "sinusoidal": 8, "bent": 46}  # and 8 for all others
+SUPERVISED = "POLCA, class loss"
+MODELS = {
+    "POLCA": POLCA,
+    SUPERVISED: functools.partial(POLCA, classification_weight=0.01),
+    "ODIN": functools.partial(ODIN, init="random", orth_weight=0.002),
+    "Autoencoder": Autoencoder,
+    "PCA": LinearODIN,
+}
 CLASSIFIERS = {
     "perceptron": lambda: Perceptron(random_state=0),
     "ridge": RidgeClassifier,
     "logistic": lambda: LogisticRegression(max_iter=1000),
     "linear SVM": lambda: LinearSVC(random_state=0),
 }
-REAL_STEPS, SYNTHETIC_STEPS = 6000, 8000
 
 
-def fitted(name: str, k: int, data: images.Images, steps: int) -> Any:
+class Recipe(NamedTuple):
+    """The same for every model of a data set. All but k were chosen with --validation."""
+
+    k: int
+    steps: int
+    batch_size: int
+    settings: Settings
+
+
+def recipe_for(name: str) -> Recipe:
+    if name == "sinusoidal":
+        settings = {"subspace": 48, "learning_rate": 5e-3, "weight_decay": 0.03}
+        return Recipe(8, 10_000, 64, settings | {"network": MLP((256, 128))})
+    if name == "bent":
+        # 2,000 images are few, so the encoder is linear and the decoder's weights decay.
+        torch.manual_seed(0)
+        k, width, hidden = 46, 176, 1024
+        decoder = nn.Sequential(nn.Linear(k, hidden), nn.SiLU(), nn.Linear(hidden, width))
+        settings = {"subspace": width, "learning_rate": 0.01, "weight_decay": 0.3}
+        return Recipe(k, 12_000, 128, settings | {"network": (nn.Linear(width, k), decoder)})
+    settings = {"network": MLP((256, 128), sigmoid=True), "learning_rate": 5e-3}
+    return Recipe(11 if name == "MNIST" else 8, 6000, 128, settings)
+
+
+def fitted(name: str, recipe: Recipe, data: images.Images, device: str) -> Any:
     if name == "PCA":
-        return LinearODIN(k).fit(data.train)
-    # The simulated images hover about mid-grey, where a sigmoid's uncentred inputs stall training.
-    is_real = data.train_classes is not None
-    batch_size = 128 if is_real else 64
+        return LinearODIN(recipe.k, device=device).fit(data.train)
     training = {
-        "network": MLP((256, 128), sigmoid=is_real),
-        "batch_size": batch_size,
-        "epochs": max(1, round(steps * batch_size / len(data.train))),
-        "learning_rate": 5e-3 if is_real else 3e-3,
+        "batch_size": recipe.batch_size,
+        "epochs": max(1, round(recipe.steps * recipe.batch_size / len(data.train))),
         "validation_fraction": min(0.03, 300 / len(data.train)),
-        "random_state": 0,
     }
-    model = POLCA(k) if name == "POLCA" else ODIN(k, init="random", orth_weight=0.002)
-    return model.set_params(**training).fit(data.train)
+    model = MODELS[name](recipe.k, device=device, random_state=0, **training, **recipe.settings)
+    return model.fit(data.train, data.train_classes if name == SUPERVISED else None)
 
 
 def psnr(originals: Array, decoded: Array) -> float:
@@ -73,18 +100,23 @@ def classification(data: images.Images, train: Array, test: Array) -> dict[str, 
         classifier = make() if data.train_classes.ndim == 1 else MultiOutputClassifier(make())
         classifier.fit(scaler.transform(train), data.train_classes)
         pair = data.test_classes, classifier.predict(scaler.transform(test))
-        f1 = f1_score(*pair, average="weighted", zero_division=0)
-        scores[f"{name}: accuracy, F1"] = figures([accuracy_score(*pair), f1], ".2f")
-    return scores
+        scores[name] = accuracy_score(*pair), f1_score(*pair, average="weighted", zero_division=0)
+    scores["mean"] = np.mean(list(scores.values()), 0)
+    return {f"{name}: accuracy, F1": figures(pair) for name, pair in scores.items()}
 
 
-def run(name: str, k: int, data: images.Images, steps: int) -> dict[str, Any]:
-    model = fitted(name, k, data, steps)
+def run(name: str, recipe: Recipe, data: images.Images, device: str) -> dict[str, Any]:
+    started = time.perf_counter()
+    model = fitted(name, recipe, data, device)
+    minutes = {"minutes": f"{(time.perf_counter() - started) / 60:.1f}"}
     train, test = model.transform(data.train), model.transform(data.test)
     quality = image_quality(data, model.inverse_transform(test))
+    seen = psnr(data.train[:2000], model.inverse_transform(train[:2000]))
+    prefixes = (model.inverse_transform(test[:, : j + 1]) for j in range(recipe.k))
     return {
-        "scores": quality | classification(data, train, test),
-        "by prefix": [psnr(data.test, model.inverse_transform(test[:, : j + 1])) for j in range(k)],
+        "scores": quality | {"training PSNR": f"{seen:.2f}"} | minutes,
+        "classes": classification(data, train, test),
+        "by prefix": [psnr(data.test, decoded) for decoded in prefixes],
         "conflicts": getattr(model, "gradient_conflicts_", {}),
     }
 
@@ -95,6 +127,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
     add("--mnist", type=Path, help=images.FORMS)
     add("data", type=Path, nargs="*", help="further sets, such as Fashion-MNIST, in those forms")
     add("--no-synthetic", action="store_true", help="leave out the two simulated sets")
+    experiment.offer_device()
+    experiment.offer_validation()
+    experiment.offer_papers_budget("20,000 steps of 64 images")
     options = experiment.parse(arguments)
     paths = {"MNIST": options.mnist} | {path.stem: path for path in options.data}
     sets = {name: images.load(path) for name, path in paths.items() if path}
@@ -105,27 +140,33 @@ def main(arguments: Sequence[str] | None = None) -> None:
 
     cases = {}
     for name, data in sets.items():
-        steps = SYNTHETIC_STEPS if data.train_classes is None else REAL_STEPS
-        size = (data.first(50), 1) if options.quick else (data, steps)
-        k = min(LATENTS.get(name, 8), 3) if options.quick else LATENTS.get(name, 8)
-        cases |= {(name, model): (model, k, *size) for model in MODELS}
+        data, recipe = data.for_validation() if options.validation else data, recipe_for(name)
+        if options.quick:
+            data, recipe = data.first(50), Recipe(3, 1, 64, {"network": MLP((16,))})
+        elif options.papers_budget:
+            recipe = recipe._replace(steps=20_000, batch_size=64)
+        for model in MODELS:
+            if model != SUPERVISED or data.train_classes is not None:
+                cases[name, model] = model, recipe, data, options.device
     results = dict(zip(cases, experiment.run(run, cases.values()), strict=True))
 
     def rows(cells: Any) -> list[dict[str, Any]]:
         found = {key: cells(result) for key, result in results.items()}
         return [{"data": d, "model": m, **row} for (d, m), row in found.items() if row]
 
-    experiment.table("Test images", rows(lambda result: result["scores"]))
-    experiment.table("By prefix", rows(lambda r: {"test PSNR": figures(r["by prefix"], ".1f")}))
+    experiment.table("Reconstruction", rows(lambda result: result["scores"]))
+    experiment.table("Linear classifiers of the latents", rows(lambda result: result["classes"]))
+    experiment.table("By prefix", rows(lambda r: {"PSNR": figures(r["by prefix"], ".1f")}))
     shares = rows(lambda r: {pair: f"{share:.0%}" for pair, share in r["conflicts"].items()})
     experiment.table("Validations at which two gradients conflict", shares)
 
     figure = Figure((4 * len(sets), 3.6), layout="constrained")
     for name, ax in zip(sets, figure.subplots(1, len(sets), squeeze=False)[0], strict=True):
-        for model in MODELS:
-            values = results[name, model]["by prefix"]
-            ax.plot(range(1, len(values) + 1), values, ".-", label=model)
-        ax.set(title=name, xlabel="latents used", ylabel="test PSNR (dB)")
+        for place, model in enumerate(MODELS):
+            if (name, model) in results:
+                values = results[name, model]["by prefix"]
+                ax.plot(range(1, len(values) + 1), values, f"C{place}.-", label=model)
+        ax.set(title=name, xlabel="latents used", ylabel="PSNR (dB)")
         ax.legend()
     experiment.finish(figure)
 

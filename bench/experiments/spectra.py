@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -26,27 +26,40 @@ CANDIDATES = {name: [{}] for name in MODELS} | {
 }
 
 
-def simulated(quick: bool, fixed_temperature: bool = False) -> Any:
+class Size(NamedTuple):
+    rows: int
+    runs: int
+    channel_step: int = 1
+    epochs: int | None = None
+
+
+OURS, PAPERS, QUICK = Size(36_000, 5), Size(144_000, 10), Size(300, 1, 40, 1)
+
+
+def simulated(size: Size, fixed_temperature: bool = False, draw: int = 0) -> Any:
     ramp = (293, 293) if fixed_temperature else (243, 343)
-    data = simulate_nv(300 if quick else 36_000, seed=int(fixed_temperature), kelvin=ramp)
-    return data._replace(values=data.values[:, ::40]) if quick else data
+    data = simulate_nv(size.rows, seed=2 * draw + fixed_temperature, kelvin=ramp)
+    return data._replace(values=data.values[:, :: size.channel_step])
 
 
-def fitted(name: str, settings: Settings, seed: int, data: Any, quick: bool) -> Any:
+def fitted(name: str, settings: Settings, seed: int, data: Any, size: Size) -> Any:
     labels = np.column_stack([data.intensity, data.temperature])
     labels[np.random.default_rng(seed).random(len(labels)) > LABELLED] = np.nan
-    model = MODELS[name](5, epochs=1 if quick else None, random_state=seed, **settings)
+    model = MODELS[name](5, epochs=size.epochs, random_state=seed, **settings)
     return model.fit(data.values, labels)  # only anchors use the labels
 
 
-def run(name: str, settings: Settings, seed: int, quick: bool) -> tuple[Any, pd.DataFrame]:
-    data = simulated(quick)
-    model = fitted(name, settings, seed, data, quick)
+def run(
+    name: str, settings: Settings, seed: int, size: Size, draw: int = 0
+) -> tuple[Any, pd.DataFrame]:
+    data = simulated(size, draw=draw)
+    model = fitted(name, settings, seed, data, size)
     return model, analysis.association(model, data.values, {v: getattr(data, v) for v in KNOWN})
 
 
-def trial_loss(name: str, settings: Settings) -> float:
-    return float(run(name, settings, 100, False)[1].loc["temperature", "error"].mean())
+def trial_loss(size: Size, common: Settings, name: str, settings: Settings) -> float:
+    _, links = run(name, settings | common, 100, size, draw=1)
+    return float(links.loc["temperature", "error"].mean())
 
 
 def summary(name: str, links: list[pd.DataFrame]) -> dict[str, str]:
@@ -61,11 +74,11 @@ def summary(name: str, links: list[pd.DataFrame]) -> dict[str, str]:
     return row
 
 
-def cross_encoder_test(models: dict[str, Any], quick: bool) -> list[dict[str, str]]:
+def cross_encoder_test(models: dict[str, Any], size: Size) -> list[dict[str, str]]:
     rows = []
     for trained_on, model in models.items():
         for fixed, given in enumerate(models):
-            result = analysis.cross_encode(model, simulated(quick, bool(fixed)).values)
+            result = analysis.cross_encode(model, simulated(size, bool(fixed)).values)
             rows.append(
                 {
                     "trained on": trained_on,
@@ -80,16 +93,20 @@ def cross_encoder_test(models: dict[str, Any], quick: bool) -> list[dict[str, st
 
 def main(arguments: Sequence[str] | None = None) -> None:
     experiment = Experiment("spectra", __doc__)
-    quick = experiment.parse(arguments).quick
-    chosen, seeds = experiment.tune(trial_loss, CANDIDATES), range(1 if quick else 5)
-    cases = [(name, chosen[name], seed, quick) for name in MODELS for seed in seeds]
+    experiment.offer_device()
+    experiment.offer_papers_budget("10 runs on 144,000 spectra")
+    options = experiment.parse(arguments)
+    size = QUICK if options.quick else PAPERS if options.papers_budget else OURS
+    common, seeds = {"device": options.device}, range(size.runs)
+    chosen = experiment.tune(functools.partial(trial_loss, size, common), CANDIDATES)
+    cases = [(name, chosen[name] | common, seed, size) for name in MODELS for seed in seeds]
     results = dict(zip((case[::2] for case in cases), experiment.run(run, cases), strict=True))
     links = {name: [results[name, seed][1] for seed in seeds] for name in MODELS}
     experiment.table("Simulated spectra", [summary(name, links[name]) for name in MODELS])
 
-    laser = fitted("ODIN", {}, 0, simulated(quick, True), quick)
+    laser = fitted("ODIN", common, 0, simulated(size, True), size)
     models = {"temperature ramp": results["ODIN", 0][0], "fixed temperature": laser}
-    experiment.table("Cross-encoder test (simulated)", cross_encoder_test(models, quick))
+    experiment.table("Cross-encoder test (simulated)", cross_encoder_test(models, size))
 
     figure = Figure((15, 6), layout="constrained")
     for name, (top, bottom) in zip(MODELS, figure.subplots(2, len(MODELS)).T, strict=True):
