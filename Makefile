@@ -4,31 +4,43 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 NATIVE_SOURCES := $(shell find csrc tests/native bench -name '*.h' -o -name '*.cpp' -o -name '*.cu' -o -name '*.cuh')
 
-.PHONY: install demo test lint format bench clean
+.PHONY: install demo test test-quick lint format bench clean
 
 install: $(VENV)/.installed $(VENV)/.built
 
+# pip speaks only if it fails.
+pip = $(BIN)/python -m pip install $(1) > $@.log 2>&1 || { cat $@.log; exit 1; }
+
 $(VENV)/pyvenv.cfg:
-	$(PYTHON) -m venv $(VENV)
+	@$(PYTHON) -m venv $(VENV)
 
 $(VENV)/.installed: pyproject.toml | $(VENV)/pyvenv.cfg
-	$(BIN)/python -c "import tomllib; p = tomllib.load(open('pyproject.toml', 'rb'))['project']; \
+	@echo "Installing the dependencies into $(VENV). This takes a few minutes, once."
+	@$(BIN)/python -c "import tomllib; p = tomllib.load(open('pyproject.toml', 'rb'))['project']; \
 		print(*p['dependencies'], *sum(p['optional-dependencies'].values(), []), sep='\n')" > $(VENV)/requirements.txt
-	$(BIN)/python -m pip install --quiet -r $(VENV)/requirements.txt
-	touch $@
+	@$(call pip,-r $(VENV)/requirements.txt)
+	@touch $@
 
 # The build needs none of the dependencies, so with -j2 it runs while they install.
 $(VENV)/.built: pyproject.toml setup.py $(filter csrc/%,$(NATIVE_SOURCES)) | $(VENV)/pyvenv.cfg
-	$(BIN)/python -m pip install --quiet --no-deps --editable .
-	touch $@
+	@echo "Compiling the kernels. This takes a minute or two."
+	@$(call pip,--no-deps --editable .)
+	@touch $@
 
-demo: install
-	$(BIN)/odin-fast demo
+demo:
+	@$(MAKE) --no-print-directory --silent -j2 install
+	@$(BIN)/odin-fast demo
 
 # One thread a worker: the tests of threading ask for their own.
 test: install
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 --dist loadfile --no-loadscope-reorder \
 		--benchmark-disable $(PYTEST_ARGS)
+
+# The ops, the modules, the readers, old files, and an example of every public name.
+QUICK_TESTS := tests/ops tests/nn tests/data tests/test_examples.py tests/preprocessing/test_steps.py \
+	tests/training/test_native.py tests/estimators/test_released.py tests/test_cli_files.py
+test-quick: PYTEST_ARGS += -m "not slow" $(QUICK_TESTS)
+test-quick: test
 
 lint: $(VENV)/.installed
 	$(BIN)/ruff check .

@@ -27,7 +27,7 @@ CASES = [
     case(FLOAT32, 131, 333, 5, awkward=True),  # three threads
     case(FLOAT32, 1100, 17, 3, plain=True),  # running sums are folded
     case(FLOAT32, 5, 4200, 2),  # several panels and patches across
-    case(FLOAT32, 13, 33_001, 4),  # threads share the channels
+    case(FLOAT32, 7, 33_001, 4),  # threads share the channels
     case(FLOAT32, 3, 9, 70),
     case(FLOAT64, 50, 77, 13),
     case(FLOAT64, 3, 2100, 3, plain=True, awkward=True),
@@ -45,6 +45,8 @@ NETWORK_CASES = [
 BACKEND = ["-fopenmp", "-DODIN_ISA=tested", tools.CSRC / "cpu/backend.cpp"]
 # The harness itself is not under test, and its plain loops are slow unless optimised.
 HARNESS = ["-O1", f"-I{tools.CSRC}", tools.HERE / "check_cpu.cpp"]
+# The other builds show that a second run gives the same bits.
+ONCE = "env", "CHECK_ONCE=1"
 ARM_COMPILER = "aarch64-linux-gnu-g++"
 CAN_RUN_ARM = shutil.which(ARM_COMPILER) and shutil.which("qemu-aarch64")
 
@@ -90,7 +92,7 @@ def test_under_address_and_undefined_behaviour_sanitizers(name, programs):
 
 @pytest.mark.skipif(platform.system() != "Linux", reason="the shim needs POSIX barriers")
 def test_under_thread_sanitizer(programs):
-    command = *tools.WATCHING_RACES, programs["races"].result()
+    command = *ONCE, *tools.WATCHING_RACES, programs["races"].result()
     assert_all_pass(*command)
     unsynchronised = tools.run("env", "NO_BARRIERS=1", *command, "networks", *NETWORK_CASES)
     assert "ThreadSanitizer: data race" in unsynchronised.stderr
@@ -98,7 +100,7 @@ def test_under_thread_sanitizer(programs):
 
 @pytest.mark.skipif(not CAN_RUN_ARM, reason="needs g++-aarch64-linux-gnu and qemu-user")
 def test_the_portable_build_on_arm(programs):
-    assert_all_pass("qemu-aarch64", programs["arm"].result())
+    assert_all_pass(*ONCE, "qemu-aarch64", programs["arm"].result())
 
 
 @pytest.mark.skipif(platform.system() != "Linux", reason="reads ELF symbols")

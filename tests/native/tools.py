@@ -7,7 +7,10 @@ from pathlib import Path
 HERE = Path(__file__).parent
 CSRC = HERE.parents[1] / "csrc"
 COMPILER = ["g++", "-std=c++17"]
-ADDRESS_AND_UB = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
+ADDRESS_AND_UB = [
+    *("-fsanitize=address,undefined", "-fno-sanitize-recover=all"),
+    "--param=asan-instrumentation-with-call-threshold=0",  # the same checks, compiled sooner
+]
 # ThreadSanitizer cannot always map its shadow memory beside randomised addresses.
 WATCHING_RACES = ["setarch", "-R", "env", "TSAN_OPTIONS=halt_on_error=1"]
 FLOAT32, FLOAT64, BFLOAT16, FLOAT16 = range(4)

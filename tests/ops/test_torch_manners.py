@@ -59,7 +59,12 @@ def test_opcheck(name, case, options, device):
     assert set(report.values()) == {"SUCCESS"}
 
 
-def test_compile_fullgraph_with_a_changing_batch(device):
+@pytest.mark.slow
+def test_compile_fullgraph_with_a_changing_batch(device, monkeypatch):
+    # Inductor would spend most of the time on probing the compiler, and on its headers.
+    monkeypatch.setattr("torch._inductor.config.cpp.vec_isa_ok", False)
+    monkeypatch.setattr("torch._inductor.config.cpp_cache_precompile_headers", False)
+
     def total(ops, x, z, weight, bias):
         decodings, orth_loss, _ = ops[0](z, weight, bias, relu=True)
         fit = ops[1](x, z, weight, bias).sqrt().sum() + ops[2](x, weight, orth_weight=0.5)[0]

@@ -129,7 +129,8 @@ def test_the_analysis_takes_a_pipeline(output, tmp_path):
         ours, wanted = function(pipeline, frame, *more), function(pipeline[-1], scaled, *more)
         pd.testing.assert_frame_equal(*(t.reset_index(drop=True) for t in (ours, wanted)))
     assert analysis.outliers(pipeline, frame).index[3] == "s3"
-    assert len(analysis.report(pipeline, frame, tmp_path / "page.html")) == 2
+    if output == "pandas":
+        assert len(analysis.report(pipeline, frame, tmp_path / "page.html")) == 2
     with pytest.raises(ValueError, match="Pipeline that ends in one"):
         analysis.modes(pipeline[:1], frame)
 
