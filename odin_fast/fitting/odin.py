@@ -11,6 +11,7 @@ from odin_fast.fitting.start import Start
 from odin_fast.model.codec import Codec
 from odin_fast.nn import DendriticDecoder, OrthogonalityPenalty
 from odin_fast.nn.corrected import FixedAxes, LinearPath, Scales
+from odin_fast.nn.dendritic import turns_by_weight
 from odin_fast.nn.moments import Kind
 from odin_fast.nn.objectives import Anchors, OdinObjective
 
@@ -64,6 +65,7 @@ def objective(
         orth_weight * (_PENALTY_STRENGTH if is_corrected else 1),
         tether if is_corrected else 0,
         anchors,
+        turns_by_weight(weights),
     )
 
 

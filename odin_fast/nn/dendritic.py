@@ -42,7 +42,8 @@ class DendriticDecoder(WithExactBuffers):
             each row's losses unreduced, such as `nn.CrossEntropyLoss(reduction="none")`. The extras
             are any further arguments of `loss` or `errors`, such as a mask, with a row for each.
         sampled: in training mode, `loss` gives each row one prefix, spread evenly over the batch.
-            That is an unbiased estimate, for one decoder pass.
+            That is an unbiased estimate, for one decoder pass. It is noisy if one prefix makes
+            up most of the loss.
         chunk_bytes: the size that one activation may reach before the rows are taken in chunks. It
             is 32 times this on a GPU. None never chunks, which a second derivative needs.
 
@@ -212,18 +213,40 @@ def is_sampling(decoder: DendriticDecoder) -> bool:
     return decoder.sampled and decoder.training and not decoder._is_one_read()
 
 
-def prefix_choices(decoder: DendriticDecoder, dtype: torch.dtype) -> Prefixes:
-    """The prefixes that a row may be given, weighted so that an even draw is unbiased."""
-    active = decoder._active
-    masks = torch.arange(decoder.n_components, device=active.device) <= active[:, None]
-    return Prefixes(masks.to(dtype), (len(active) * decoder.weights[active]).to(dtype))
+def turns_by_weight(weights: Tensor) -> Tensor:
+    """Under 2k prefixes to draw from, in which one of m times the mean weight comes m times.
+
+    Drawn as seldom as the others, it would rest most of the gradient on a few rows.
+    """
+    is_active = weights > 0
+    return torch.repeat_interleave((weights / weights[is_active].mean()).long().maximum(is_active))
+
+
+def prefix_choices(
+    decoder: DendriticDecoder, dtype: torch.dtype, turns: Tensor | None = None
+) -> Prefixes:
+    """The prefixes that a row may be given, weighted so that an even draw is unbiased.
+
+    `turns` lists them, and by default has each one once.
+    """
+    drawn = decoder._active if turns is None else turns
+    masks = torch.arange(decoder.n_components, device=drawn.device) <= drawn[:, None]
+    weights = len(drawn) * decoder.weights[drawn]
+    if turns is not None:
+        weights = weights / (turns == turns[:, None]).sum(1)
+    return Prefixes(masks.to(dtype), weights.to(dtype))
 
 
 def sampled_loss(
-    decoder: DendriticDecoder, x: Tensor, z: Tensor, choices: Tensor, *extras: Tensor
+    decoder: DendriticDecoder,
+    x: Tensor,
+    z: Tensor,
+    choices: Tensor,
+    *extras: Tensor,
+    turns: Tensor | None = None,
 ) -> Tensor:
     """Each row's error at its own choice among the `prefix_choices`."""
-    masks, weights = prefix_choices(decoder, torch.promote_types(z.dtype, torch.float32))
+    masks, weights = prefix_choices(decoder, torch.promote_types(z.dtype, torch.float32), turns)
     decoded = decoder.decoder(z * masks[choices].to(z.dtype))
     return (decoder._by_row(decoded[None], x, *extras)[0] * weights[choices]).sum()
 

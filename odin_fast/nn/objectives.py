@@ -26,10 +26,14 @@ class Objective(nn.Module):
     """The decoder's loss alone, which is a plain autoencoder's. The other models add to it."""
 
     noise_columns = 0
+    turns: Tensor | None  # as in `prefix_choices`
 
-    def __init__(self, encoder: nn.Module, decoder: DendriticDecoder) -> None:
+    def __init__(
+        self, encoder: nn.Module, decoder: DendriticDecoder, turns: Tensor | None = None
+    ) -> None:
         super().__init__()
         self.encoder, self.decoder = encoder, decoder
+        self.register_buffer("turns", turns, persistent=False)
 
     def forward(self, batch: Batch, rows: int, group: Group) -> Tensor:
         """`batch` is this rank's part of `rows` rows. The ranks' mean gradient is the whole's."""
@@ -47,7 +51,7 @@ class Objective(nn.Module):
 
     def _error(self, batch: Batch, z: Tensor) -> Tensor:
         if is_sampling(self.decoder):
-            return sampled_loss(self.decoder, batch.x, z, batch.choices)
+            return sampled_loss(self.decoder, batch.x, z, batch.choices, turns=self.turns)
         return self.decoder.loss(batch.x, z)
 
 
@@ -87,8 +91,9 @@ class OdinObjective(Objective):
         orth_weight: float,
         tether: float = 0.0,
         anchors: Anchors | None = None,
+        turns: Tensor | None = None,
     ) -> None:
-        super().__init__(encoder, decoder)
+        super().__init__(encoder, decoder, turns)
         self.penalty, self.anchors = penalty, anchors
         self.orth_weight, self.tether = orth_weight, tether
 

@@ -75,7 +75,8 @@ class Feed:
             self._rows, per_row = _Streamed(source, plan, first_step), source.columns
         self._plan, self._noise = plan, objective.noise_columns
         self._width, self._targets = source.affine.width, source.targets.shape[1]
-        self._prefixes = len(prefix_choices(objective.decoder, torch.float32).weights)
+        choices = prefix_choices(objective.decoder, torch.float32, objective.turns)
+        self._prefixes = len(choices.weights)
         # The ranks meet after each call, and some of them may stream while others do not.
         per_row = max(own for (own,) in plan.ranks.gather(per_row + self._noise))
         self.most_steps = max(1, _MOST_DRAWN_VALUES // (plan.batch_rows * per_row))

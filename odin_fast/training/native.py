@@ -65,7 +65,7 @@ def lower(objective: Objective) -> networks.Program | str:
         encoder=encoding,
         decoder=decoding,
         path=_no_path(like, k) if path is None else _path(path),
-        prefixes=prefix_choices(dendritic, like.dtype),
+        prefixes=prefix_choices(dendritic, like.dtype, objective.turns),
         tether=terms.tether,
         anchors=networks.Anchors(anchors.mixing, anchors.weights),
         penalty=networks.Penalty(

@@ -41,6 +41,7 @@ class Case:
     penalty: str = "correlation"
     orth_weight: float = 2.0
     skipped: tuple[int, ...] = ()  # prefixes of weight 0
+    turns: tuple[int, ...] | None = None
 
     def objective(self, dtype=torch.float64):
         """With random weights: at the real start, most of the gradients are zero."""
@@ -64,6 +65,7 @@ class Case:
             self.orth_weight,
             0.3 if self.is_corrected else 0,
             anchors,
+            self.turns and torch.tensor(self.turns),
         )
         return objective.double() if dtype == torch.float64 else objective
 
@@ -74,12 +76,13 @@ class Case:
         table[::5] *= 8
         table[:, self.width :][torch.rand(200, self.anchors) < 0.3] = torch.nan
         steps, shape = slice(first, first + count), (20, self.batch)
+        choices = len(self.turns) if self.turns else self.k - len(self.skipped)
         return Draws(
             first,
             table.to(dtype),
             self.width,
             torch.randint(200, shape)[steps],
-            torch.randint(self.k - len(self.skipped), shape)[steps],
+            torch.randint(choices, shape)[steps],
             [torch.empty(self.batch, 0)] * count,
             [0.01 / (1 + step) for step in range(first, first + count)],
         )

@@ -19,6 +19,7 @@ CASES = {
     "anchors": Case(anchors=2),
     "no penalty": Case(orth_weight=0, anchors=1),
     "cosine, relu": Case(MLP((9,), "relu"), penalty="cosine", skipped=(0, 2)),
+    "more turns than prefixes": Case(turns=(0, 1, 1, 2, 3, 3, 3)),
     "gram, tanh": Case(MLP((50, 3, 33), "tanh"), penalty="gram", orth_weight=1e-4),
     "bare, sigmoid": Case(MLP((17,), sigmoid=True), is_corrected=False),
     "no hidden layer": Case(MLP(())),
