@@ -22,11 +22,18 @@ from bench.experiments.common import Array, Experiment, Settings, figures
 from odin_fast import ODIN, POLCA, Autoencoder, LinearODIN
 from odin_fast.nn import MLP
 
+
+def odin(k: int, last_weight: float = 1, **settings: Any) -> ODIN:
+    weights = None if last_weight == 1 else [*[1] * (k - 1), last_weight]
+    return ODIN(k, init="random", orth_weight=0.002, prefix_weights=weights, **settings)
+
+
 SUPERVISED = "POLCA, class loss"
 MODELS = {
     "POLCA": POLCA,
     SUPERVISED: functools.partial(POLCA, classification_weight=0.01),
-    "ODIN": functools.partial(ODIN, init="random", orth_weight=0.002),
+    "ODIN": odin,
+    "ODIN, last prefix weighted": functools.partial(odin, last_weight=100),
     "Autoencoder": Autoencoder,
     "PCA": LinearODIN,
 }
