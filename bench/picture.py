@@ -1,29 +1,66 @@
-"""Draws the README's picture: python -m bench.picture docs/latents.png"""
+"""Draws the README's pictures into docs/. Run `make bench` first, for the timings."""
 
-import sys
+import json
+from pathlib import Path
+from statistics import median
 
+import numpy as np
 from matplotlib.figure import Figure
+from tensorly.datasets import load_indian_pines
 
-from odin_fast import ODIN, analysis
-from odin_fast.analysis import plots
-from odin_fast.data import simulate_nv
-from odin_fast.data.spectra import Spectra
+from bench.report import ratio
+from odin_fast import ODIN
+
+HERE = Path(__file__).parent
+LARGE = "144,000 x 1,340"
+# For each bar: its suite, and how the work and its baselines begin. The fastest baseline is drawn.
+BARS = {
+    f"ODIN(5).fit, {LARGE}, over scikit-learn's PCA": ("fits", "`ODIN(5).fit`, sim", "scikit"),
+    "LinearODIN(5).fit, the same, over the fastest PCA": (
+        "linear",
+        "`krylov`, simulated NV, 144",
+        ("scikit", "`torch"),
+    ),
+    "A training step, over the paper's loop": ("training", "NV network, batch 480", "masked"),
+    "The linear loss at k=5, over the fastest torch form": ("ops", "`linear_loss` 4,096", "text"),
+    "The same, over the paper's loop": ("ops", "`linear_loss` 4,096", "masked"),
+}
 
 
-def main(path: str) -> None:
-    data = simulate_nv()
-    spectra = Spectra(data.values, data.axis)
-    model = ODIN(5, epochs=30, random_state=0).fit(spectra)
-    known = {"laser": data.intensity, "temperature": data.temperature, "fibre": data.drift}
-    figure = Figure((11, 2.7), layout="constrained")
-    left, middle, right = figure.subplots(1, 3)
-    plots.modes(analysis.modes(model, spectra), ax=left)
-    left.set(title="Modes of simulated spectra", xlabel="wavelength (nm)")
-    plots.correlations(analysis.association(model, spectra, known), ax=middle)
-    middle.set(title="Correlation with their causes")
-    plots.prefix_errors(analysis.prefix_errors(model), ax=right).set(title="Held-out error")
-    figure.savefig(path, dpi=90)
+def speed_up(suite: str, work: str, baselines: str | tuple[str, ...]) -> float:
+    measured = json.loads((HERE / "out" / f"{suite}-cpu.json").read_text())["benchmarks"]
+    result = next(b["extra_info"] for b in measured if b["extra_info"]["work"].startswith(work))
+    return min(median(b["ratios"]) for b in result["baselines"] if b["name"].startswith(baselines))
+
+
+def speed() -> Figure:
+    figure = Figure((10, 2.1), layout="constrained")
+    ax, values = figure.subplots(), np.array([speed_up(*where) for where in BARS.values()])
+    ax.bar_label(ax.barh(list(BARS), values - 1, left=1), [f" {ratio(v)}x" for v in values])
+    ax.set(xscale="log", xlim=(min(1, values.min()), 2 * values.max()))
+    ax.set_xticks([1, 10, 100], ["1", "10", "100"])
+    ax.set_xlabel("times faster, on two cores")
+    ax.spines[["top", "right"]].set_visible(False)
+    ax.invert_yaxis()
+    return figure
+
+
+def indian_pines() -> Figure:
+    cube = np.asarray(load_indian_pines().tensor, np.float32)
+    model = ODIN(6, random_state=0).fit(cube)
+    figure = Figure((10, 2.5), layout="constrained")
+    errors, *maps = figure.subplots(1, 4, width_ratios=(1.5, 1, 1, 1))
+    errors.plot(range(1, 7), model.pca_prefix_errors_, "o-", color="0.5", label="PCA")
+    errors.plot(range(1, 7), model.prefix_errors_, "o-", label="ODIN")
+    errors.set(xlabel="latents used", ylabel="held-out squared error", yscale="log")
+    errors.legend()
+    for number, (ax, z) in enumerate(zip(maps, model.transform(cube).T, strict=False), 1):
+        low, high = np.percentile(z, (1, 99))
+        ax.imshow(z.reshape(cube.shape[:2]), vmin=low, vmax=high)
+        ax.set(title=f"latent {number}", xticks=[], yticks=[])
+    return figure
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    for name, draw in (("speed", speed), ("indian-pines", indian_pines)):
+        draw().savefig(HERE.parent / "docs" / f"{name}.png", dpi=100)
