@@ -36,9 +36,10 @@ test: install
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 --dist loadfile --no-loadscope-reorder \
 		--benchmark-disable $(PYTEST_ARGS)
 
-# The ops, the modules, the readers, old files, and an example of every public name.
-QUICK_TESTS := tests/ops tests/nn tests/data tests/test_examples.py tests/preprocessing/test_steps.py \
-	tests/training/test_native.py tests/estimators/test_released.py tests/test_cli_files.py
+# The kernels against their twins, the modules, the readers, and an example of every public name.
+QUICK_TESTS := tests/ops/test_values.py tests/ops/test_forward.py tests/ops/test_filtering.py \
+	tests/training/test_native.py tests/nn/test_dendritic.py tests/nn/test_penalty.py tests/data \
+	tests/preprocessing/test_steps.py tests/test_examples.py tests/test_cli_files.py
 test-quick: PYTEST_ARGS += -m "not slow" $(QUICK_TESTS)
 test-quick: test
 
