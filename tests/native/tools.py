@@ -9,9 +9,8 @@ CSRC = HERE.parents[1] / "csrc"
 COMPILER = ["g++", "-std=c++17"]
 ADDRESS_AND_UB = [
     "-fsanitize=address,undefined",
-    # The rest makes it compile in half the time. Undefined behaviour traps, and AddressSanitizer
-    # prints where. A null or wild pointer is still caught, when it is used.
-    *("-fsanitize-undefined-trap-on-error", "-fno-sanitize=null,pointer-overflow,vptr"),
+    # These two make it compile sooner. Undefined behaviour traps, and AddressSanitizer says where.
+    "-fsanitize-undefined-trap-on-error",
     "--param=asan-instrumentation-with-call-threshold=0",
 ]
 # ThreadSanitizer cannot always map its shadow memory beside randomised addresses.
