@@ -24,7 +24,7 @@ from odin_fast.nn import MLP
 
 
 def odin(k: int, last_weight: float = 1, **settings: Any) -> ODIN:
-    weights = None if last_weight == 1 else [*[1] * (k - 1), last_weight]
+    weights = [1.0] * (k - 1) + [last_weight]
     return ODIN(k, init="random", orth_weight=0.002, prefix_weights=weights, **settings)
 
 
