@@ -121,7 +121,9 @@ def install_and_use(requirement, folder, **environment):
 
 @pytest.mark.slow
 def test_a_wheel_built_from_the_sdist(checkout, tmp_path):
-    run(sys.executable, "-m", "build", "--outdir", tmp_path, cwd=checkout, **QUICK_BUILD)
+    # The next test builds in isolation, as pip does.
+    build = sys.executable, "-m", "build", "--no-isolation"
+    run(*build, "--outdir", tmp_path, cwd=checkout, **QUICK_BUILD)
     output = install_and_use(next(tmp_path.glob("*.whl")), tmp_path)
     assert re.search("cpu backend: (avx512|avx2|portable)", output)
 

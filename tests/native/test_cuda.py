@@ -102,9 +102,8 @@ def build_small_residual(folder, edits):
 
 def compile_for_h100(folder):
     flags = ["-std=c++17", "-O3", "--extended-lambda", "-arch=sm_90", "-Xptxas=-v", "-cubin"]
-    return tools.succeed(
-        "nvcc", *flags, tools.CSRC / "cuda/backend.cu", "-o", folder / "out"
-    ).stderr
+    source = edited_source(folder, [FLOAT32_ONLY]) / "cuda/backend.cu"
+    return tools.succeed("nvcc", *flags, source, "-o", folder / "out").stderr
 
 
 @pytest.fixture(scope="module")

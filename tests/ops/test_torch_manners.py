@@ -77,7 +77,9 @@ def test_compile_fullgraph_with_a_changing_batch(device, monkeypatch):
         function=compiled, masked_loop=lambda *inputs: total(theirs, *inputs)
     )
     for rows in (7, 12):
-        check_against_paper(op, op.inputs(rows, dtype=torch.float32, device=device), 2e-5)
+        x, *rest = op.inputs(rows, dtype=torch.float32, device=device)
+        # The gradient in x is plain torch, which opcheck traces. It would triple the compiling.
+        check_against_paper(op, [x.detach(), *rest], 2e-5)
 
 
 @each_op

@@ -14,12 +14,14 @@
 #else
 #define IF_WATCHING_RACES(...)
 #endif
-#define UNWATCHED __attribute__((no_sanitize_thread))
+// For the shim's own bookkeeping, which is not under test.
+#define UNWATCHED __attribute__((no_sanitize("thread", "address")))
 
 namespace shim {
 
 struct Fiber {
-  ucontext_t context;
+  ucontext_t start;
+  void* resume[5];  // for __builtin_setjmp; null until the fiber first gives way
   void* for_sanitizer;
   Fiber* next;
   unsigned index;
@@ -42,12 +44,18 @@ constexpr unsigned kMostFibers = 1024;
 inline Fiber host, fibers[kMostFibers], *current = &host;
 inline Queue ready;
 
+// swapcontext would make a system call each time, and AddressSanitizer would clear the whole stack.
+UNWATCHED __attribute__((noinline)) inline void enter(Fiber& fiber) {
+  if (fiber.resume[0]) __builtin_longjmp(fiber.resume, 1);
+  setcontext(&fiber.start);
+}
+
 UNWATCHED inline void give_way() {
   Fiber* const self = current;
   current = ready.pop();
   if (!current) std::fputs("every thread waits at a barrier\n", stderr), std::abort();
   IF_WATCHING_RACES(__tsan_switch_to_fiber(current->for_sanitizer, __tsan_switch_to_fiber_no_sync));
-  swapcontext(&self->context, &current->context);
+  if (!__builtin_setjmp(self->resume)) enter(*current);
 }
 
 class Barrier {
@@ -91,9 +99,9 @@ class Team {
  private:
   UNWATCHED static void start(Fiber& fiber) {
     constexpr std::size_t kStackBytes = 128 * 1024;
-    getcontext(&fiber.context);
-    fiber.context.uc_stack = {std::malloc(kStackBytes), 0, kStackBytes};
-    makecontext(&fiber.context, work, 0);
+    getcontext(&fiber.start);
+    fiber.start.uc_stack = {std::malloc(kStackBytes), 0, kStackBytes};
+    makecontext(&fiber.start, work, 0);
     fiber.index = unsigned(&fiber - fibers);
     IF_WATCHING_RACES(fiber.for_sanitizer = __tsan_create_fiber(0));
   }

@@ -10,11 +10,11 @@
 
 namespace shim {
 
-inline double cut_to(double value, int exponent) {
+UNWATCHED inline double cut_to(double value, int exponent) {
   return std::ldexp(std::trunc(std::ldexp(value, 23 - exponent)), exponent - 23);
 }
 
-inline float sum_towards_zero(const double (&terms)[5]) {
+UNWATCHED inline float sum_towards_zero(const double (&terms)[5]) {
   double largest = 0, sum = 0;
   for (double term : terms) largest = std::fmax(largest, std::fabs(term)), sum += term;
   if (largest == 0 || !std::isfinite(sum)) return float(sum);
@@ -25,7 +25,7 @@ inline float sum_towards_zero(const double (&terms)[5]) {
 
 }  // namespace shim
 
-inline void mma(float (&c)[4], const unsigned (&a)[4], const unsigned (&b)[2]) {
+UNWATCHED inline void mma(float (&c)[4], const unsigned (&a)[4], const unsigned (&b)[2]) {
   if (shim::is_turing) std::abort();
   shim::Warp& warp = shim::block->warps[threadIdx.x / 32];
   const auto lanes = warp.fragments[shim::self().meetings++ % 2];
