@@ -49,23 +49,22 @@ FLOAT32_CASES = [each for each in CASES if each.startswith(f"{FLOAT32}:")]
 FLOAT32_ONLY = "backend.cu", r"function<\w+>", "function<float>"
 TENSOR_CORES_SOONER = "backend.cu", "kFewElements = 1 << 23", "kFewElements = 1000"
 SHIM = f"-I{tools.HERE / 'shim'}"
-ONE_READ_ONLY = FLOAT32_ONLY, ("backend.cu", r": tensor_sweep;", ": sweep_nothing;")
-UNCORRECTED = [
-    ("tensor/sweep.cuh", r"if \(args.tied && args.subtract\) restore", "if (false) restore"),
-    ("tensor/sweep.cuh", r"args.subtract && l < k", "false"),
-]
-RACES = ["-fsanitize=thread"]
+# Each fault is planted in the very program that must pass, and lies idle unless FAULTY is set.
+OVERRUN = "primitives.cuh", r"i < count\) to\[", "i < count + shim::is_faulty) to["
+LOST_BARRIER = (
+    "one_read_sweep.cuh",
+    r"__syncthreads\(\);\s+add_to_gram",
+    r"if (!shim::is_faulty) \g<0>",
+)
+NO_CORRECTION = (
+    "tensor/sweep.cuh",
+    r"args.subtract(\) restore| && l < k)",
+    r"!shim::is_faulty && \g<0>",
+)
+FAULTY = "env", "FAULTY=1"
 BUILDS = {
-    "memory": (tools.ADDRESS_AND_UB, [TENSOR_CORES_SOONER]),
-    "races": (RACES, [FLOAT32_ONLY, TENSOR_CORES_SOONER]),
-    "planted-overrun": (
-        ["-fsanitize=address"],
-        [*ONE_READ_ONLY, ("primitives.cuh", r"i < count\) to\[", "i <= count) to[")],
-    ),
-    "removed-barrier": (
-        RACES,
-        [*ONE_READ_ONLY, ("one_read_sweep.cuh", r"__syncthreads\(\);(\s+add_to_gram)", r"\1")],
-    ),
+    "memory": (tools.ADDRESS_AND_UB, [TENSOR_CORES_SOONER, OVERRUN]),
+    "races": (["-fsanitize=thread"], [FLOAT32_ONLY, TENSOR_CORES_SOONER, LOST_BARRIER]),
 }
 
 
@@ -88,15 +87,10 @@ def build(folder, harness, flags, edits):
     return [*tools.WATCHING_RACES, folder / "check"]
 
 
-def build_small_residual(folder, edits):
-    source = (
-        f"-I{edited_source(folder, edits)}",
-        SHIM,
-        "-x",
-        "c++",
-        tools.HERE / "small_residual.cu",
-    )
-    tools.succeed(*tools.COMPILER, *source, "-pthread", "-o", folder / "measure")
+def build_small_residual(folder):
+    headers = f"-I{edited_source(folder, [NO_CORRECTION])}", SHIM
+    source = "-x", "c++", tools.HERE / "small_residual.cu"
+    tools.succeed(*tools.COMPILER, *headers, *source, "-pthread", "-o", folder / "measure")
     return folder / "measure"
 
 
@@ -117,8 +111,7 @@ def built(tmp_path_factory):
         name: partial(build, tmp_path_factory.mktemp(name), harness, *how)
         for name, how in BUILDS.items()
     }
-    for name, edits in (("corrected", []), ("uncorrected", UNCORRECTED)):
-        jobs[name] = partial(build_small_residual, tmp_path_factory.mktemp(name), edits)
+    jobs["residual"] = partial(build_small_residual, tmp_path_factory.mktemp("residual"))
     if shutil.which("nvcc"):
         jobs = {"nvcc": partial(compile_for_h100, tmp_path_factory.mktemp("nvcc")), **jobs}
     return tools.in_parallel(jobs)
@@ -134,14 +127,11 @@ def test_under_thread_sanitizer(built):
 
 
 @pytest.mark.parametrize(
-    ("fault", "report"),
-    [
-        ("planted-overrun", "heap-buffer-overflow"),
-        ("removed-barrier", "ThreadSanitizer: data race"),
-    ],
+    ("name", "report"),
+    [("memory", "heap-buffer-overflow"), ("races", "ThreadSanitizer: data race")],
 )
-def test_the_harness_catches_a_planted_fault(fault, report, built):
-    result = tools.run(*built[fault].result(), case(FLOAT32, 27, 131, 3, awkward=True))
+def test_the_harness_catches_a_planted_fault(name, report, built):
+    result = tools.run(*FAULTY, *built[name].result(), case(FLOAT32, 27, 131, 3, awkward=True))
     assert result.returncode != 0
     assert report in result.stderr
 
@@ -151,15 +141,15 @@ def test_a_card_before_8_0_is_asked_for_nothing_that_it_lacks(built):
     tools.assert_cases_pass(["env", "TURING=1", *built["memory"].result()], cases)
 
 
-def small_residual_errors(program, *arguments):
+def small_residual_errors(*command):
     """For each sweep and source of Z, the errors in |R|^2, Z'R and, if Z is given, R W."""
-    lines = map(str.split, tools.succeed(program.result(), *arguments).stdout.splitlines())
+    lines = map(str.split, tools.succeed(*command).stdout.splitlines())
     return {(sweep, z): [*map(float, errors)] for sweep, z, *errors in lines}
 
 
 @pytest.mark.parametrize("arguments", [(512, 32, 8, 1, 1), (128, 32, 16, 0.5, 4)], ids=str)
 def test_tensor_cores_keep_a_small_residual_as_well_as_plain_float32(arguments, built):
-    errors = small_residual_errors(built["corrected"], *arguments)
+    errors = small_residual_errors(built["residual"].result(), *arguments)
     for z in ("tied", "given"):
         (squares, *ours), (_, *plain) = errors["tensor", z], errors["one-read", z]
         assert squares < 5e-5
@@ -167,7 +157,7 @@ def test_tensor_cores_keep_a_small_residual_as_well_as_plain_float32(arguments, 
 
 
 def test_uncorrected_tensor_cores_would_lose_it(built):
-    errors = small_residual_errors(built["uncorrected"], 512, 32, 8, 1, 1)
+    errors = small_residual_errors(*FAULTY, built["residual"].result(), 512, 32, 8, 1, 1)
     for z in ("tied", "given"):
         assert errors["tensor", z][1] > 3 * errors["one-read", z][1]
 

@@ -39,7 +39,8 @@ inline dim3 blockDim, gridDim;
 namespace shim {
 
 inline bool reverse_blocks = false;
-constexpr int kMultiprocessors = 3;  // few, so that blocks have to loop
+inline const bool is_faulty = std::getenv("FAULTY");  // turns on the faults that the tests plant
+constexpr int kMultiprocessors = 3;                   // few, so that blocks have to loop
 
 // The card is of compute capability 8.6, whose shared memory is the smallest since 8.0, or
 // else 7.5.
