@@ -1,3 +1,5 @@
+import gc
+
 import numpy as np
 import pytest
 import torch
@@ -24,6 +26,11 @@ def pytest_collection_modifyitems(items):
     """The files with slow tests go first, so that neither worker is left with one at the end."""
     slow = {item.path for item in items if item.get_closest_marker("slow")}
     items.sort(key=lambda item: item.path not in slow)
+
+
+def pytest_collection_finish():
+    """Spares the garbage collector its walks through everything that has been imported."""
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 from sklearn.decomposition import PCA
 
-from bench.experiments import cloud, dark, digits, images, polca, spectra, verdicts
+from bench.experiments import cloud, dark, digits, images, polca, recipe, spectra, verdicts
 
 
 def rehearse(experiment, folder):
@@ -50,6 +50,12 @@ def test_the_digits_errors_are_pcas_on_the_test_images(tmp_path):
     ]
     assert numbers(errors["PCA"]) == pytest.approx(wanted, abs=1e-4)
     assert np.all(numbers(errors["ODIN"]) <= 1.05 * np.array(wanted))
+
+
+def test_the_recipes_penalty_lowers_the_correlations(tmp_path):
+    (table,) = rehearse(recipe, tmp_path)
+    without, penalised = (float(table[f"correlation {name}"][0]) for name in recipe.WEIGHTS)
+    assert penalised < without
 
 
 def test_settings_are_tried_without_the_test_images():
