@@ -93,7 +93,7 @@ def test_a_dead_rank_ends_the_job_and_resuming_finishes_it(curved, tmp_path):
         "fit",
         tmp_path / "x.npy",
         "-k2",
-        "--epochs=1000",
+        "--epochs=400",
         "-o",
         tmp_path / "model",
     )

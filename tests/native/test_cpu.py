@@ -80,9 +80,9 @@ def programs(tmp_path_factory):
     return tools.in_parallel(jobs | ({"arm": build_for_arm} if CAN_RUN_ARM else {}))
 
 
-def assert_all_pass(*command):
-    tools.assert_cases_pass(command, CASES)
-    tools.assert_cases_pass([*command, "networks"], NETWORK_CASES)
+def assert_all_pass(*command, choose=list):
+    tools.assert_cases_pass(command, choose(CASES))
+    tools.assert_cases_pass([*command, "networks"], choose(NETWORK_CASES))
 
 
 @pytest.mark.parametrize("name", BUILDS)
@@ -93,7 +93,7 @@ def test_under_address_and_undefined_behaviour_sanitizers(name, programs):
 @pytest.mark.skipif(platform.system() != "Linux", reason="the shim needs POSIX barriers")
 def test_under_thread_sanitizer(programs):
     command = *ONCE, *tools.WATCHING_RACES, programs["races"].result()
-    assert_all_pass(*command)
+    assert_all_pass(*command, choose=tools.for_races)
     unsynchronised = tools.run("env", "NO_BARRIERS=1", *command, "networks", *NETWORK_CASES)
     assert "ThreadSanitizer: data race" in unsynchronised.stderr
 

@@ -44,8 +44,6 @@ ON_A_CARD = [
     case(FLOAT32, 3, 2052, 9),
     case(FLOAT32, 4200, 2049, 2, plain=True),
 ]
-# Races do not depend on the data type, and a float32 build takes a quarter of the time.
-FLOAT32_CASES = [each for each in CASES if each.startswith(f"{FLOAT32}:")]
 FLOAT32_ONLY = "backend.cu", r"function<\w+>", "function<float>"
 TENSOR_CORES_SOONER = "backend.cu", "kFewElements = 1 << 23", "kFewElements = 1000"
 SHIM = f"-I{tools.HERE / 'shim'}"
@@ -123,7 +121,8 @@ def test_under_address_and_undefined_behaviour_sanitizers(built):
 
 def test_under_thread_sanitizer(built):
     # The order of the blocks makes no difference to a race within one.
-    tools.assert_cases_pass(["env", "CHECK_ONCE=1", *built["races"].result()], FLOAT32_CASES)
+    command = "env", "CHECK_ONCE=1", *built["races"].result()
+    tools.assert_cases_pass(command, tools.for_races(CASES))
 
 
 @pytest.mark.parametrize(

@@ -22,6 +22,11 @@ def case(dtype, rows, channels, latents, *, plain=False, awkward=False):
     return f"{dtype}:{rows}:{channels}:{latents}:{plain:d}:{awkward:d}"
 
 
+def for_races(cases):
+    """Races do not depend on the data type."""
+    return [each for each in cases if each.startswith(f"{FLOAT32}:")]
+
+
 def run(*command, timeout=600):
     words = ["env", "ASAN_OPTIONS=handle_sigill=1", *map(str, command)]
     return subprocess.run(words, capture_output=True, text=True, timeout=timeout, check=False)
