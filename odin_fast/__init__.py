@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 __all__ = ["ODIN", "POLCA", "Autoencoder", "BetaVAE", "LinearODIN", "ODINRegressor", "load", "read"]
 __version__ = "0.1.0"
 
-# Loaded on first use, so that `odin_fast.functional` and `odin_fast.nn` need only torch.
+# Loaded on first use, so that `functional` and `nn` import only torch and NumPy.
 _HOMES = {
     "ODIN": "estimators.odin",
     "LinearODIN": "estimators.linear_odin",

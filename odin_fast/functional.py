@@ -82,7 +82,7 @@ def prefix_decode(
     _check("prefix_decode", ("z", z, "Nk"), ("weight", weight, "mk"), ("bias", bias, "m"))
     dtype = torch.get_autocast_dtype(z.device.type) if _is_autocast(z) else z.dtype
     z, weight, bias = _widen(z), _widen(weight), None if bias is None else _widen(bias)
-    decode = _stock_ops(z).decode if tracing.is_exporting() else _prefix_decode.prefix_decode
+    decode = _stock_ops(z).decode if tracing.needs_stock_ops() else _prefix_decode.prefix_decode
     return PrefixDecodings(*decode(z, weight, bias, bool(relu), dtype))
 
 
@@ -113,7 +113,7 @@ def prefix_errors(x: Tensor, z: Tensor, weight: Tensor, bias: Tensor | None = No
         ("bias", bias, "n"),
     )
     z, weight, bias = _widen(z), _widen(weight), None if bias is None else _widen(bias)
-    if tracing.is_exporting():
+    if tracing.needs_stock_ops():
         stock = _stock_ops(x)
         exported: Tensor = stock.errors(stock.sweep(x, z, weight, bias), weight, 0.0)[1]
         return exported
@@ -148,7 +148,7 @@ def linear_loss(x: Tensor, weight: Tensor, *, orth_weight: float = 1.0) -> Linea
             f"linear_loss: orth_weight must be a number, got {type(orth_weight).__name__}"
         )
     weight, orth_weight = _widen(weight), float(orth_weight)
-    if tracing.is_exporting():
+    if tracing.needs_stock_ops():
         stock = _stock_ops(x)
         moments = stock.sweep(x, None, weight, None)
         return LinearLoss(*stock.errors(moments, weight, orth_weight)[:2])
@@ -159,7 +159,7 @@ _DTYPES = (torch.float32, torch.float64, torch.bfloat16, torch.float16)
 
 
 def _stock_ops(like: Tensor) -> Any:
-    """For export. A graph should mention autocast only where it has to be turned off."""
+    """A graph should mention autocast only where it has to be turned off."""
     return Twins(like.device.type) if _is_autocast(like) else reference
 
 

@@ -59,7 +59,7 @@ class ODIN(NeuralEstimator):
         stiefel: also train the linear part, which starts as PCA's axes, keeping it orthonormal.
         prefixes: in training, `"exact"` decodes every prefix, and `"sampled"` a random one for each
             row, which is unbiased; a heavily weighted prefix is drawn more often. `"auto"` samples,
-            except for an ensemble.
+            except for an ensemble or a decoder with batch normalisation.
         prefix_weights: k weights on the prefixes; 0 leaves one out. With a linear start they
             apply to each error divided by PCA's, so weak latents count as much as strong ones.
         penalty, orth_weight: the kind and weight of the `OrthogonalityPenalty` on pairs of latents.

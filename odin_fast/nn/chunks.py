@@ -10,6 +10,9 @@ from torch.utils.checkpoint import checkpoint
 
 from odin_fast.ops import tracing
 
+# Where a module keeps its tensors, its parts and its hooks.
+_TABLES = {name for name, value in vars(nn.Module()).items() if isinstance(value, dict)}
+
 
 def chunked_loss(
     loss: Callable[..., Tensor],
@@ -43,36 +46,42 @@ def chunked_loss(
     return torch.stack(totals).sum(0)
 
 
+def changes_as_it_runs(module: nn.Module) -> bool:
+    """Then a chunk could not run again alike. A lazy layer turns into another at its first call,
+    and TorchScript rewrites its graph after a few."""
+    changing = nn.modules.lazy.LazyModuleMixin, torch.jit.ScriptModule
+    return any(isinstance(part, changing) for part in module.modules())
+
+
 class _AsItIsNow:
-    """Puts a module's tensors and mode back for the second run of a chunk. By then
-    `functional_call` has taken its tensors away, and the user may have called `eval`."""
+    """Puts a module's tensors, hooks and mode back for the second run of a chunk. By then
+    `functional_call` has taken its tensors away, and the user may have removed a hook or called
+    `eval`."""
 
     def __init__(self, module: nn.Module) -> None:
-        self._other = [
-            (
-                part,
-                {
-                    "training": part.training,
-                    "_parameters": part._parameters.copy(),
-                    "_buffers": part._buffers.copy(),
-                },
-            )
+        self._modes = {part: part.training for part in module.modules()}
+        self._tables = {
+            part: {name: vars(part)[name].copy() for name in _TABLES & vars(part).keys()}
             for part in module.modules()
-        ]
+        }
 
     def _swap(self, *_: object) -> None:
-        for part, state in self._other:
-            for name, value in state.items():
-                state[name], vars(part)[name] = vars(part)[name], value
+        # All are read before any is set, as a compiled module's mode is that of the one inside.
+        modes, self._modes = self._modes, {part: part.training for part in self._modes}
+        for part, tables in self._tables.items():
+            part.training = modes[part]
+            for name, table in tables.items():
+                tables[name], vars(part)[name] = vars(part)[name], table
 
     __enter__ = __exit__ = _swap
 
 
 def _may_differentiate_early(module: nn.Module, per_row: Sequence[Tensor]) -> bool:
     """Until the upstream gradient has scaled them, gradients would mislead a hook, and overflow
-    in float16."""
+    in float16. A weight that is worked out from another would pass its gradient on twice."""
     parameters = list(module.parameters())
-    return not (is_float16(*per_row, *parameters) or any(p._backward_hooks for p in parameters))
+    are_plain = all(p.is_leaf and not p._backward_hooks for p in parameters)
+    return are_plain and not is_float16(*per_row, *parameters)
 
 
 def is_float16(*tensors: Tensor) -> bool:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from odin_fast.functional import prefix_errors
 from odin_fast.nn import prefixes
 from odin_fast.nn.buffers import WithExactBuffers
-from odin_fast.nn.chunks import chunked_loss, is_float16
+from odin_fast.nn.chunks import changes_as_it_runs, chunked_loss, is_float16
 from odin_fast.nn.layers import widened
 from odin_fast.ops import tracing
 from odin_fast.ops.networks import Prefixes
@@ -36,16 +36,17 @@ class DendriticDecoder(WithExactBuffers):
 
     Args:
         weights: the loss's weight on each of the k prefixes; all 1 by default. `loss` does not
-            decode a prefix of weight 0, so this also chooses a subset. A `Parameter` is learned,
-            and then every prefix is decoded.
+            decode a prefix of weight 0, so this also chooses a subset, once and for all. A
+            `Parameter` is learned, and then every prefix is decoded.
         criterion: in place of the squared error, a function of (decoded, x, *extras) that gives
             each row's losses unreduced, such as `nn.CrossEntropyLoss(reduction="none")`. The extras
             are any further arguments of `loss` or `errors`, such as a mask, with a row for each.
         sampled: in training mode, `loss` gives each row one prefix, spread evenly over the batch.
             That is an unbiased estimate, for one decoder pass. It is noisy if one prefix makes
-            up most of the loss.
-        chunk_bytes: the size that one activation may reach before the rows are taken in chunks. It
-            is 32 times this on a GPU. None never chunks, which a second derivative needs.
+            up most of the loss. A decoder with batch normalisation is never sampled.
+        chunk_bytes: the size that a linear layer's activations or the decodings may reach before
+            the rows are taken in chunks; lower it for convolutions with many filters. It is 32
+            times this on a GPU. None never chunks, which a second derivative needs.
 
     Example:
         >>> import torch
@@ -82,6 +83,7 @@ class DendriticDecoder(WithExactBuffers):
             fixed = torch.tensor(values, dtype=torch.float64)
             self.register_buffer("weights", fixed, persistent=False)
         self.register_buffer("_active", torch.tensor(self._lengths) - 1, persistent=False)
+        self._given_weights = values
 
     def forward(self, z: Tensor) -> Tensor:
         """(k, N, ...): the decoding of every prefix."""
@@ -125,6 +127,16 @@ class DendriticDecoder(WithExactBuffers):
         has_criterion = "criterion" in state["_modules"]
         super().__setstate__(state if has_criterion else {"criterion": None, **state})
 
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        """`to_empty` leaves the buffers unset, and no saved state holds them."""
+        was_meta = self._active.is_meta
+        super()._apply(fn, recurse)
+        if was_meta:
+            self._active = self._active.new_tensor(self._lengths) - 1
+            if "weights" in self._buffers:
+                self.weights = self.weights.new_tensor(self._given_weights)
+        return self
+
     def _load_from_state_dict(self, state: dict[str, Tensor], prefix: str, *rest: Any) -> None:
         if "weights" in self._parameters:  # which earlier releases did not save
             state.setdefault(f"{prefix}weights", self.weights)
@@ -163,7 +175,8 @@ class DendriticDecoder(WithExactBuffers):
             def errors(x: Tensor, z: Tensor, *rest: Tensor) -> Tensor:
                 return self._by_row(prefixes.decode_prefixes(layers, z, lengths), x, *rest).sum(1)
 
-        if self.chunk_bytes is None or prefixes.mixes_rows(decoder) or tracing.is_exporting():
+        is_whole = prefixes.mixes_rows(decoder) or changes_as_it_runs(decoder)
+        if self.chunk_bytes is None or is_whole or tracing.is_exporting():
             return _Route(errors, shared, None)
         budget = self.chunk_bytes * (32 if x.is_cuda else 1)
         row_bytes = len(lengths) * max(widths) * max(x.element_size(), z.element_size())
@@ -209,8 +222,11 @@ class DendriticDecoder(WithExactBuffers):
 
 
 def is_sampling(decoder: DendriticDecoder) -> bool:
-    """A lone linear layer gives all its squared errors for the price of one, and never samples."""
-    return decoder.sampled and decoder.training and not decoder._is_one_read()
+    """Never with a lone linear layer, which gives all its squared errors for the price of one. Nor
+    with batch statistics, which would mix the prefixes, unless there is only one."""
+    if not (decoder.sampled and decoder.training) or decoder._is_one_read():
+        return False
+    return len(decoder._lengths) == 1 or not prefixes.mixes_rows(decoder.decoder)
 
 
 def turns_by_weight(weights: Tensor) -> Tensor:

@@ -123,7 +123,7 @@ def last_layer_errors(
     its error is |R|^2 + 2 <R A, E> + <E A'A, E>.
     """
     residual = x - fast_linear(hidden[-1], weight, bias)
-    pull = fast_linear(residual, weight.T).to(hidden.dtype)
+    pull = fast_linear(residual.to(weight.dtype), weight.T).to(hidden.dtype)
     metric = weight_gram.to(hidden.dtype)
     last = residual.square().sum(dtype=torch.promote_types(residual.dtype, torch.float32))
     if tracing.is_transformed():

@@ -86,12 +86,11 @@ def sweep(
     """Works in blocks of rows, so no temporary grows with N. No z means z = (x - offset) W."""
     block_rows = max(1, (2**23 if x.is_cuda else 2**20) // x.shape[1])
     (n, k), real = weight.shape, weight.dtype
-    library = torch.backends.cuda if x.is_cuda else torch.backends.mkldnn
-    if getattr(library.matmul, "fp32_precision", "none") in ("tf32", "bf16"):
+    if _may_shorten_products(x):
         weight = weight.double()  # products that short would bury the residual
     rr, zr, zz = (x.new_zeros(s, dtype=torch.float64) for s in ((), (k + 1, n), (k + 1, k + 1)))
     rw = []
-    firsts = () if tracing.is_exporting() else range(0, len(x), block_rows)
+    firsts = () if tracing.needs_stock_ops() else range(0, len(x), block_rows)
     for rows in [slice(first, first + block_rows) for first in firsts] or [slice(None)]:
         residual = x[rows].to(weight.dtype)
         if offset is not None:
@@ -108,6 +107,13 @@ def sweep(
         if with_rw:
             rw.append((residual @ weight).to(real))
     return Moments(rr, zr, zz, torch.cat(rw) if with_rw else None)
+
+
+def _may_shorten_products(like: Tensor) -> bool:
+    if torch.compiler.is_dynamo_compiling():  # which cannot read the setting
+        return True
+    library = torch.backends.cuda if like.is_cuda else torch.backends.mkldnn
+    return getattr(library.matmul, "fp32_precision", "none") in ("tf32", "bf16")
 
 
 def errors(moments: Moments, weight: Tensor, orth_weight: float) -> tuple[Tensor, Tensor, Tensor]:

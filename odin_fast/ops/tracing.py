@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.autograd import forward_ad
 
 _PLAIN_TENSORS = frozenset({Tensor, nn.Parameter})
 _NOT_TENSORS = frozenset({type(None), bool, float, torch.dtype})
@@ -13,6 +14,15 @@ _NOT_TENSORS = frozenset({type(None), bool, float, torch.dtype})
 def is_exporting() -> bool:
     """An exported graph must hold only stock ops, and no loop over the rows."""
     return torch.compiler.is_exporting() or torch.jit.is_tracing()
+
+
+def needs_stock_ops() -> bool:
+    """For export, and for `torch.func` or dual tensors inside a compiled function. There a
+    registered op has no `grad`, and gives tangents of zero without a word."""
+    return is_exporting() or (
+        torch.compiler.is_compiling()
+        and (torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0)
+    )
 
 
 def is_transformed() -> bool:

@@ -1,5 +1,7 @@
 """The modules among other people's losses, shapes, hooks, precisions and exporters."""
 
+from functools import partial
+
 import pytest
 import torch
 from torch import nn
@@ -340,3 +342,78 @@ def test_a_forward_that_was_replaced_is_not_fused_away():
     network, z = nn.Sequential(nn.Linear(K, 8), nn.ReLU(), nn.Linear(8, N)), torch.randn(24, K)
     network[0].forward = lambda z: 2 * nn.Linear.forward(network[0], z)
     torch.testing.assert_close(DendriticDecoder(network, K)(z)[-1], network(z))
+
+
+def test_strict_export():
+    class Both(PrefixLinear):
+        def forward(self, x, z):
+            return self.errors(x, z) + functional.linear_loss(x, self.weight).loss
+
+    model, rows = Both(K, N), tuple(value.detach().float() for value in data("cpu"))
+    exported = torch.export.export(model, rows, strict=True).module()
+    torch.testing.assert_close(exported(*rows), model(*rows))
+
+
+def test_batch_statistics_are_never_of_mixed_prefixes():
+    decoder, (x, z) = DECODERS["batch-norm"]().double(), data("cpu")
+    paper.assert_near(Loss(decoder, sampled=True)(x, z), masked_errors(decoder, x, z).sum(), 1e-12)
+
+
+@pytest.mark.filterwarnings("ignore:`torch.jit")
+@pytest.mark.parametrize("wrap", [torch.jit.script, partial(torch.compile, backend="eager")])
+def test_a_scripted_or_compiled_decoder_in_chunks(wrap):
+    decoder = nn.Sequential(nn.Linear(K, 9), nn.Tanh(), nn.Linear(9, N)).double()
+    (x, z), model = data("cpu"), Loss(wrap(decoder))
+    losses = model(x, z), masked_errors(decoder, x, z).sum()
+    model.eval()
+    paper.assert_near(*(flat_gradient(loss, z, *decoder.parameters()) for loss in losses), 1e-11)
+    assert not any(part.training for part in model.modules())
+
+
+def test_a_weight_that_is_worked_out_from_another_counts_once():
+    decoder = nn.Sequential(nn.Linear(K, N), nn.Tanh(), nn.Linear(N, K), nn.Linear(K, N)).double()
+    weight, rows = decoder[0].weight, tuple(data("cpu"))
+    tied = {"dendritic.decoder.0.weight": weight, "dendritic.decoder.2.weight": weight.T}
+    losses = (torch.func.functional_call(Loss(decoder, size), tied, rows) for size in (None, 1500))
+    paper.assert_near(*(flat_gradient(loss, weight) for loss in losses), 1e-11)
+
+
+def test_a_hook_that_is_removed_before_the_backward_pass_still_counts():
+    decoder, (x, z) = DECODERS["sigmoid"]().double(), data("cpu")
+    with decoder[0].register_forward_hook(lambda module, inputs, output: 2 * output):
+        losses = Loss(decoder)(x, z), masked_errors(decoder, x, z).sum()
+    paper.assert_near(*(flat_gradient(loss, z) for loss in losses), 1e-11)
+    assert not decoder[0]._forward_hooks
+
+
+def test_a_lazy_layer_in_chunks():
+    decoder = nn.Sequential(nn.LazyLinear(9), nn.ReLU(), nn.Linear(9, N), nn.Sigmoid()).double()
+    x, z = data("cpu")
+    losses = Loss(decoder)(x, z), masked_errors(decoder, x, z).sum()
+    paper.assert_near(*(flat_gradient(loss, z) for loss in losses), 1e-11)
+
+
+@pytest.mark.parametrize("name", ["narrow", "wide"])
+@pytest.mark.parametrize(
+    ("inner", "outer"), [(torch.bfloat16, torch.float32), (torch.float32, torch.float64)]
+)
+def test_targets_may_be_more_precise_than_the_decoder(name, inner, outer):
+    decoder, x, z = (
+        DECODERS[name]().to(inner),
+        torch.randn(24, N).to(outer),
+        torch.randn(24, K).to(inner),
+    )
+    loss = Loss(decoder)(x, z)
+    loss.backward()
+    assert loss.item() == pytest.approx(masked_errors(decoder, x, z).sum().item(), rel=0.01)
+
+
+def test_a_model_that_was_built_on_the_meta_device():
+    def make():
+        return Loss(DECODERS["narrow"](), weights=[0, 2, 0, 0.5, 1, 0]).double()
+
+    with torch.device("meta"):
+        empty = make()
+    model, rows = make(), data("cpu")
+    empty.to_empty(device="cpu").load_state_dict(model.state_dict())
+    assert empty(*rows) == model(*rows)

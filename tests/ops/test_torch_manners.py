@@ -9,6 +9,7 @@ from functools import partial
 
 import pytest
 import torch
+from torch.autograd import forward_ad
 from torch.fx.experimental.proxy_tensor import make_fx
 
 from odin_fast.functional import linear_loss, prefix_decode, prefix_errors
@@ -297,3 +298,26 @@ def test_the_gil_is_released():
         row[0] = 1 - row[0]
         time.sleep(0)
     assert 0 < results[0].zz[0, 0] < len(x), "x stood still for the whole sweep"
+
+
+@pytest.mark.parametrize("name", ["decode", "errors", "loss"])
+def test_transforms_inside_a_compiled_function(name):
+    *rest, weight = (value.detach() for value in OPS[name].inputs()[: 2 + (name == "errors")])
+
+    def derivatives(function):
+        def total(weight):
+            return as_tuple(function(*rest, weight))[0].square().sum()
+
+        with forward_ad.dual_level():
+            dual = forward_ad.unpack_dual(total(forward_ad.make_dual(weight, weight.cos())))
+        return (
+            torch.func.grad(total)(weight),
+            torch.func.jvp(total, (weight,), (weight,))[1],
+            dual[1],
+        )
+
+    compiled = torch.compile(derivatives, backend="eager", fullgraph=True)
+    for got, wanted in zip(
+        compiled(OPS[name].function), derivatives(OPS[name].masked_loop), strict=True
+    ):
+        paper.assert_near(got, wanted, 1e-12)
