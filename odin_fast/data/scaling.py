@@ -56,6 +56,9 @@ def shot_noise_in_version_1(mean: Tensor, variance: Tensor) -> Tensor:
 
 
 def _faint_level(mean: Tensor) -> Tensor:
-    if mean.mean() <= 0:
-        raise ValueError("scaling='poisson' needs counts, but the data's mean is not positive")
+    if mean.mean() <= 1e-3 * mean.abs().mean():  # after SNV, its sign is only that of rounding
+        raise ValueError(
+            "scaling='poisson' needs counts, but the data's mean is not positive, or next to zero "
+            "as after SNV or a derivative"
+        )
     return 1e-3 * mean.mean()

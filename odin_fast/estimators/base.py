@@ -143,8 +143,10 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         attributes, network = self._contents()
         attributes |= file.limits_attributes(self._model().limits) | own(self, *_SHARED_ATTRIBUTES)
         attributes |= file.chain_attributes(self._chain)
-        parameters = self.get_params(deep=False)
-        file.write(path, file.Saved(kind_of(self), parameters, attributes, network))
+        file.write(path, file.Saved(kind_of(self), self._saved_parameters(), attributes, network))
+
+    def _saved_parameters(self) -> dict[str, Any]:
+        return dict(self.get_params(deep=False))
 
     def _model(self) -> Model:
         raise NotImplementedError

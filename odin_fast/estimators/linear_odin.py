@@ -49,7 +49,8 @@ class LinearODIN(PrincipalEstimator):
             mean (`"poisson"`), or its entry in an array of noise levels. The components, variances
             and errors are then those of the divided channels.
         tol: stop when each component is an eigenvector to within this fraction of its variance.
-        max_iter: the most passes over the data; by default 100, 1,000 and 3,000 by solver.
+        max_iter: the most passes over the data in one solve; by default 100, 1,000 and 3,000 by
+            solver. A fraction or `"auto"` for `n_components` may take several solves.
         limit_level: the share of ordinary spectra that should stay under each outlier limit.
         device: `"auto"`, `"cpu"` or a CUDA device.
         distributed: if torch has a process group, fit on the `X` of all its processes together.
@@ -178,23 +179,14 @@ class LinearODIN(PrincipalEstimator):
     def score_samples(self, X: Any) -> NDArray[np.float64]:
         """Each row's log likelihood under probabilistic PCA (Tipping and Bishop 1999).
 
-        That is a normal distribution, in which all that the components leave is white noise.
+        That is a normal distribution, in which all that the components leave is white noise. A
+        cube's masked pixels get NaN.
         """
-        (model, rows), (along, across) = base.model_and_rows(self, X), self._variances()
-        outside, ones = rows.width - len(along), np.ones(len(along))
-        plain = replace(model, codec=rescaling(ones, ones))
-        distances = [
-            z.numpy() ** 2 @ (1 / along) + bool(outside) * q.numpy() / across
-            for z, q in plain.with_q(rows)
-        ]
-        volume = np.log(along).sum() + outside * np.log(across) + 2 * np.log(self._scale).sum()
-        return np.asarray(
-            -(np.concatenate(distances) + volume + rows.width * np.log(2 * np.pi)) / 2
-        )
+        return base.with_holes(X, lambda flat: self._log_likelihoods(flat)[:, None])[:, 0]
 
     def score(self, X: Any, y: object = None) -> float:
         """The mean of `score_samples`; higher is better. Use fresh rows to choose k by it."""
-        return float(self.score_samples(X).mean())
+        return float(self._log_likelihoods(X).mean())
 
     def get_covariance(self) -> NDArray[np.float64]:
         """The channels' (n, n) covariance under probabilistic PCA, in the data's units."""
@@ -217,6 +209,19 @@ class LinearODIN(PrincipalEstimator):
 
     def _whitens(self) -> bool:
         return self.whiten
+
+    def _log_likelihoods(self, X: Any) -> NDArray[np.float64]:
+        (model, rows), (along, across) = base.model_and_rows(self, X), self._variances()
+        outside, ones = rows.width - len(along), np.ones(len(along))
+        plain = replace(model, codec=rescaling(ones, ones))
+        distances = [
+            z.numpy() ** 2 @ (1 / along) + bool(outside) * q.numpy() / across
+            for z, q in plain.with_q(rows)
+        ]
+        volume = np.log(along).sum() + outside * np.log(across) + 2 * np.log(self._scale).sum()
+        return np.asarray(
+            -(np.concatenate(distances) + volume + rows.width * np.log(2 * np.pi)) / 2
+        )
 
     def _covariance_to_the(self, power: int) -> NDArray[np.float64]:
         (along, across), axes = self._variances(), self._summary.vectors[:, : self.n_components_]

@@ -2,8 +2,6 @@
 
 from typing import Any
 
-from torch import nn
-
 from odin_fast.data.files import PathLike
 from odin_fast.estimators.baselines import Autoencoder, BetaVAE
 from odin_fast.estimators.linear_odin import LinearODIN
@@ -11,17 +9,19 @@ from odin_fast.estimators.odin import ODIN
 from odin_fast.estimators.polca import POLCA
 from odin_fast.estimators.regressor import ODINRegressor
 from odin_fast.model import file
+from odin_fast.model.codec import Network
 
 _KINDS = {
     kind.__name__: kind for kind in (ODIN, LinearODIN, POLCA, Autoencoder, BetaVAE, ODINRegressor)
 }
 
 
-def load(path: PathLike, *, network: tuple[nn.Module, nn.Module] | None = None) -> Any:
+def load(path: PathLike, *, network: Network | None = None) -> Any:
     """Reads a model that `save` wrote. No code runs from the file, and no GPU is needed.
 
     Args:
-        network: for a model fitted with your own modules, an (encoder, decoder) of the same shape.
+        network: for a model fitted with your own modules, an (encoder, decoder) of the same shape;
+            or for one fitted with your own subclass of `MLP` or `Conv`, an instance like that one.
 
     Example:
         >>> from odin_fast import LinearODIN, data, load

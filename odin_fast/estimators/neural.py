@@ -19,6 +19,7 @@ from odin_fast.data.rows import Rows
 from odin_fast.data.splitter import Arrangement, Numbers, Splitter, splitter_of
 from odin_fast.estimators import base, parameters
 from odin_fast.fitting import counting, pca, targets
+from odin_fast.fitting.earlier import fingerprints_to_keep
 from odin_fast.fitting.gradient import Problem
 from odin_fast.fitting.run import Run
 from odin_fast.linear.scatter import Scatter, Standardised
@@ -37,6 +38,8 @@ _ATTRIBUTES = (
     *("pca_prefix_errors_", "history_", "best_step_", "stop_reason_", "stepper_"),
     *("anchor_errors_", "decoders_", "_fingerprints", "explained_variance_ratio_"),
 )
+# Loading builds the networks from these, so they are saved as they were at the fit.
+_SHAPING = "network", "remove_mean", "init", "ensemble", "stiefel", "anchors", "linear_decoder"
 
 
 @dataclass(eq=False, repr=False)
@@ -150,6 +153,8 @@ class NeuralEstimator(base.Estimator):
         assert model.limits is not None
         (progress, self.stepper_), held_out = outcome, problem.held_out
         self._fitted, self.n_components_ = model, model.n_components
+        self._shaped_by = base.own(self, *_SHAPING)
+        self._fingerprints = fingerprints_to_keep(problem.run.training, problem.run.earlier)
         self.q_limit_, self.t2_limit_ = model.limits.q, model.limits.t2
         self.history_, self.best_step_ = progress.history, progress.best_step
         self.stop_reason_ = progress.stop_reason
@@ -171,6 +176,9 @@ class NeuralEstimator(base.Estimator):
     def _model(self) -> Model:
         return self._fitted
 
+    def _saved_parameters(self) -> dict[str, Any]:
+        return super()._saved_parameters() | getattr(self, "_shaped_by", {})
+
     def _contents(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
         attributes = base.own(self, *_ATTRIBUTES) | file.reference_attributes(
             self._fitted.reference
@@ -180,6 +188,7 @@ class NeuralEstimator(base.Estimator):
     def _restore(self, saved: file.Saved) -> None:
         super()._restore(saved)
         self.__dict__.update(base.among(saved.attributes, *_ATTRIBUTES))
+        self._shaped_by = base.own(self, *_SHAPING)
         self._fitted = file.network_model(
             saved, bool(self.remove_mean), lambda width: self._codec(width, self.n_components_, 0)
         )

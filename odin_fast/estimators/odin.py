@@ -20,7 +20,6 @@ from odin_fast.estimators.neural import NeuralEstimator
 from odin_fast.fitting import counting, gradient, judges, odin, ridge, targets
 from odin_fast.fitting.anchors import Anchoring, fit_anchoring, plain_units
 from odin_fast.fitting.decoders import Kept, keep_the_best
-from odin_fast.fitting.earlier import fingerprints_to_keep
 from odin_fast.fitting.gradient import Problem
 from odin_fast.fitting.run import Run
 from odin_fast.fitting.safety import SafetyRule
@@ -176,8 +175,8 @@ class ODIN(NeuralEstimator):
             model = run.earlier.signed(model, leave=anchored) if run.earlier else model
             self._adopt(problem, model, outcome, errors)
             self.decoders_ = model.codec.decoder_names()
-            self.best_step_ = outcome.progress.best_step if is_trained else 0
-            self._fingerprints = fingerprints_to_keep(run.training if is_trained else None)
+            if not is_trained:
+                self.best_step_, self._fingerprints = 0, self._fingerprints[:0]
             self._adopt_anchors(problem, anchoring)
         return self
 

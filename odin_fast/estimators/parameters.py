@@ -1,6 +1,7 @@
 """What a model's parameters may be, alone and together."""
 
 import numbers
+import warnings
 from functools import partial
 from typing import Any, cast
 
@@ -119,6 +120,9 @@ def check_shared(model: Any, network: Network) -> None:
         is_pair = is_pair and all(isinstance(module, nn.Module) for module in network)
         require("network", is_pair, "an MLP, a Conv or a pair of modules")
         require("n_components", is_count(k), "an integer for your own modules")
+        if set(network[0].parameters()) & set(network[1].parameters()):
+            message = "the encoder and the decoder share weights, but each will train its own copy"
+            warnings.warn(message, stacklevel=3)
     if isinstance(network, Conv):
         require("subspace", not has_size, "None for images")
     if ends_in_sigmoid(network, least_latents(k)):

@@ -27,7 +27,7 @@ from odin_fast.fitting.earlier import Earlier
 from odin_fast.linear.scatter import Scatter, Standardised, null_components, with_fixed_signs
 from odin_fast.model import file
 from odin_fast.model.codec import Codec, Rescale
-from odin_fast.model.limits import Limits
+from odin_fast.model.limits import Cloud, Limits
 from odin_fast.model.model import Model, Reference
 
 _ATTRIBUTES = (
@@ -123,9 +123,6 @@ class PrincipalEstimator(base.Estimator):
         self._limits = limits = pca_check.limits_of(
             checked, summary, self._spread, rows.dtype, float(self.limit_level)
         )
-        if self._whitens():
-            whitened = limits.cloud._replace(covariance=np.sign(limits.cloud.covariance))
-            self._limits = limits._replace(cloud=whitened)
         self.q_limit_, self.t2_limit_ = limits.q, limits.t2
         self.prefix_errors_ = pca_check.summed_errors(checked) / rows.width
 
@@ -156,7 +153,8 @@ class PrincipalEstimator(base.Estimator):
         spread = self._spread if self._whitens() else np.ones_like(self._spread)
         inverse = np.divide(1, spread, out=np.zeros_like(spread), where=spread > 0)
         projection, codec = Projection(mean, scale, basis=axes), rescaling(inverse, spread)
-        return Model(projection, codec, Reference(mean, axes), self._limits)
+        limits = _at_spread(self._limits, np.sign(spread) if self._whitens() else self._spread)
+        return Model(projection, codec, Reference(mean, axes), limits)
 
     def _contents(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
         summary = dict(zip(_SUMMARY_KEYS, self._summary, strict=True))
@@ -171,7 +169,11 @@ class PrincipalEstimator(base.Estimator):
         self._summary = pca.Summary(*(attributes[key] for key in _SUMMARY_KEYS))
         self._spread, self.scale_ = attributes["_spread"], attributes.get("scale_")
         self._kept = attributes.get("_checked", np.empty((0, 1)))
-        self._limits = file.limits_from(attributes)
+        self._limits = _at_spread(file.limits_from(attributes), self._spread)
+
+
+def _at_spread(limits: Limits | None, spread: NDArray[np.float64]) -> Limits | None:
+    return limits and limits._replace(cloud=Cloud(np.zeros_like(spread), np.diag(spread**2)))
 
 
 def rescaling(encoding: NDArray[np.float64], decoding: NDArray[np.float64]) -> Codec:

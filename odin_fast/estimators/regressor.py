@@ -37,7 +37,8 @@ class Prediction(NamedTuple):
     low: NDArray[np.float64]
     high: NDArray[np.float64]
     is_unusual: NDArray[np.bool_]
-    """(N,): the spectrum is over the limit of Q or of T², so its interval may not hold."""
+    """(N,): the spectrum is over the limit of Q or of T², or unlike those that one of the targets
+    had labels for, so its intervals may not hold."""
 
 
 class ODINRegressor(RegressorMixin, PrincipalEstimator):
@@ -230,8 +231,14 @@ def predictions(regressor: ODINRegressor, rows: Rows) -> Iterator[NDArray[np.flo
     """In blocks: a column for each target, and then 1 for an unusual spectrum."""
     model, calibrations = base.model_of(regressor), calibrations_of(regressor).values()
     assert model.limits is not None
+    # The model's limits are those of the rows with any label, and a target may have had fewer.
+    sparse = [
+        c for c in calibrations if len(calibrations) > 1 and len(c.measured) < regressor.n_samples_
+    ]
     for block, latents in model.with_latents(rows):
         for x, z in pieces(block, latents):
             is_unusual = model.residuals(x, z).square_().sum(1) > model.limits.q
             is_unusual |= model.limits.cloud.t_squared(z) > model.limits.t2
+            for calibration in sparse:
+                is_unusual |= calibration.is_beyond(x, model.n_components, model.limits.level)
             yield torch.stack([*(c.predict(x) for c in calibrations), is_unusual], 1).numpy()

@@ -79,13 +79,14 @@ class Earlier(NamedTuple):
         return before if self.lends_weights and shapes[0] == shapes[1] else {}
 
 
-def fingerprints_to_keep(training: Rows | None) -> Numbers:
-    """A network can learn a few rows by heart, so a refit from it must not hold those out."""
-    return (
-        _fingerprints(training)
-        if training is not None and training.total <= _MOST_BY_HEART
-        else np.empty(0, np.int64)
-    )
+def fingerprints_to_keep(training: Rows, earlier: Earlier | None) -> Numbers:
+    """A network can learn a few rows by heart, so a refit from it must not hold those out. With an
+    earlier model's weights it may also have come by that one's rows; the latest are kept."""
+    if training.total > _MOST_BY_HEART:
+        return np.empty(0, np.int64)
+    own = _fingerprints(training)
+    before = earlier.fingerprints if earlier and earlier.lends_weights else own[:0]
+    return np.concatenate([own, before[~np.isin(before, own)]])[: 4 * _MOST_BY_HEART]
 
 
 def _fingerprints(rows: Rows) -> Numbers:

@@ -29,12 +29,17 @@ def limit(values: Tensor, level: float) -> float:
 
 
 def _without_strays(values: Tensor) -> Tensor:
-    """One spike in a small set would hide all others. A tail, however heavy, has no such gap."""
-    ranked, most = values.sort().values, int(max(1, 0.03 * len(values)))
-    if len(values) < _FEWEST_TO_TRIM or not ranked.median() > 0:
+    """One spike in a small set would hide all others. A tail, however heavy, has no such gap.
+
+    Copies, such as stuck pixels, are held out together, and count as one.
+    """
+    ranked = values.sort().values
+    distinct = torch.cat([ranked[:-1][ranked[1:] > (1 + 1e-6) * ranked[:-1]], ranked[-1:]])
+    if len(distinct) < _FEWEST_TO_TRIM or not ranked.median() > 0:
         return values
-    gaps = (ranked[-most:] > _APART * ranked[-most - 1 : -1]).nonzero()
-    return ranked[: len(ranked) - most + int(gaps[0])] if len(gaps) else values
+    top = distinct[-int(max(1, 0.03 * len(distinct))) - 1 :]
+    below_gaps = top[:-1][top[1:] > _APART * top[:-1]]
+    return ranked[ranked <= below_gaps[0]] if len(below_gaps) else values
 
 
 def limit_from_few(held_out: Tensor, training: Tensor, level: float) -> float:

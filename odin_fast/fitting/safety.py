@@ -15,7 +15,7 @@ from odin_fast.nn.objectives import OdinObjective
 from odin_fast.training.loop import Judgement
 
 # A decoder is safe if, even this many standard errors up, it is no more than this much worse than
-# the start. Nor may a prefix be that much worse than the one before it.
+# the start. In training, nor may a prefix be that much worse than the one before it.
 _STANDARD_ERRORS = 3.0
 _SLACK = 1.03
 # What has passed cross-validation is given up only for a loss of this many standard errors.

@@ -4,7 +4,10 @@ import math
 from typing import NamedTuple
 
 import torch
+from scipy.special import fdtri
 from torch import Tensor
+
+from odin_fast.model.limits import Cloud
 
 
 def matern(points: Tensor, centres: Tensor) -> Tensor:
@@ -32,6 +35,16 @@ class Calibration(NamedTuple):
         for metric, heights in zip(self.metrics, self.heights, strict=True):
             total += matern(components * metric, self.knots * metric) @ heights
         return total
+
+    def is_beyond(self, x: Tensor, k: int, level: float) -> Tensor:
+        """Whether a row's first k components lie outside those of the training rows: past all the
+        knots, and past Hotelling's limit for a new row."""
+        count = len(self.knots)
+        k = min(k, self.knots.shape[1], max(count // 3, 1))
+        cloud = Cloud.of(self.knots[:, :k])
+        hotelling = k * (count + 1) / (count - k) * fdtri(k, count - k, level)
+        limit = max(hotelling, float(cloud.t_squared(self.knots[:, :k]).max()))
+        return cloud.t_squared((x.double() - self.centre) @ self.axes[:, :k]) > limit
 
     def error(self) -> float:
         misses = (self.measured - self.predicted).tolist()

@@ -17,7 +17,7 @@ from odin_fast.data.affine import AffineMap
 from odin_fast.data.files import PathLike
 from odin_fast.model.allowance import Allowance
 from odin_fast.model.calibration import Calibration
-from odin_fast.model.codec import Codec, Pair
+from odin_fast.model.codec import Codec, Network
 from odin_fast.model.limits import LEVEL, Cloud, Limits
 from odin_fast.model.model import Model, Reference
 from odin_fast.nn import MLP, Conv
@@ -65,16 +65,21 @@ def write(path: PathLike, saved: Saved) -> None:
     archive.write(path, "model", as_json(header), tensors)
 
 
-def read(path: PathLike, network: Pair | None) -> Saved:
+def read(path: PathLike, network: Network | None) -> Saved:
     header, tensors = archive.read(path, "model")
     parameters = header["parameters"]
     described = parameters.get("network")
-    if (described == _USER_NETWORK) != (network is not None):
+    kind = None if described is None else described["type"]
+    if kind is None or kind in _NETWORKS:
+        if network is not None:
+            raise ValueError(f"{path} has its network built in, so leave out `network`")
+    elif network is None:
         raise ValueError(
-            f"{path} has its network built in, so leave out `network`"
-            if network is not None
-            else f"{path} was fitted with your own modules, and a model file holds no code; "
+            f"{path} was fitted with your own modules, and a model file holds no code; "
             "use load(path, network=(encoder, decoder))"
+            if described == _USER_NETWORK
+            else f"{path} uses the type {kind!r}, which needs a newer odin_fast; or, if that is "
+            f"a class of your own, load(path, network={kind}(...))"
         )
     if described is not None:
         parameters["network"] = network or _built_in(path, _NETWORKS, **described)

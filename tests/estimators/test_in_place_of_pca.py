@@ -13,6 +13,7 @@ from sklearn.model_selection import GridSearchCV
 
 from odin_fast import ODIN, Autoencoder, LinearODIN, analysis, load
 from odin_fast.data import simulate_nv
+from odin_fast.preprocessing import SNV
 from tests.estimators.test_odin import errors, quick
 
 
@@ -200,3 +201,19 @@ def test_components_past_the_rank_are_not(rows, n, noise, dtype):
     x = (1000 + factors(rows, n, noise)).astype(dtype)
     with warnings.catch_warnings(action="error"):
         LinearODIN(15).fit(x).partial_fit(x)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_shot_noise_is_refused_after_snv_whatever_the_rounding(seed):
+    x = simulate_nv(50, seed=seed).values[:, ::10].astype(float)
+    with pytest.raises(ValueError, match="needs counts"):
+        LinearODIN(2, preprocessing=[SNV()], scaling="poisson").fit(x)
+
+
+def test_a_cubes_likelihoods_line_up_with_its_pixels(curved):
+    cube = curved[:400].reshape(20, 20, -1).copy()
+    cube[0, :3] = np.nan
+    model = LinearODIN(2).fit(cube)
+    wanted = model.score_samples(curved[3:400])
+    np.testing.assert_allclose(model.score_samples(cube), np.r_[[np.nan] * 3, wanted])
+    assert model.score(cube) == pytest.approx(wanted.mean())

@@ -8,8 +8,9 @@ import pytest
 import safetensors.torch
 import torch
 
-from odin_fast import ODIN, LinearODIN, load
+from odin_fast import ODIN, LinearODIN, analysis, load
 from odin_fast.data import archive
+from odin_fast.nn import MLP
 
 
 @pytest.fixture
@@ -113,3 +114,45 @@ def test_saving_keeps_a_files_mode_and_a_full_disk_names_the_file(saved, monkeyp
     monkeypatch.setattr(os, "fsync", too_large)
     with pytest.raises(OSError, match=f"{saved.name}: File too large"):
         load(saved).save(saved)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"remove_mean": True},
+        {"network": MLP(activation="relu")},
+        {"ensemble": True},
+        {"init": "linear"},
+    ],
+    ids=str,
+)
+def test_options_set_after_the_fit_do_not_change_the_saved_model(change, curved, tmp_path):
+    model, path = ODIN(2, init="random", epochs=1).fit(curved[:200]), tmp_path / "model"
+    wanted = model.transform(curved)
+    for _ in range(2):
+        model.set_params(**change).save(path)
+        model = load(path)
+        np.testing.assert_array_equal(model.transform(curved), wanted)
+
+
+@pytest.mark.parametrize("whiten", [False, True])
+def test_t_squared_is_the_same_however_whitening_is_set_later(whiten, curved, tmp_path):
+    model = LinearODIN(3, whiten=whiten).fit(curved)
+    wanted = analysis.outliers(model, curved)["t2"]
+    model.save(tmp_path / "model")
+    for each in (model, load(tmp_path / "model")):
+        np.testing.assert_allclose(
+            analysis.outliers(each.set_params(whiten=not whiten), curved)["t2"], wanted, 1e-9
+        )
+
+
+def test_a_subclass_of_a_network_is_given_again(curved, tmp_path):
+    class Mine(MLP):
+        pass
+
+    model = ODIN(2, network=Mine((7,)), init="random", epochs=1).fit(curved[:200])
+    model.save(tmp_path / "model")
+    with pytest.raises(ValueError, match=r"load\(path, network=Mine"):
+        load(tmp_path / "model")
+    loaded = load(tmp_path / "model", network=Mine((7,)))
+    np.testing.assert_array_equal(loaded.transform(curved), model.transform(curved))

@@ -192,3 +192,10 @@ def test_dendrites_order_a_vae_and_beta_switches_weak_latents_off(cloud):
 def test_mistakes_are_named(model, y, cause, curved):
     with pytest.raises(ValueError, match=cause):
         model.fit(curved, y)
+
+
+def test_weights_that_the_networks_share_are_not_untied_in_silence(curved):
+    encoder, decoder = torch.nn.Linear(36, 2), torch.nn.Linear(2, 36)
+    decoder.register_parameter("borrowed", encoder.weight)
+    with pytest.warns(UserWarning, match="share weights"):
+        Autoencoder(2, network=(encoder, decoder), epochs=1).fit(curved[:100])

@@ -5,7 +5,7 @@ from unittest import mock
 import numpy as np
 import pytest
 
-from odin_fast import ODIN, LinearODIN, analysis, load
+from odin_fast import ODIN, Autoencoder, LinearODIN, analysis, load
 from odin_fast.data.rows import numbers_in
 from odin_fast.data.spectra import Spectra
 from odin_fast.fitting import gradient
@@ -114,3 +114,15 @@ def test_an_unsuitable_one_is_named(model):
     ]:
         with pytest.raises(ValueError, match=message):
             model.fit(Spectra(x, axis), start_from=earlier)
+
+
+def test_rows_known_by_heart_pass_from_any_network_through_every_refit(curved):
+    old, new = curved[:120], curved[120:180]
+    first = Autoencoder(2, epochs=1, random_state=0).fit(old)
+    second = ODIN(2, init="random", epochs=1).fit(new, start_from=first)
+    with mock.patch.object(gradient, "prepare", wraps=gradient.prepare) as prepare:
+        ODIN(2, init="random", epochs=1).fit(curved[:240], start_from=second)
+    held_out = set(numbers_in(prepare.call_args.args[0].held_out.spans))
+    trained = {*numbers_in(split(old)[0].spans), *120 + numbers_in(split(new)[0].spans)}
+    assert len(held_out) > 10
+    assert not held_out & trained

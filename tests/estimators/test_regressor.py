@@ -131,3 +131,14 @@ def test_a_spectrum_unlike_the_labelled_ones_is_unusual():
         is_unusual = model.predict_interval(x[400:]).is_unusual
     assert is_unusual[place[400:] > 0.6].all()
     assert is_unusual[place[400:] < 0.4].mean() < 0.1
+
+
+def test_a_spectrum_outside_one_targets_labels_is_unusual():
+    seen, fresh = simulate_nv(200), simulate_nv(400, seed=1)
+    cold, hot = np.quantile(seen.temperature, [0.4, 0.7])
+    kelvin = np.where(seen.temperature < cold, seen.temperature, np.nan)
+    model = ODINRegressor().fit(seen.values[:, ::20], {"kelvin": kelvin, "laser": seen.intensity})
+    with pytest.warns(UserWarning, match="limits rest on"):
+        is_unusual = model.predict_interval(fresh.values[:, ::20]).is_unusual
+    assert is_unusual[fresh.temperature > hot].mean() > 0.9
+    assert is_unusual[fresh.temperature < cold].mean() < 0.06
