@@ -1,8 +1,10 @@
 """The `odin-fast` command's arguments and its errors. `commands` does the work."""
 
 import argparse
+import contextlib
 import gc
 import importlib
+import re
 import sys
 import warnings
 from collections.abc import Sequence
@@ -12,6 +14,18 @@ from typing import NoReturn
 from odin_fast import __version__
 
 _OUTPUTS = "a .csv, .npy or .h5 file"
+# The reader's messages name its Python arguments.
+_AS_FLAGS = {
+    r"read\(\.\.\., drop_bad_rows=True\) or ": "",
+    r"\bdrop_bad_rows=True": "--drop-bad-rows",
+    r"\bkeep_missing=True": "--keep-missing",
+    r"\bskip_rows\b": "--skip-rows",
+    r"\bheader=True": "--header",
+    r"\bheader=False": "--no-header",
+    r"\blabels=\[(\d+|\.\.\.)\]": r"--label \1",
+    r"\b(layout|encoding|decimal)='": r"--\1 '",
+    r"\bwith key=": "with --key",
+}
 
 
 class _Parser(argparse.ArgumentParser):
@@ -44,12 +58,16 @@ def _add_data(parser: argparse.ArgumentParser) -> None:
 
 
 def count_or_fraction(text: str) -> float | str:
-    return text if text == "auto" else float(text) if 0 < float(text) < 1 else int(text)
+    with contextlib.suppress(ValueError):
+        return text if text == "auto" else float(text) if 0 < float(text) < 1 else int(text)
+    raise argparse.ArgumentTypeError(f"{text!r} is no whole number, share such as 0.95, or auto")
 
 
 def height_x_width(text: str) -> tuple[int, int]:
-    height, width = map(int, text.lower().split("x"))
-    return height, width
+    with contextlib.suppress(ValueError):
+        height, width = map(int, text.lower().split("x"))
+        return height, width
+    raise argparse.ArgumentTypeError(f"{text!r} is no height and width, such as 145x145")
 
 
 def _add_meta(parser: argparse.ArgumentParser) -> None:
@@ -164,7 +182,10 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _report(kind: str, message: object) -> None:
-    print(f"odin-fast: {kind}: {' '.join(str(message).split())}", file=sys.stderr)
+    text = " ".join(str(message).split())
+    for argument, flag in _AS_FLAGS.items():
+        text = re.sub(argument, flag, text)
+    print(f"odin-fast: {kind}: {text}", file=sys.stderr)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

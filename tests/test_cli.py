@@ -231,3 +231,35 @@ def test_resuming_after_a_real_kill_and_a_real_ctrl_c(run, curved, tmp_path):
         assert "Resuming" in run(f"{fit}{name} --resume")
         np.testing.assert_array_equal(load(name).transform(curved), wanted)
     signal.signal(signal.SIGINT, handler)
+
+
+def test_a_model_never_replaces_a_data_file(run, tmp_path):
+    (tmp_path / "day2.csv").write_text("1,2,3\n")
+    assert "holds data" in run("fit data.npz -k2 --linear -o day2.csv", 1)
+    assert (tmp_path / "day2.csv").read_text() == "1,2,3\n"
+    for _ in range(2):
+        run("fit data.npz -k2 --linear -o model.npz")
+
+
+def test_repeated_samples_and_stray_text_that_is_not_used(run, curved):
+    ids = pd.Index([f"S{row // 3}" for row in range(60)], name="sample")
+    pd.DataFrame(curved[:60], ids, AXIS).to_csv("repeats.csv")
+    table = {
+        "heat": range(5, 45, 2),
+        "salt": ["<0.5", *range(19)],
+        "batch": ["7b", *np.arange(19) % 6],
+    }
+    pd.DataFrame(table, ids.unique()).to_csv("meta.csv")
+    fit = "fit repeats.csv --meta meta.csv -o model --predict"
+    assert "'sample' has 20 values for 60 spectra" in run(f"{fit} heat")
+    assert "warning" not in run(f"{fit} heat --groups batch")
+    assert "has '<0.5'" in run(f"{fit} salt --groups sample", 1)
+
+
+def test_messages_name_flags_and_not_python_arguments(run, curved):
+    table = pd.DataFrame(curved[:30], columns=AXIS)
+    table.iloc[3, 4] = np.nan
+    table.to_csv("gap.csv", index=False)
+    message = run("fit gap.csv -o model", 1)
+    assert all(flag in message for flag in ("--drop-bad-rows", "--skip-rows", "--keep-missing"))
+    assert "=" not in message

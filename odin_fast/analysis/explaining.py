@@ -20,7 +20,7 @@ class Joint(NamedTuple):
 
 
 def r2_from_latents(latents: Array, earlier: list[int], j: int) -> float:
-    z = latents[:: len(latents) // _MOST_ROWS + 1]
+    z = _sampled(latents)
     if not earlier or spreads(z)[j] == 0:
         return np.nan
     # Every latent leaks a trace of the others. Beside a two-level latent, a polynomial could
@@ -29,10 +29,25 @@ def r2_from_latents(latents: Array, earlier: list[int], j: int) -> float:
     return _r2(_terms(standardised(z[:, earlier]) + blur), z[:, j])
 
 
+def beneath_the_bend(
+    latents: Array, earlier: list[int], j: int, known: dict[str, Array]
+) -> dict[str, float]:
+    """The correlations of what the earlier latents leave of one, with each variable whose ups and
+    downs it shares."""
+    z, found = _sampled(latents), {}
+    terms = np.c_[np.ones(len(z)), _terms(standardised(z[:, earlier]))]
+    left = z[:, j] - terms @ np.linalg.lstsq(terms, z[:, j], rcond=None)[0]
+    for name, values in known.items():
+        rows = np.isfinite(values := _sampled(values))
+        pair = left[rows], values[rows]
+        if rows.sum() >= _FEWEST_ROWS and blocked.shared_changes(*pair) == "quick":
+            found[name] = blocked.correlation(*pair)
+    return found
+
+
 def from_variables(latent: Array, known: dict[str, Array]) -> Joint:
     """Adds variables one at a time, while each raises R² by 0.05."""
-    stride = len(latent) // _MOST_ROWS + 1
-    latent, known = latent[::stride], {n: known[n][::stride] for n in list(known)[:_MOST_BENT]}
+    latent, known = _sampled(latent), {n: _sampled(known[n]) for n in list(known)[:_MOST_BENT]}
 
     def problem(names: tuple[str, ...]) -> tuple[Array, Array]:
         columns = np.column_stack([known[name] for name in names])
@@ -53,6 +68,10 @@ def from_variables(latent: Array, known: dict[str, Array]) -> Joint:
     terms = terms - terms.mean(0)
     fitted = terms @ np.linalg.lstsq(terms, values - values.mean(), rcond=None)[0]
     return Joint(best, blocked.shared_changes(values, fitted), chosen)
+
+
+def _sampled(values: Array) -> Array:
+    return values[:: len(values) // _MOST_ROWS + 1]
 
 
 def _terms(columns: Array) -> Array:

@@ -26,6 +26,7 @@ class _Evidence(NamedTuple):
     pattern: Array
     links: pd.DataFrame  # by variable, the strongest first
     r2_from_earlier: float
+    beneath: dict[str, float]  # if that is high, as `beneath_the_bend` gives it
     over_noise: float
     recurs: bool
     refits: float
@@ -47,8 +48,9 @@ def verdicts(
     """Says what each latent is: a table of its `verdict`, and the `reason` in plain words.
 
     - `"follows"`: it goes with the known `variable`, beyond what chance or shared drift would give;
-      or it only follows each spectrum's mean.
-    - `"dependent"`: it is a function of earlier latents, so it is no new cause.
+      or what earlier latents leave of it does; or it only follows each spectrum's mean.
+    - `"dependent"`: it is mostly a function of earlier latents. A weak cause that nobody measured
+      may still lie beneath that, which `dark_variables` can tell.
     - `"noise"`: it is no stronger than the channels' own noise, or its pattern does not recur.
     - `"unexplained"`: it is stable, and none of these. It may still be a curved effect or a mixture
       of other causes, which `dark_variables` can tell. A `variable` here is one that it correlates
@@ -99,11 +101,13 @@ def verdicts_of(
     for j, label in enumerate(latent_index(k)):
         earlier = [i for i, (verdict, *_) in enumerate(records) if verdict != NOISE]
         own = links[links.index.get_level_values("latent") == label].droplevel("latent")
+        r2 = explaining.r2_from_latents(latents, earlier, j)
         evidence = _Evidence(
             latents[:, j].copy(),
             patterns[j],
             own.iloc[np.argsort(-own["correlation"].abs().to_numpy(), kind="stable")],
-            explaining.r2_from_latents(latents, earlier, j),
+            r2,
+            explaining.beneath_the_bend(latents, earlier, j, known) if r2 >= _DETERMINED else {},
             over_noise[j],
             recurrence[j] >= by_chance,
             refits[j],
@@ -146,11 +150,7 @@ def _judged(evidence: _Evidence, known: dict[str, Array]) -> tuple[str, str, str
     if anchored:
         return FOLLOWS, "its anchor", anchored.strip()
     if evidence.r2_from_earlier >= _DETERMINED:
-        reason = (
-            f"Earlier latents predict it (R² = {evidence.r2_from_earlier:.2f} on held-out blocks), "
-            "so it adds detail to their effect and is no new cause."
-        )
-        return DEPENDENT, "", reason
+        return _bend(evidence)
     joint = explaining.from_variables(evidence.values, {name: known[name] for name in links.index})
     if joint.r2 >= _DETERMINED and joint.changes in convincing:
         reason = (
@@ -163,6 +163,19 @@ def _judged(evidence: _Evidence, known: dict[str, Array]) -> tuple[str, str, str
     if is_the_mean:
         return FOLLOWS, THE_MEAN, _following_the_mean(evidence, real)
     return UNEXPLAINED, *_unexplained(evidence, real, event)
+
+
+def _bend(evidence: _Evidence) -> tuple[str, str, str]:
+    """A strong cause's bend may make up most of a latent that also carries a weak cause."""
+    reason = f"Earlier latents predict it (R² = {evidence.r2_from_earlier:.2f} on held-out blocks)"
+    name, r = max(evidence.beneath.items(), key=lambda link: abs(link[1]), default=("", 0))
+    if abs(r) >= _STRONG:
+        return (
+            FOLLOWS,
+            name,
+            f"{reason}, but what they leave has a correlation of {r:.2f} with {name}.",
+        )
+    return DEPENDENT, "", f"{reason}, so it mostly adds detail to their effect."
 
 
 def _event(evidence: _Evidence) -> str:

@@ -12,6 +12,7 @@ import pandas as pd
 from odin_fast.analysis.survey import Array
 from odin_fast.data.image import image_of
 from odin_fast.data.reading.clues import any_word
+from odin_fast.data.reading.identifiers import is_id_name
 from odin_fast.data.reading.variables import own_variables
 from odin_fast.data.spectra import Spectra
 
@@ -40,7 +41,9 @@ def as_numbers(known: Any, X: Any, count: int, quantities: Container[str] = ()) 
             column = pd.Series(as_classes(column))
         converted = _converted(name, column)
         if isinstance(converted, str):
-            result.left_out[name] = converted
+            # Nobody expects a sample's name to be a cause.
+            if not (is_id_name(name) and _numbers(column) is None):
+                result.left_out[name] = converted
         else:
             result.columns.update(converted)
             if len(converted) > 1:

@@ -36,4 +36,6 @@ def run(options: Namespace) -> int:
     writing.write(options.output, table, with_progress(decodings(), len(rows)))
     print_repairs(rows)
     print(wrote(table, options.output))
+    if steps := base.chain_of(model).steps:
+        print(f"They are as the preprocessing leaves them: {', '.join(map(repr, steps))}.")
     return 0

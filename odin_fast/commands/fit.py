@@ -2,7 +2,9 @@
 
 import contextlib
 import os
+import shlex
 import time
+import warnings
 from argparse import Namespace
 from collections.abc import Iterator
 from dataclasses import replace
@@ -15,10 +17,15 @@ import torch.distributed as dist
 
 import odin_fast
 from odin_fast.commands.inputs import known_variables, read_spectra, require_variables
-from odin_fast.commands.outputs import check_output, holds_more_than_an_interrupted_fit
+from odin_fast.commands.outputs import (
+    check_is_no_data_file,
+    check_output,
+    holds_more_than_an_interrupted_fit,
+)
 from odin_fast.commands.printing import print_calibration, print_errors, print_table
 from odin_fast.commands.steps import step_from
 from odin_fast.data.group import Group
+from odin_fast.data.reading.identifiers import is_sample_name
 from odin_fast.data.reading.variables import Columns
 from odin_fast.data.spectra import Spectra, axis_difference
 from odin_fast.estimators.parameters import chosen_device
@@ -54,7 +61,10 @@ def run(options: Namespace) -> int:
             inputs = [*options.data, options.meta, _noise_file(options), options.start_from]
             for output in (options.output, *[checkpoint] * (not _is_direct(options))):
                 check_output(output, inputs)
+            check_is_no_data_file(options.output)
         spectra = read_spectra(options, model.preprocessing or ())
+        if group.rank == 0 and not options.groups:
+            _warn_of_repeated_samples(spectra)
         model.set_params(scaling=_scaling(options, spectra))
         spectra = replace(spectra, labels=_variables(options, spectra))
         spectra = spectra.shard(group.rank, group.size)
@@ -167,9 +177,22 @@ def _supervising(options: Namespace) -> list[str]:
 
 def _variables(options: Namespace, spectra: Spectra) -> Columns:
     names = [*_supervising(options), *[options.groups] * bool(options.groups)]
-    known = known_variables(options, spectra) if names else {}
-    require_variables(names, known)
+    quantities = options.anchor or options.predict or []
+    known = known_variables(options, spectra, quantities.__contains__) if names else {}
+    require_variables(names, known, options.meta)
     return {name: known[name] for name in names}
+
+
+def _warn_of_repeated_samples(spectra: Spectra) -> None:
+    for name, column in spectra.labels.items():
+        count = len(set(map(str, column))) if is_sample_name(name) else 0
+        if 1 < count < len(column):
+            warnings.warn(
+                f"{name!r} has {count:,} values for {len(column):,} spectra. If those that share "
+                f"one are of one sample, add --groups {shlex.quote(name)}, or the errors will be "
+                "too low",
+                stacklevel=2,
+            )
 
 
 @contextlib.contextmanager

@@ -2,12 +2,14 @@
 
 import os
 from argparse import Namespace
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 import odin_fast
 from odin_fast.commands.outputs import check_output
 from odin_fast.data.reading import paths
+from odin_fast.data.reading.formats import workbook
 from odin_fast.data.reading.variables import Columns, own_variables, read_variables
 from odin_fast.data.spectra import Spectra, with_image_shape
 from odin_fast.estimators.base import chain_of
@@ -25,17 +27,22 @@ def model_and_data(options: Namespace) -> tuple[Any, Spectra]:
     return model, spectra
 
 
-def known_variables(options: Namespace, spectra: Spectra) -> Columns:
+def known_variables(
+    options: Namespace, spectra: Spectra, is_quantity: Callable[[str], bool]
+) -> Columns:
     known = own_variables(spectra, options.decimal)
     if options.meta:
         how = {"decimal": options.decimal, "encoding": options.encoding}
-        known |= read_variables(options.meta, spectra, tell=print, **how)
+        known |= read_variables(options.meta, spectra, tell=print, is_quantity=is_quantity, **how)
     return known
 
 
-def require_variables(names: list[str], known: Columns) -> None:
+def require_variables(names: list[str], known: Columns, meta: Path | None) -> None:
     if missing := [name for name in names if name not in known]:
-        raise ValueError(f"there is no variable {missing[0]!r}; DATA and --meta have {list(known)}")
+        found = paths.listed([*map(repr, known)], 20) or "none"
+        is_workbook = meta is not None and meta.suffix.lower() in workbook.SUFFIXES
+        table = "the first sheet of --meta" if is_workbook else "--meta"
+        raise ValueError(f"there is no variable {missing[0]!r}; DATA and {table} have {found}")
 
 
 def read_spectra(options: Namespace, steps: Sequence[Step]) -> Spectra:

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from odin_fast.data import archive, writing
 from odin_fast.data.files import check_writable
 from odin_fast.data.image import Image
+from odin_fast.data.reading.formats import KNOWN_SUFFIXES
 from odin_fast.data.spectra import Spectra
 from odin_fast.estimators.base import Estimator, chain_of
 
@@ -64,6 +65,16 @@ def check_output(output: Path, inputs: Iterable[Path | None]) -> None:
                     "lost; write somewhere else"
                 )
     check_writable(output)
+
+
+def check_is_no_data_file(output: Path) -> None:
+    """Someone who expects scores from `fit -o` may name a table."""
+    is_data = output.suffix.lower() in KNOWN_SUFFIXES and output.is_file() and output.stat().st_size
+    if is_data and not archive.header_of(output, "model"):
+        raise ValueError(
+            f"{output} holds data, which would be lost; `fit` writes a model, and `transform` "
+            "writes its scores"
+        )
 
 
 def holds_more_than_an_interrupted_fit(path: Path) -> bool:

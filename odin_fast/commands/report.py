@@ -26,8 +26,9 @@ def run(options: Namespace) -> int:
     )
     if options.refits and is_supervised:
         raise ValueError("this model was fitted with labels; use analysis.report(refits=, y=)")
-    title, known = f"Latents of {options.data[0].name}", known_variables(options, spectra)
-    require_variables([*options.classes, *filter(None, [options.groups])], known)
+    categories = [*options.classes, *filter(None, [options.groups])]
+    known = known_variables(options, spectra, lambda name: name not in categories)
+    require_variables(categories, known, options.meta)
     known |= {name: as_classes(known[name]) for name in options.classes}
     verdicts = analysis.report(
         model,
@@ -35,7 +36,7 @@ def run(options: Namespace) -> int:
         options.output,
         known,
         refits=options.refits,
-        title=title,
+        title=f"Latents of {options.data[0].name}",
         groups=known.pop(options.groups, None),
         arrangement="unordered" if options.unordered else None,
     )

@@ -172,15 +172,17 @@ def taken(parts: Sequence[tuple[Any, int, int]]) -> Any:
 
 
 def with_image_shape(spectra: Spectra, shape: tuple[int, int]) -> Spectra:
-    require_pixels(shape, spectra._rows_read or len(spectra))
+    remark = "; a table must spell out NaN in its holes, as rows of empty cells are passed over"
+    count = spectra._rows_read or len(spectra)
+    require_pixels(shape, count, remark if count < shape[0] * shape[1] else "")
     return replace(spectra, image_shape=shape)
 
 
-def require_pixels(shape: Any, count: int) -> None:
+def require_pixels(shape: Any, count: int, remark: str = "") -> None:
     if min(shape) < 1 or shape[0] * shape[1] != count:
         raise ValueError(
             f"an image of {shape[0]} x {shape[1]} has {shape[0] * shape[1]:,} pixels, but there "
-            f"are {count:,} spectra"
+            f"are {count:,} spectra{remark}"
         )
 
 

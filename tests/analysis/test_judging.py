@@ -167,3 +167,23 @@ def test_a_variable_that_rises_by_one_is_no_row_count(name, start):
             LinearODIN(1).fit(x), x, {name: start + rising, "id": 20 + rising}
         )
     assert list(table.index) == [(name, "z1")]
+
+
+def test_a_known_cause_beneath_a_bend_is_named():
+    random, axis = np.random.default_rng(0), np.linspace(600, 798, 100)
+    kelvin, salt = random.uniform(290, 350, (300, 1)), random.uniform(0.5, 1.5, (300, 1))
+    x = 1000 * np.exp(-(((axis - 680 - 0.3 * (kelvin - 320)) / 12) ** 2))
+    x += 400 * salt * np.exp(-(((axis - 750) / 10) ** 2)) + random.normal(0, 3, x.shape)
+    model, known = LinearODIN(2).fit(x), {"kelvin": kelvin[:, 0], "salt": salt[:, 0]}
+    second = analysis.verdicts(model, x, known).loc["z2"]
+    assert (second["verdict"], second["variable"]) == ("follows", "salt")
+    assert second["r2_from_earlier"] > 0.8
+    del known["salt"]
+    assert analysis.verdicts(model, x, known).loc["z2", "verdict"] == "dependent"
+
+
+@pytest.mark.filterwarnings("error")
+def test_sample_names_are_passed_over_in_silence(curved):
+    known = {"Sample ID": [f"S{row}" for row in range(200)], "lean": curved[:200, 22]}
+    table = analysis.association(LinearODIN(2).fit(curved), curved[:200], known)
+    assert list(table.index.unique(0)) == ["lean"]

@@ -414,6 +414,14 @@ def test_one_frame_of_a_long_table_is_one_spectrum_but_a_blank_stays(load):
         load(text_of([["nm", *NAMES, "blank"], *([*row, 0] for row in COLUMNS)]))
 
 
+def test_a_saturated_spectrum_is_remarked_on(tmp_path):
+    values = np.random.default_rng(0).poisson(100, (30, 20))
+    values[[4, 9]] = 65535
+    np.save(tmp_path / "x.npy", values)
+    with pytest.warns(UserWarning, match="2 of the 30 spectra are stuck at one value, from row 4"):
+        read(tmp_path / "x.npy")
+
+
 def test_padding_of_nuls_and_a_system_without_sysconf(load, monkeypatch):
     monkeypatch.delattr("os.sysconf")
     assert_clean(load("Spectrometer: A\0\0\0\n" + text_of(ROWS) + "\0" * 9))

@@ -91,6 +91,11 @@ def is_id_name(name: str) -> bool:
     )
 
 
+def is_sample_name(name: str) -> bool:
+    """A file's name or a scan's number is an ID too, but may cover many samples."""
+    return is_id_name(name) and not _plain(name).startswith(("file", "scan"))
+
+
 def counts(column: list[str]) -> bool:
     is_numbered = all(column) and _is_whole(column)
     return is_numbered and is_counter(np.array([*map(loosely, column)], float))

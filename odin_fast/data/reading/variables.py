@@ -42,15 +42,19 @@ def read_variables(
     decimal: str | None = None,
     encoding: str = "utf-8",
     tell: Callable[[str], object] | None = None,
+    is_quantity: Callable[[str], bool] = lambda name: True,
 ) -> Columns:
-    """A column for each heading, lined up with the spectra. `tell` hears how they were paired."""
+    """A column for each heading, lined up with the spectra. `tell` hears how they were paired.
+
+    Stray text among numbers is refused in a column that may be used as a quantity.
+    """
     if not path.is_file():
         raise FileNotFoundError(f"there is no table at {path}")
     try:
         texts = _columns(_rows(path, encoding, decimal), spectra._rows_read or len(spectra))
         columns = {name: _typed(column, decimal) for name, column in texts.items() if name}
         for name, column in columns.items():
-            if column.dtype == object:
+            if column.dtype == object and is_quantity(name):
                 _refuse_stray_text(name, texts[name], decimal)
         rows, how = pair(texts, spectra)
     except ValueError as error:
