@@ -135,7 +135,9 @@ def _numbers(column: pd.Series) -> Array | None:
         with contextlib.suppress(ValueError, TypeError):
             return np.asarray(pd.to_numeric(column).to_numpy(np.float64, na_value=np.nan))
     as_dates = functools.partial(pd.to_datetime, format="ISO8601", utc=True)
-    for as_times in (as_dates, pd.to_timedelta):
+    # pandas would take the name S5 for five seconds.
+    are_names = column.astype("string").str.fullmatch(r"[^\W\d]+ ?\d+").any()
+    for as_times in () if are_names else (as_dates, pd.to_timedelta):
         with contextlib.suppress(ValueError, TypeError):
             times = as_times(column)
             return np.asarray((times - times.min()).dt.total_seconds(), np.float64)

@@ -8,6 +8,7 @@ from sklearn.linear_model import LinearRegression
 from bench.experiments.verdicts import CASES, judged, simulate
 from odin_fast import Autoencoder, LinearODIN, analysis
 from odin_fast.analysis import blocked, noise
+from odin_fast.analysis.known import as_numbers
 from odin_fast.data.spectra import Spectra
 from odin_fast.nn import MLP
 
@@ -187,3 +188,11 @@ def test_sample_names_are_passed_over_in_silence(curved):
     known = {"Sample ID": [f"S{row}" for row in range(200)], "lean": curved[:200, 22]}
     table = analysis.association(LinearODIN(2).fit(curved), curved[:200], known)
     assert list(table.index.unique(0)) == ["lean"]
+
+
+def test_names_that_start_like_a_unit_of_time_are_classes():
+    known = as_numbers(
+        {"day": ["D1", "D2", "D7"] * 10, "wait": ["1 min", "2h", "30s"] * 10}, None, 30
+    )
+    assert known.classes == {"day": ["day = D1", "day = D2", "day = D7"]}
+    assert known.columns["wait"][:3].tolist() == [30, 7170, 0]
