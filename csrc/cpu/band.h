@@ -46,13 +46,18 @@ class Band {
       ahead_ = {address_of(x_) + bytes, bytes,
                 products * args_.latents * rows * ceil_div(width_, kLanes<Real>)};
     }
-    if (direct_ == width_) return;
-    const Vector<Real> squares = Staging<Data>{x_ + direct_,         args_.row_stride,
-                                               args_.channel_stride, rows,
-                                               width_ - direct_,     decoder_[0] + begin_ + direct_,
-                                               Real(args_.scale),    tile_.at(0, direct_)}
-                                     .run();
-    if (!args_.subtract) rr_ += sum_lanes<Real>(squares);
+    for (Index c = direct_; c < width_; c += kSpan) {
+      const Vector<Real> squares = Staging<Data>{x_ + c * args_.channel_stride,
+                                                 args_.row_stride,
+                                                 args_.channel_stride,
+                                                 rows,
+                                                 lesser(kSpan, width_ - c),
+                                                 decoder_[0] + begin_ + c,
+                                                 Real(args_.scale),
+                                                 tile_.at(0, c)}
+                                       .run();
+      if (!args_.subtract) rr_ += sum_lanes<Real>(squares);
+    }
   }
 
   // z = tile W
@@ -84,9 +89,12 @@ class Band {
                                     k + (args_.offset != nullptr), rows_, ahead_);
       });
     };
-    absorb_strips(in_place(), 0, direct_, !args_.offset);
-    absorb_strips(tile_, direct_, width_, true);
-    rr_ += sum_lanes<Real>(squares);
+    for (Index begin = 0; begin < width_; begin += kSpan, squares = Vector<Real>{}) {
+      const Index end = lesser(begin + kSpan, width_), edge = clamp(direct_, begin, end);
+      absorb_strips(in_place(), begin, edge, !args_.offset);
+      absorb_strips(tile_, edge, end, true);
+      rr_ += sum_lanes<Real>(squares);
+    }
     zr_.count_rows(rows_);
   }
 
@@ -113,6 +121,10 @@ class Band {
   double rr() const { return rr_; }
 
  private:
+  // The channels whose squares are added up in Real. Over a whole wide row that sum would drift.
+  static constexpr Index kSpan = 8192;
+  static_assert(kSpan % kStrip<Real> == 0);
+
   // A projection must come after the centring, or a large offset would cost it its accuracy.
   static bool is_direct(const Sweep& args) {
     return std::is_same_v<Data, Real> && args.channel_stride == 1 && args.scale == 1 &&

@@ -58,9 +58,10 @@ struct Staging {
 
   // Rows innermost: neighbouring rows of column-major data share their cache lines.
   ODIN_INLINE Vector<Real> by_columns() const {
-    Vector<Real> squares = {};
+    Vector<Real> total = {};
     for (Index c = 0; c < channels; c += kSide) {
       const Index count = lesser(kSide, channels - c);
+      Vector<Real> squares = {};
       Index r = 0;
       for (; row_stride == 1 && count == kSide && r + kSide <= rows; r += kSide) {
         Vector<Real> square[kSide];
@@ -78,8 +79,9 @@ struct Staging {
         for (Index i = 0; i < count; ++i) lanes[i] = x[r * row_stride + (c + i) * channel_stride];
         put(r, c, load(lanes), squares);
       }
+      total += squares;
     }
-    return squares;
+    return total;
   }
 };
 

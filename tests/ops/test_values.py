@@ -88,6 +88,15 @@ def test_float32_keeps_a_tiny_residual(k, decay, each_backend):
         torch.testing.assert_close(ours(*inputs).double(), wanted, rtol=1e-4, atol=0)
 
 
+@pytest.mark.parametrize("layout", ["rows", "columns"])
+def test_squares_do_not_drift_along_a_very_wide_row(layout, instruction_set):
+    x, weight = torch.full((12, 2**18), 0.3), torch.zeros(2**18, 2)
+    x = x if layout == "rows" else x.T.contiguous().T
+    for subtract in (True, False):
+        moments = backend.kernels(x.device).sweep(x, None, weight, None, subtract=subtract)
+        assert moments.rr.item() == pytest.approx(x.numel() * x[0, 0].item() ** 2, rel=5e-5)
+
+
 def test_short_matmul_precision_does_not_reach_the_residual(each_backend):
     x, _, weight = nearly_low_rank(300, 1340, 40, each_backend, 1.0)
     wanted = paper.linear_loss(x.double(), weight.double())[1]
