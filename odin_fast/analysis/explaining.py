@@ -11,6 +11,7 @@ from odin_fast.linear.polynomial import monomials
 _MOST_ROWS, _FEWEST_ROWS = 20_000, 20
 _MOST_BENT = 6
 _BLUR = 0.07
+_MORE_THAN_A_TRACE = 0.03  # of a latent's variance
 
 
 class Joint(NamedTuple):
@@ -37,8 +38,10 @@ def beneath_the_bend(
     z, found = _sampled(latents), {}
     terms = np.c_[np.ones(len(z)), _terms(standardised(z[:, earlier]))]
     left = z[:, j] - terms @ np.linalg.lstsq(terms, z[:, j], rcond=None)[0]
-    for name, values in known.items():
-        rows = np.isfinite(values := _sampled(values))
+    if left.var() < _MORE_THAN_A_TRACE * z[:, j].var():
+        return {}
+    for name, column in known.items():
+        rows = np.isfinite(values := _sampled(column))
         pair = left[rows], values[rows]
         if rows.sum() >= _FEWEST_ROWS and blocked.shared_changes(*pair) == "quick":
             found[name] = blocked.correlation(*pair)

@@ -7,7 +7,7 @@ from sklearn.linear_model import LinearRegression
 
 from bench.experiments.verdicts import CASES, judged, simulate
 from odin_fast import Autoencoder, LinearODIN, analysis
-from odin_fast.analysis import blocked, noise
+from odin_fast.analysis import blocked, explaining, noise
 from odin_fast.analysis.known import as_numbers
 from odin_fast.data.spectra import Spectra
 from odin_fast.nn import MLP
@@ -181,6 +181,12 @@ def test_a_known_cause_beneath_a_bend_is_named():
     assert second["r2_from_earlier"] > 0.8
     del known["salt"]
     assert analysis.verdicts(model, x, known).loc["z2", "verdict"] == "dependent"
+
+
+def test_a_trace_of_a_cause_does_not_name_a_bend():
+    strong, weak = np.random.default_rng(0).uniform(-1, 1, (2, 300))
+    latents = np.c_[strong, strong**2 + 0.01 * weak]
+    assert explaining.beneath_the_bend(latents, [0], 1, {"weak": weak}) == {}
 
 
 @pytest.mark.filterwarnings("error")
