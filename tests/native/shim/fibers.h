@@ -21,7 +21,8 @@ namespace shim {
 
 struct Fiber {
   ucontext_t start;
-  void* resume[5];  // for __builtin_setjmp; null until the fiber first gives way
+  void* resume[5];  // for __builtin_setjmp
+  bool can_resume;
   void* for_sanitizer;
   Fiber* next;
   unsigned index;
@@ -46,15 +47,17 @@ inline Queue ready;
 
 // swapcontext would make a system call each time, and AddressSanitizer would clear the whole stack.
 UNWATCHED __attribute__((noinline)) inline void enter(Fiber& fiber) {
-  if (fiber.resume[0]) __builtin_longjmp(fiber.resume, 1);
+  if (fiber.can_resume) __builtin_longjmp(fiber.resume, 1);
   setcontext(&fiber.start);
 }
 
-UNWATCHED inline void give_way() {
+// noipa: the optimiser cannot see that other fibers run before this returns.
+UNWATCHED __attribute__((noipa)) inline void give_way() {
   Fiber* const self = current;
   current = ready.pop();
   if (!current) std::fputs("every thread waits at a barrier\n", stderr), std::abort();
   IF_WATCHING_RACES(__tsan_switch_to_fiber(current->for_sanitizer, __tsan_switch_to_fiber_no_sync));
+  self->can_resume = true;
   if (!__builtin_setjmp(self->resume)) enter(*current);
 }
 
