@@ -134,10 +134,10 @@ def _numbers(column: pd.Series) -> Array | None:
     if column.dtype.kind not in "mM":
         with contextlib.suppress(ValueError, TypeError):
             return np.asarray(pd.to_numeric(column).to_numpy(np.float64, na_value=np.nan))
+        if column.astype("string").str.fullmatch(r"[^\W\d]+ ?\d+").any():
+            return None  # pandas would take the name S5 for five seconds
     as_dates = functools.partial(pd.to_datetime, format="ISO8601", utc=True)
-    # pandas would take the name S5 for five seconds.
-    are_names = column.astype("string").str.fullmatch(r"[^\W\d]+ ?\d+").any()
-    for as_times in () if are_names else (as_dates, pd.to_timedelta):
+    for as_times in (as_dates, pd.to_timedelta):
         with contextlib.suppress(ValueError, TypeError):
             times = as_times(column)
             return np.asarray((times - times.min()).dt.total_seconds(), np.float64)

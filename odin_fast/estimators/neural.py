@@ -147,16 +147,23 @@ class NeuralEstimator(base.Estimator):
         return linear
 
     def _adopt(
-        self, problem: Problem, model: Model, outcome: Outcome, by_row: Tensor | None = None
+        self,
+        problem: Problem,
+        model: Model,
+        outcome: Outcome,
+        by_row: Tensor | None = None,
+        *,
+        is_trained: bool = True,
     ) -> None:
         """`by_row` are the held-out errors, where they are not those of the best step."""
         assert model.limits is not None
         (progress, self.stepper_), held_out = outcome, problem.held_out
         self._fitted, self.n_components_ = model, model.n_components
         self._shaped_by = base.own(self, *_SHAPING)
-        self._fingerprints = fingerprints_to_keep(problem.run.training, problem.run.earlier)
+        trained_on = problem.run.training if is_trained else None
+        self._fingerprints = fingerprints_to_keep(trained_on, problem.run.earlier)
         self.q_limit_, self.t2_limit_ = model.limits.q, model.limits.t2
-        self.history_, self.best_step_ = progress.history, progress.best_step
+        self.history_, self.best_step_ = progress.history, progress.best_step if is_trained else 0
         self.stop_reason_ = progress.stop_reason
         self.prefix_errors_ = np.array(
             progress.best_entry()["errors"] if by_row is None else held_out.in_data_units(by_row)

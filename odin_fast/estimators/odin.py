@@ -173,10 +173,8 @@ class ODIN(NeuralEstimator):
             train = self._from_linear_start if is_corrected else self._from_random_start
             (model, errors, is_trained), outcome = train(problem, anchoring)
             model = run.earlier.signed(model, leave=anchored) if run.earlier else model
-            self._adopt(problem, model, outcome, errors)
+            self._adopt(problem, model, outcome, errors, is_trained=is_trained)
             self.decoders_ = model.codec.decoder_names()
-            if not is_trained:
-                self.best_step_, self._fingerprints = 0, self._fingerprints[:0]
             self._adopt_anchors(problem, anchoring)
         return self
 

@@ -232,13 +232,15 @@ def predictions(regressor: ODINRegressor, rows: Rows) -> Iterator[NDArray[np.flo
     model, calibrations = base.model_of(regressor), calibrations_of(regressor).values()
     assert model.limits is not None
     # The model's limits are those of the rows with any label, and a target may have had fewer.
-    sparse = [
-        c for c in calibrations if len(calibrations) > 1 and len(c.measured) < regressor.n_samples_
+    range_checks = [
+        c.range_check(model.n_components, model.limits.level)
+        for c in calibrations
+        if len(calibrations) > 1 and len(c.measured) < regressor.n_samples_
     ]
     for block, latents in model.with_latents(rows):
         for x, z in pieces(block, latents):
             is_unusual = model.residuals(x, z).square_().sum(1) > model.limits.q
             is_unusual |= model.limits.cloud.t_squared(z) > model.limits.t2
-            for calibration in sparse:
-                is_unusual |= calibration.is_beyond(x, model.n_components, model.limits.level)
+            for is_beyond in range_checks:
+                is_unusual |= is_beyond(x)
             yield torch.stack([*(c.predict(x) for c in calibrations), is_unusual], 1).numpy()

@@ -79,10 +79,10 @@ class Earlier(NamedTuple):
         return before if self.lends_weights and shapes[0] == shapes[1] else {}
 
 
-def fingerprints_to_keep(training: Rows, earlier: Earlier | None) -> Numbers:
+def fingerprints_to_keep(training: Rows | None, earlier: Earlier | None) -> Numbers:
     """A network can learn a few rows by heart, so a refit from it must not hold those out. With an
     earlier model's weights it may also have come by that one's rows; the latest are kept."""
-    if training.total > _MOST_BY_HEART:
+    if training is None or training.total > _MOST_BY_HEART:
         return np.empty(0, np.int64)
     own = _fingerprints(training)
     before = earlier.fingerprints if earlier and earlier.lends_weights else own[:0]

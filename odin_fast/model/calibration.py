@@ -1,6 +1,7 @@
 """What predicts one variable from a spectrum."""
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
@@ -36,15 +37,15 @@ class Calibration(NamedTuple):
             total += matern(components * metric, self.knots * metric) @ heights
         return total
 
-    def is_beyond(self, x: Tensor, k: int, level: float) -> Tensor:
-        """Whether a row's first k components lie outside those of the training rows: past all the
-        knots, and past Hotelling's limit for a new row."""
+    def range_check(self, k: int, level: float) -> Callable[[Tensor], Tensor]:
+        """A test of whether a row's first k components lie outside those of the training rows: past
+        all the knots, and past Hotelling's limit for a new row."""
         count = len(self.knots)
         k = min(k, self.knots.shape[1], max(count // 3, 1))
         cloud = Cloud.of(self.knots[:, :k])
         hotelling = k * (count + 1) / (count - k) * fdtri(k, count - k, level)
         limit = max(hotelling, float(cloud.t_squared(self.knots[:, :k]).max()))
-        return cloud.t_squared((x.double() - self.centre) @ self.axes[:, :k]) > limit
+        return lambda x: cloud.t_squared((x.double() - self.centre) @ self.axes[:, :k]) > limit
 
     def error(self) -> float:
         misses = (self.measured - self.predicted).tolist()

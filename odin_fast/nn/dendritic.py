@@ -175,8 +175,12 @@ class DendriticDecoder(WithExactBuffers):
             def errors(x: Tensor, z: Tensor, *rest: Tensor) -> Tensor:
                 return self._by_row(prefixes.decode_prefixes(layers, z, lengths), x, *rest).sum(1)
 
-        is_whole = prefixes.mixes_rows(decoder) or changes_as_it_runs(decoder)
-        if self.chunk_bytes is None or is_whole or tracing.is_exporting():
+        if (
+            self.chunk_bytes is None
+            or prefixes.mixes_rows(decoder)
+            or changes_as_it_runs(decoder)
+            or tracing.is_exporting()
+        ):
             return _Route(errors, shared, None)
         budget = self.chunk_bytes * (32 if x.is_cuda else 1)
         row_bytes = len(lengths) * max(widths) * max(x.element_size(), z.element_size())
