@@ -4,7 +4,6 @@ import functools
 import math
 import time
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -149,14 +148,12 @@ def picture(data: images.Images, results: dict[str, list[Result]]) -> Figure:
 
 def main(arguments: Sequence[str] | None = None) -> None:
     experiment = Experiment("digits", __doc__)
-    experiment.parser.add_argument("data", type=Path, nargs="?", help=f"MNIST: {images.FORMS}")
+    images.offer_mnist(experiment)
     experiment.offer_device()
     experiment.offer_validation()
     experiment.offer_papers_budget("10 runs of 2,500 epochs in batches of 480, for every model")
     options = experiment.parse(arguments)
-    if options.data is None and not options.quick:
-        experiment.parser.error("the full size needs MNIST's path")
-    data = images.load(options.data) if options.data else images.small_digits()
+    data = images.given_mnist(experiment)
     data = data.of_classes(1, 2).first(200 if options.quick else None)
     validation = data.for_validation()
     data = validation if options.validation else data

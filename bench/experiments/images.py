@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from sklearn.datasets import load_digits
 
-from bench.experiments.common import Array
+from bench.experiments.common import Array, Experiment
 
 FORMS = "a folder of IDX files, a MedMNIST .npz, or an .npz with x, y and train"
 _MEDMNIST = "train_images", "test_images", "train_labels", "test_labels"
@@ -50,6 +50,18 @@ def load(path: Path) -> Images:
         x, y, train = file["x"], file["y"], file["train"].astype(bool)
     x = x.reshape(len(x), *[round(x.shape[1] ** 0.5)] * 2) if x.ndim == 2 else x
     return _from_bytes(x[train], x[~train], y[train], y[~train])
+
+
+def offer_mnist(experiment: Experiment) -> None:
+    experiment.parser.add_argument("data", type=Path, nargs="?", help=f"MNIST: {FORMS}")
+
+
+def given_mnist(experiment: Experiment) -> Images:
+    """Once the arguments are parsed. A rehearsal can do without."""
+    options = experiment.options
+    if options.data is None and not options.quick:
+        experiment.parser.error("the full size needs MNIST's path")
+    return load(options.data) if options.data else small_digits()
 
 
 def small_digits() -> Images:

@@ -1,7 +1,6 @@
 """The manual's recipe for a model of your own, with and without its penalty."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
 import torch
@@ -36,19 +35,16 @@ def run(data: images.Images, k: int, weight: float, seed: int) -> tuple[float, f
     with torch.no_grad():
         z = encoder(test)
         correlations = torch.corrcoef(z.T)[~torch.eye(k, dtype=torch.bool)]
-        return (
-            network(z) - test
-        ).square().mean().item(), correlations.square().mean().sqrt().item()
+        error = (network(z) - test).square().mean()
+    return error.item(), correlations.square().mean().sqrt().item()
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
     experiment = Experiment("recipe", __doc__)
-    experiment.parser.add_argument("data", type=Path, nargs="?", help=f"MNIST: {images.FORMS}")
+    images.offer_mnist(experiment)
     experiment.offer_validation()
     options = experiment.parse(arguments)
-    if options.data is None and not options.quick:
-        experiment.parser.error("the full size needs MNIST's path")
-    data = images.load(options.data) if options.data else images.small_digits()
+    data = images.given_mnist(experiment)
     data = data.for_validation() if options.validation else data
     counts, seeds = ((8,), 1) if options.quick else ((8, 64, 256), 3)
 

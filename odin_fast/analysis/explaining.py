@@ -36,8 +36,7 @@ def beneath_the_bend(
     """The correlations of what the earlier latents leave of one, with each variable whose ups and
     downs it shares."""
     z, found = _sampled(latents), {}
-    terms = np.c_[np.ones(len(z)), _terms(standardised(z[:, earlier]))]
-    left = z[:, j] - terms @ np.linalg.lstsq(terms, z[:, j], rcond=None)[0]
+    left = z[:, j] - _fitted(_terms(standardised(z[:, earlier])), z[:, j])
     if left.var() < _MORE_THAN_A_TRACE * z[:, j].var():
         return {}
     for name, column in known.items():
@@ -68,9 +67,13 @@ def from_variables(latent: Array, known: dict[str, Array]) -> Joint:
     if not chosen:
         return Joint()
     terms, values = problem(chosen)
+    return Joint(best, blocked.shared_changes(values, _fitted(terms, values)), chosen)
+
+
+def _fitted(terms: Array, values: Array) -> Array:
+    """By least squares on all the rows, about the means."""
     terms = terms - terms.mean(0)
-    fitted = terms @ np.linalg.lstsq(terms, values - values.mean(), rcond=None)[0]
-    return Joint(best, blocked.shared_changes(values, fitted), chosen)
+    return np.asarray(terms @ np.linalg.lstsq(terms, values - values.mean(), rcond=None)[0])
 
 
 def _sampled(values: Array) -> Array:

@@ -173,7 +173,7 @@ class PrincipalEstimator(base.Estimator):
 
 
 def _at_spread(limits: Limits | None, spread: NDArray[np.float64]) -> Limits | None:
-    return limits and limits._replace(cloud=Cloud(np.zeros_like(spread), np.diag(spread**2)))
+    return limits and limits._replace(cloud=Cloud.of_components(spread))
 
 
 def rescaling(encoding: NDArray[np.float64], decoding: NDArray[np.float64]) -> Codec:

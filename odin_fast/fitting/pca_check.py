@@ -68,7 +68,7 @@ def limits_of(
 ) -> Limits:
     z, q = torch.tensor(checked[:, :-1]), torch.tensor(checked[:, -1])
     floor = limits.rounding_floor(torch.tensor(summary.mean), summary.trace / summary.rows, dtype)
-    cloud = Cloud(np.zeros(len(spread)), np.diag(spread**2))
+    cloud = Cloud.of_components(spread)
     q_limit, t2_limit = (limits.limit(values, level) for values in (q, cloud.t_squared(z)))
     t2_limit = max(t2_limit, limits.limit_under_drift(z[:, torch.tensor(spread > 0)], level))
     return Limits(max(q_limit, floor), t2_limit, cloud, level, summary.rows)

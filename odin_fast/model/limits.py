@@ -22,6 +22,11 @@ class Cloud(NamedTuple):
     def of(z: Tensor) -> "Cloud":
         return Cloud(z.mean(0).numpy(), torch.atleast_2d(z.T.cov(correction=0)).numpy())
 
+    @staticmethod
+    def of_components(spread: NDArray[np.float64]) -> "Cloud":
+        """Principal components are centred and uncorrelated."""
+        return Cloud(np.zeros(len(spread)), np.diag(spread**2))
+
     def t_squared(self, z: Tensor) -> Tensor:
         """The squared Mahalanobis distance. A latent that never varied does not count."""
         spread = np.sqrt(self.covariance.diagonal())
