@@ -54,11 +54,10 @@ LOST_BARRIER = (
     r"__syncthreads\(\);\s+add_to_gram",
     r"if (!shim::is_faulty) \g<0>",
 )
-NO_CORRECTION = (
-    "tensor/sweep.cuh",
-    r"args.subtract(\) restore| && l < k)",
-    r"!shim::is_faulty && \g<0>",
-)
+NO_CORRECTIONS = [
+    ("tensor/sweep.cuh", condition, r"!shim::is_faulty && \g<0>")
+    for condition in (r"args.tied && args.subtract\) restore", r"args.subtract && l < k")
+]
 FAULTY = "env", "FAULTY=1"
 BUILDS = {
     "memory": (tools.ADDRESS_AND_UB, [TENSOR_CORES_SOONER, OVERRUN]),
@@ -86,7 +85,7 @@ def build(folder, harness, flags, edits):
 
 
 def build_small_residual(folder):
-    headers = f"-I{edited_source(folder, [NO_CORRECTION])}", SHIM
+    headers = f"-I{edited_source(folder, NO_CORRECTIONS)}", SHIM
     source = "-x", "c++", tools.HERE / "small_residual.cu"
     tools.succeed(*tools.COMPILER, *headers, *source, "-pthread", "-o", folder / "measure")
     return folder / "measure"

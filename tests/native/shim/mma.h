@@ -25,7 +25,9 @@ UNWATCHED inline float sum_towards_zero(const double (&terms)[5]) {
 
 }  // namespace shim
 
-UNWATCHED inline void mma(float (&c)[4], const unsigned (&a)[4], const unsigned (&b)[2]) {
+// The fragments are the kernel's own memory, so AddressSanitizer watches this one.
+__attribute__((no_sanitize_thread)) inline void mma(float (&c)[4], const unsigned (&a)[4],
+                                                    const unsigned (&b)[2]) {
   if (shim::is_turing) std::abort();
   shim::Warp& warp = shim::block->warps[threadIdx.x / 32];
   const auto lanes = warp.fragments[shim::self().meetings++ % 2];
