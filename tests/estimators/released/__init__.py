@@ -1,6 +1,6 @@
 """Files that released versions saved, and the fits behind them. Never regenerate the files.
 
-Those named `v1-*` are from commit bf7e6f5, and those named `823e3a9-*` from that commit.
+Those named `v1-*` are from commit bf7e6f5, and the others from the commits that they name.
 """
 
 from pathlib import Path
@@ -8,8 +8,9 @@ from pathlib import Path
 import numpy as np
 from torch import nn
 
-from odin_fast import ODIN, POLCA, Autoencoder, BetaVAE, LinearODIN
+from odin_fast import ODIN, POLCA, Autoencoder, BetaVAE, LinearODIN, ODINRegressor
 from odin_fast.nn import MLP
+from odin_fast.preprocessing import SNV
 
 FOLDER = Path(__file__).parent
 
@@ -73,4 +74,34 @@ def runs():
         "poisson": (ODIN(2, **_short(scaling="poisson", subspace=8)), counts(), None),
         "exact": (ODIN(3, **_short(network=MLP((2,)))), low_rank(), None),
         **{name: models()[name] for name in ("stiefel", "polca", "vae")},
+    }
+
+
+def second_models():
+    """Those of commit 838dcd7. For "weakened" it was made to take 70% of its correction."""
+    (x, place), many = spectra(n=24), spectra(5000, 12)[0]
+    return {
+        "ridge": (ODIN(3, solver="ridge", preprocessing=[SNV()]), x, None),
+        "trained": (ODIN(2, epochs=10, batch_size=64, random_state=0), many, None),
+        "anchored": (ODIN(3, solver="ridge", anchors=[1], subspace=None), x, 300 + 20 * place),
+        "weakened": (ODIN(2, **_short(network=MLP((8,)), epochs=8)), two_bends(), None),
+        "linear": (LinearODIN(3, scaling="channel"), x, None),
+        "calibration": (ODINRegressor(2), x[:40], place[:40]),
+    }
+
+
+def two_bends():
+    """A correction that fits the second cause's bend harms the first prefix."""
+    random = np.random.RandomState(0)
+    first, second = random.standard_normal(3000), random.uniform(-1.7, 1.7, 3000)
+    return np.c_[3 * first, second, 0.35 * second**2, 0.05 * random.standard_normal((3000, 3))]
+
+
+def second_runs():
+    x, place = spectra(n=24)
+    return {
+        "trained": second_models()["trained"],
+        "anchored": (ODIN(3, **_short(anchors=[1], solver="adam")), x, 300 + 20 * place),
+        "weakened": second_models()["weakened"],
+        "polca": models()["polca"],
     }
