@@ -9,6 +9,7 @@
 #include <type_traits>
 #include <vector>
 
+#include "bumps.h"
 #include "cpu/dispatch.h"
 #include "filter.h"
 #include "kernels.h"
@@ -63,8 +64,8 @@ void bind(py::class_<Backend>& type, const char* name, Kernel<Args> Backend::* k
   });
 }
 
-// Builds the structs of networks.h and filter.h from Python objects with their fields' names.
-// A field that is left out here does not compile, and one that Python leaves out raises.
+// Builds the structs of networks.h, filter.h and bumps.h from Python objects with their fields'
+// names. A field that is left out here does not compile, and one that Python leaves out raises.
 class Reader {
  public:
   template <class T>
@@ -117,6 +118,10 @@ class Reader {
     return {F(dtype),       F(rows),   F(width),  F(x),       F(row_stride), F(kept),
             F(standardise), F(window), F(firsts), F(weights), F(out)};
   }
+  Bumps fields(py::handle from, Bumps like) {
+    return {F(rows),   F(inputs), F(count),   F(outputs), F(x),     F(row_stride),
+            F(scales), F(limit),  F(centres), F(heights), F(reach), F(out)};
+  }
 #undef F
 
   std::list<std::vector<Layer>> networks_;
@@ -145,6 +150,7 @@ void define(py::module_& module) {
   bind_named(type, "forward", &Backend::forward);
   bind_named(type, "train", &Backend::train);
   bind_named(type, "filter", &Backend::filter);
+  bind_named(type, "bumps", &Backend::bumps);
   type.def("can_sweep", [](const Backend& backend, int dtype, Index channels, Index latents) {
     return backend.can_sweep({DType(dtype), 0, channels, latents});
   });

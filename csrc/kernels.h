@@ -109,6 +109,7 @@ using Kernel = Index (*)(const Args&, const Context&);
 struct Forward;  // in networks.h
 struct Train;
 struct Filter;  // in filter.h
+struct Bumps;   // in bumps.h
 
 struct Backend {
   const char* name;
@@ -118,9 +119,10 @@ struct Backend {
   Kernel<Errors> errors;
   Kernel<Gradient> gradient;
   bool (*can_sweep)(const Problem&);  // the other kernels take every shape
-  Kernel<Forward> forward;            // CPU only, as are the next two
+  Kernel<Forward> forward;            // CPU only, as are the next three
   Kernel<Train> train;
   Kernel<Filter> filter;
+  Kernel<Bumps> bumps;
 };
 
 }  // namespace odin

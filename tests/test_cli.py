@@ -83,7 +83,7 @@ def test_the_options_for_held_out_rows_and_refits_reach_the_model(run, curved):
     wanted = ODIN("auto", solver="ridge", limit_level=0.95, random_state=0)
     wanted.fit(curved, groups=batches, start_from=earlier)
     assert f"Chose k = {wanted.n_components_}. {wanted.n_components_reason_}" in printed
-    assert printed.count("ridge") == wanted.decoders_.count("ridge") > 0
+    assert printed.count("  ridge") == wanted.decoders_.count("ridge") > 0
     assert load("model").q_limit_ == pytest.approx(wanted.q_limit_)
     np.testing.assert_allclose(load("model").transform(curved), wanted.transform(curved), atol=1e-5)
     assert "About 5% of each" in run("transform model data.npz -o scores.csv --outliers")

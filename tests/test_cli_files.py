@@ -80,7 +80,7 @@ def test_an_interrupted_fit_never_replaces_a_finished_model(run, days, monkeypat
 
     def interrupted(name):
         seen.clear()
-        return run(f"fit data.npz -k 2 -o {name}", 130)
+        return run(f"fit data.npz -k 2 --epochs 100 -o {name}", 130)
 
     undisturbed, seen, before = Feed.draw, [], Path("model").read_bytes()
     monkeypatch.setattr(Feed, "draw", draw)
@@ -92,6 +92,8 @@ def test_an_interrupted_fit_never_replaces_a_finished_model(run, days, monkeypat
     assert "model was left as it was" in printed[0]
     assert Path("model").read_bytes() == before
     assert "Saved new" in printed[2]
+    assert "before the first checkpoint" in printed[2]
+    assert "--resume" not in printed[2]
 
 
 def test_a_label_gives_way_to_a_score_of_its_name(run, days, curved):

@@ -23,6 +23,11 @@ CASES = {
 }
 
 
+def right(case: str, linear: bool) -> list[str]:
+    """`ODIN` gives a bend no latent of its own."""
+    return [v if linear or v != "dependent" else "noise" for v in CASES[case]]
+
+
 def simulate(
     case: str, seed: int, rows: int = 2000, n: int = 100
 ) -> tuple[Array, dict[str, Array]]:
@@ -54,9 +59,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
     quick, rows = experiment.parse(arguments).quick, []
     setups = [(True, 100, 1)] if quick else [(True, 100, 100), (True, 20, 100), (False, 100, 10)]
     for linear, n, runs in setups:
-        for case, right in CASES.items():
+        for case in CASES:
             found = np.array(experiment.run(judged, [(case, s, linear, n) for s in range(runs)]))
-            wrong = np.mean(found != np.array(right))
+            wrong = np.mean(found != np.array(right(case, linear)))
             rows.append(
                 {"model": "LinearODIN" if linear else "ODIN", "channels": n, "data": case}
                 | {verdict: int((found == verdict).sum()) for verdict in VERDICTS}

@@ -1,5 +1,6 @@
 // Compiled once for each instruction set, with ODIN_ISA naming it. The table below is the only
 // symbol that a build exports.
+#include "bumps.h"
 #include "decode.h"
 #include "decode_backward.h"
 #include "filter.h"
@@ -27,6 +28,7 @@ constexpr Backend kBackend{ODIN_QUOTE(ODIN_ISA),
                            any_shape,
                            forward,
                            train,
-                           filter};
+                           filter,
+                           bumps};
 }  // namespace ODIN_ISA
 }  // namespace odin

@@ -15,7 +15,7 @@ from odin_fast.analysis.subject import Fitted, subject
 from odin_fast.analysis.survey import Array, Survey, spectra_table, standardised, survey
 from odin_fast.data.rows import CPU
 from odin_fast.data.splitter import Arrangement, Splitter
-from odin_fast.fitting.kernel_ridge import evenly, principal_axes
+from odin_fast.fitting.regression import evenly, principal_axes
 from odin_fast.linear.polynomial import monomials
 
 MOST = 3

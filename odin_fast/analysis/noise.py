@@ -9,7 +9,7 @@ from torch import Tensor
 from odin_fast.analysis.blocked import cosine
 from odin_fast.analysis.survey import Array, Survey
 from odin_fast.estimators.base import chain_of
-from odin_fast.fitting.kernel_ridge import principal_axes
+from odin_fast.fitting.regression import principal_axes
 from odin_fast.linear import krylov
 from odin_fast.linear.scatter import Scatter, preprocessed, random_basis, warm_start
 from odin_fast.preprocessing import Baseline, Despike, Resample, SavitzkyGolay

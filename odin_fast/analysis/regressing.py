@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from odin_fast.analysis.survey import Array, standardised
-from odin_fast.fitting.kernel_ridge import evenly, kernel_path
-from odin_fast.model.calibration import matern
+from odin_fast.fitting.regression import evenly, kernel_path
+from odin_fast.model.calibration import matern_5_2
 
 _KNOTS, _LENGTHS = 300, (2, 8)
 _READ, _MATTERS = 0.2, 0.1  # held-out R²
@@ -128,7 +128,7 @@ def _best_fit(
 
     def at(new: Tensor) -> Tensor:
         parts = [
-            sum(matern(p * m, centres * m) @ w + o for m, w, o in fits) for p in new.split(4096)
+            sum(matern_5_2(p * m, centres * m) @ w + o for m, w, o in fits) for p in new.split(4096)
         ]
         return torch.cat(parts)  # type: ignore[arg-type]
 

@@ -108,7 +108,12 @@ def run(options: Namespace) -> int:
         else:
             print(f"The fit was interrupted, so {options.output} was left as it was.")
         if is_interrupted:
-            print("Run the same command with --resume to carry on.")
+            has_checkpoint = len(model.history_) > 2  # more than the start and the cut round
+            print(
+                "Run the same command with --resume to carry on."
+                if has_checkpoint
+                else "That was before the first checkpoint, so another run will start anew."
+            )
             return 130
         if group.rank == 0 and not _is_direct(options):
             checkpoint.unlink(missing_ok=True)

@@ -26,7 +26,7 @@ def print_errors(model: Any) -> None:
     print_table(header + ["decoder"] * bool(decoders), rows)
     if set(decoders) == {"linear"} and model.best_step_ == 0:
         outcome = "is linear" if model.anchors else "is PCA"
-        print(f"No correction could be trusted to beat the linear start, so the model {outcome}.")
+        print(f"No bend was a clear gain on rows left out, so the model {outcome}.")
 
 
 def print_calibration(model: Any) -> None:

@@ -40,6 +40,9 @@ class AffineMap:
         basis = None if self.basis is None else self.basis.to(device)
         return replace(self, mean=self.mean.to(device), scale=self.scale.to(device), basis=basis)
 
+    def on_all_channels(self) -> "AffineMap":
+        return AffineMap(self.mean, self.scale, self.unit, None, self.remove_mean)
+
     def __call__(self, x: Tensor, dtype: torch.dtype = torch.float64) -> Tensor:
         """Float32 rows that are wanted in float32 are also projected in it, if the kernels run."""
         if self.basis is not None:

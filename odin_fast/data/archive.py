@@ -15,7 +15,7 @@ from torch import Tensor
 
 from odin_fast.data.files import PathLike, replacing
 
-VERSIONS = {"model": 2, "checkpoint": 2}
+VERSIONS = {"model": 3, "checkpoint": 3}
 
 
 def write(path: PathLike, kind: str, header: dict[str, Any], tensors: dict[str, Tensor]) -> None:
@@ -35,6 +35,7 @@ def write(path: PathLike, kind: str, header: dict[str, Any], tensors: dict[str, 
 
 
 def read(path: PathLike, kind: str) -> tuple[dict[str, Any], dict[str, Tensor]]:
+    """The header, with the file's `version` added, and the tensors."""
     if not Path(path).is_file():
         raise FileNotFoundError(f"there is no {kind} file at {path}")
     try:
@@ -55,7 +56,7 @@ def read(path: PathLike, kind: str) -> tuple[dict[str, Any], dict[str, Tensor]]:
     text = metadata.get("header", "")
     if not version.isdecimal() or metadata.get("sha256") != _digest(text, tensors):
         raise ValueError(f"{path} is damaged: its contents do not match their checksum")
-    return json.loads(text), tensors
+    return json.loads(text) | {"version": int(version)}, tensors
 
 
 def header_of(path: PathLike, kind: str) -> dict[str, Any] | None:

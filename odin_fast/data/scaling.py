@@ -45,17 +45,12 @@ def _spread(mean: Tensor, variance: Tensor) -> Tensor:
 def _shot_noise(mean: Tensor, variance: Tensor) -> Tensor:
     """A dark channel has more noise than its mean says, such as the detector's own. The floor for
     that is measured on the faint channels, so that no bright line elsewhere can raise it."""
-    faint = _faint_level(mean)
+    faint = faint_level(mean)
     of_faint = variance[(mean < faint) & _varies(mean, variance)]
     return mean.clamp(min=of_faint.median().minimum(faint) if len(of_faint) else faint).sqrt()
 
 
-def shot_noise_in_version_1(mean: Tensor, variance: Tensor) -> Tensor:
-    """What `"poisson"` meant to the weights in a checkpoint of that version."""
-    return mean.clamp(min=_faint_level(mean)).sqrt()
-
-
-def _faint_level(mean: Tensor) -> Tensor:
+def faint_level(mean: Tensor) -> Tensor:
     if mean.mean() <= 1e-3 * mean.abs().mean():  # after SNV, its sign is only that of rounding
         raise ValueError(
             "scaling='poisson' needs counts, but the data's mean is not positive, or next to zero "

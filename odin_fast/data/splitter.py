@@ -61,13 +61,10 @@ class Splitter:
         """The runs, dealt out in turn, so that each fold covers the whole line."""
         return self.runs() % count
 
-    def held_out(
-        self, count: int, most: int, is_barred: NDArray[np.bool_] | None = None
-    ) -> NDArray[np.bool_]:
+    def held_out(self, count: int, most: int) -> NDArray[np.bool_]:
         """About `count` rows in 20 runs, and never more than `most`, which may mean none."""
         sizes = np.bincount(self.places)
-        free = np.arange(len(sizes)) if is_barred is None else np.unique(self.places[~is_barred])
-        eligible = free[sizes[free] <= max(count, 2 * np.median(sizes[free]))]
+        eligible = np.flatnonzero(sizes <= max(count, 2 * np.median(sizes)))
         wanted = np.clip(round(count / sizes[eligible].mean()), 1, len(eligible))
         chosen = eligible[spread_runs(len(eligible), wanted, RUNS)]
         return np.isin(self.places, chosen[sizes[chosen].cumsum() <= most])
@@ -77,6 +74,16 @@ class Splitter:
         total, chosen = len(self.places), np.zeros(len(self.places), bool)
         in_line = self.places.argsort(kind="stable")
         chosen[in_line[spread_runs(total, min(count, total), runs)]] = True
+        return chosen
+
+    def scattered(self, is_eligible: NDArray[np.bool_], most: int) -> NDArray[np.bool_]:
+        """Up to `most` of these rows: one from anywhere in each of so many stretches of the line,
+        as a regular stride could fall in step with the data."""
+        eligible, chosen = np.flatnonzero(is_eligible), np.zeros(len(self.places), bool)
+        count = min(most, len(eligible))
+        edges = np.arange(count + 1) * len(eligible) // max(count, 1)
+        in_line = eligible[self.places[eligible].argsort(kind="stable")]
+        chosen[in_line[np.random.default_rng(0).integers(edges[:-1], edges[1:])]] = True
         return chosen
 
     def with_replicates(self, points: Tensor) -> "Splitter":

@@ -20,7 +20,6 @@ from odin_fast.data.rows import CPU, Rows
 from odin_fast.data.spectra import axis_difference
 from odin_fast.estimators import intake
 from odin_fast.estimators.parameters import chosen_device
-from odin_fast.fitting.earlier import Earlier
 from odin_fast.fitting.spikes import warn_of_spikes
 from odin_fast.model import file
 from odin_fast.model.model import Model
@@ -30,6 +29,7 @@ from odin_fast.preprocessing.chain import Chain
 _SHARED_ATTRIBUTES = (
     *("n_components_", "n_features_in_", "feature_names_in_", "axis_"),
     *("prefix_errors_", "q_limit_", "t2_limit_", "n_components_reason_", "axis_unit_", "repairs_"),
+    "set_aside_",
 )
 
 
@@ -45,6 +45,7 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
     axis_: NDArray[np.float64] | None
     axis_unit_: str | None
     repairs_: dict[str, int]
+    set_aside_: NDArray[np.int64]
     _chain: Chain
     q_limit_: float
     t2_limit_: float
@@ -156,7 +157,6 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         raise NotImplementedError
 
     def _restore(self, saved: file.Saved) -> None:
-        self.n_components_reason_, self.axis_unit_, self.repairs_ = None, None, {}
         self.__dict__.update(among(saved.attributes, *_SHARED_ATTRIBUTES))
         self._chain = file.chain_from(saved.attributes, intake.channels_of(self))
 
@@ -227,7 +227,7 @@ def with_holes(X: Any, of_rows: Callable[[Any], NDArray[Any]]) -> NDArray[Any]:
     return values if image is None else image.filled(values).reshape(-1, values.shape[1])
 
 
-def earlier_of(start_from: object, estimator: Estimator, rows: Rows) -> Earlier | None:
+def earlier_of(start_from: object, estimator: Estimator) -> Model | None:
     """`start_from` must be as it was before the fit began."""
     if start_from is None:
         return None
@@ -239,8 +239,7 @@ def earlier_of(start_from: object, estimator: Estimator, rows: Rows) -> Earlier 
         raise ValueError(f"start_from has other preprocessing: {list(start_from._chain.steps)}")
     if difference := axis_difference(start_from.axis_, estimator.axis_):
         raise ValueError(f"the data's axis differs from start_from's: {difference}")
-    fingerprints = getattr(start_from, "_fingerprints", np.empty(0, np.int64))
-    return Earlier.of(start_from._model(), rows, fingerprints)
+    return replace(start_from._model(), device=CPU)
 
 
 def score_blocks(estimator: Estimator, X: Any) -> Iterator[NDArray[Any]]:
@@ -270,7 +269,7 @@ def own(estimator: Estimator, *names: str) -> dict[str, Any]:
 
 
 def among(attributes: dict[str, Any], *names: str) -> dict[str, Any]:
-    """An earlier release's model may lack some."""
+    """Not every model has them all."""
     return {name: attributes[name] for name in names if name in attributes}
 
 

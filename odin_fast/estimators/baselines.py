@@ -9,8 +9,9 @@ from odin_fast.data.files import PathLike
 from odin_fast.data.splitter import Arrangement
 from odin_fast.estimators import parameters
 from odin_fast.estimators.neural import NeuralEstimator
-from odin_fast.fitting import gradient
-from odin_fast.model.codec import Codec, built, seeded
+from odin_fast.fitting import train
+from odin_fast.fitting.held_out import HeldOut
+from odin_fast.model.codec import Codec, Pair, built, seeded
 from odin_fast.nn import DendriticDecoder
 from odin_fast.nn.gaussian import Gaussian
 from odin_fast.nn.objectives import Objective, VariationalObjective
@@ -44,17 +45,16 @@ class Autoencoder(NeuralEstimator):
     ) -> Self:
         """As `ODIN.fit`. `y` is ignored."""
         parameters.check_shared(self, self._network())
-        with self._running(X, groups, arrangement, checkpoint, resume, callback) as run:
-            problem = gradient.prepare(run)
-            codec = self._codec(problem.start.width, run.k, run.seed)
-            decoder = gradient.whole_decoder(codec, 1 / problem.start.width)
+        with self._posing(X, groups, arrangement, checkpoint, resume, callback) as problem:
+            codec = self._untrained(problem)
+            decoder = train.whole_decoder(codec, 1 / problem.subspace.width)
             objective = Objective(codec.encoder, decoder)
-            self._adopt(problem, *gradient.unordered(problem, codec, objective))
+            self._adopt(problem, train.unordered(problem, HeldOut.of(problem), codec, objective))
         return self
 
-    def _codec(self, width: int, k: int, seed: int) -> Codec:
+    def _networks(self, width: int, k: int, seed: int = 0, keeps_ties: bool = False) -> Pair:
         with seeded(self._network(), seed):
-            return Codec.untrained(*built(self._network(), width, k), k)
+            return built(self._network(), width, k, keeps_ties=keeps_ties)
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -98,23 +98,23 @@ class BetaVAE(NeuralEstimator):
         parameters.check_shared(self, self._network())
         parameters.require_weights(self, "beta")
         parameters.require_choice(self, "dendritic", False, True)
-        with self._running(X, groups, arrangement, checkpoint, resume, callback) as run:
-            problem = gradient.prepare(run)
-            codec = self._codec(problem.start.width, run.k, run.seed)
-            objective = self._objective(codec, run.k)
-            self._adopt(problem, *gradient.unordered(problem, codec, objective))
+        with self._posing(X, groups, arrangement, checkpoint, resume, callback) as problem:
+            codec = self._untrained(problem)
+            objective = self._objective(codec, problem.k)
+            self._adopt(problem, train.unordered(problem, HeldOut.of(problem), codec, objective))
         return self
 
-    def _codec(self, width: int, k: int, seed: int) -> Codec:
+    def _networks(self, width: int, k: int, seed: int = 0, keeps_ties: bool = False) -> Pair:
         with seeded(self._network(), seed):
-            encoder, decoder = built(self._network(), width, k, outputs=2 * k)
-        return Codec.untrained(Gaussian(encoder), decoder, k)
+            encoder, decoder = built(self._network(), width, k, 2 * k, keeps_ties=keeps_ties)
+        return Gaussian(encoder), decoder
 
     def _objective(self, codec: Codec, k: int) -> VariationalObjective:
         assert isinstance(codec.encoder, Gaussian)
+        assert codec.decoder is not None
         decoder = (
             DendriticDecoder(codec.decoder, k, weights=[1 / k] * k, sampled=True)
             if self.dendritic
-            else gradient.whole_decoder(codec, 1)
+            else train.whole_decoder(codec, 1)
         )
         return VariationalObjective(codec.encoder, decoder, float(self.beta))

@@ -75,6 +75,14 @@ def later_rows(
     return _preprocessed(X, raw, chain, axis, is_for_fit=is_for_fit)
 
 
+def row_numbers(X: Any, rows: Rows, places: NDArray[np.int64]) -> NDArray[np.int64]:
+    """From places among `rows` to the rows of `transform(X)`, which has one for each hole too."""
+    has_holes = rows.image is not None and (
+        np.ndim(X) == 3 if hasattr(X, "ndim") else len(X) > len(rows)
+    )
+    return rows.image.pixels[places] if has_holes and rows.image else places
+
+
 def channels_of(estimator: Any) -> Channels:
     if estimator.axis_ is None:
         return Channels(np.arange(float(estimator.n_features_in_)), is_axis=False)

@@ -21,7 +21,8 @@ from odin_fast.estimators.parameters import (
     require_of,
 )
 from odin_fast.estimators.principal import PrincipalEstimator, rescaling
-from odin_fast.fitting import pca, pca_check, targets
+from odin_fast.fitting import targets
+from odin_fast.linear import pca, pca_check
 from odin_fast.linear.scatter import Scatter, Standardised, with_fixed_signs
 from odin_fast.model.limits import LEVEL
 from odin_fast.preprocessing.step import Step
@@ -125,12 +126,13 @@ class LinearODIN(PrincipalEstimator):
         with self._fitting(X) as (rows, device, seed):
             wanted = self.n_components or min(rows.total, rows.width)
             base.check_enough_rows(rows, least_latents(wanted))
-            earlier = base.earlier_of(start_from, self, rows)
+            earlier = base.earlier_of(start_from, self)
             labels = None if groups is None else targets.groups(groups, rows)
             searched = _ROWS_A_LEAK * int(wanted) if is_count(wanted) else MOST_SEARCHED
             splitter = splitter_of(rows, labels, arrangement, device, searched)
 
             self._fit_components(rows, splitter, device, seed, earlier)
+            self._warn_of_odd_rows(X, rows, device)
         return self
 
     def partial_fit(self, X: Any, y: object = None) -> Self:

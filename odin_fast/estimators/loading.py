@@ -41,8 +41,6 @@ def _restored(path: PathLike, saved: file.Saved) -> Any:
     if saved.kind not in _KINDS:
         raise ValueError(f"{path} holds a {saved.kind}, which needs a newer odin_fast")
     estimator = _KINDS[saved.kind]()
-    if saved.kind == "ODIN":  # all were trained before there was a choice
-        saved.parameters.setdefault("solver", "adam")
     if unknown := set(saved.parameters) - set(estimator.get_params(deep=False)):
         raise ValueError(f"{path} uses {', '.join(sorted(unknown))}, which needs a newer odin_fast")
     estimator.set_params(**saved.parameters)._restore(saved)

@@ -1,34 +1,24 @@
 """The non-linear model."""
 
-import copy
-import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import dataclass
 from typing import Any, Literal, Self
 
-import numpy as np
-import torch
 from numpy.typing import ArrayLike
-from torch import Tensor
 
 from odin_fast.data.files import PathLike
 from odin_fast.data.splitter import Arrangement
 from odin_fast.estimators import parameters
 from odin_fast.estimators.base import Estimator
 from odin_fast.estimators.neural import NeuralEstimator
-from odin_fast.fitting import counting, gradient, judges, odin, ridge, targets
-from odin_fast.fitting.anchors import Anchoring, fit_anchoring, plain_units
-from odin_fast.fitting.decoders import Kept, keep_the_best
-from odin_fast.fitting.gradient import Problem
-from odin_fast.fitting.run import Run
-from odin_fast.fitting.safety import SafetyRule
-from odin_fast.fitting.start import Start, of_all_rows, start_of
-from odin_fast.model import file
-from odin_fast.model.codec import Codec, built, correcting, ensemble_of, seeded
+from odin_fast.fitting import targets
+from odin_fast.fitting.earlier import signed_like
+from odin_fast.fitting.joint import fit_networks
+from odin_fast.fitting.odin import ENCODER_STEPS, fit_odin
+from odin_fast.model.codec import Pair, bare_path, odin_networks
+from odin_fast.nn import MLP
 from odin_fast.nn.moments import Kind
-from odin_fast.nn.objectives import OdinObjective
-from odin_fast.training.loop import Callback, Outcome
+from odin_fast.training.loop import Callback
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -156,145 +146,27 @@ class ODIN(NeuralEstimator):
         """
         parameters.check_shared(self, self._network())
         parameters.check_odin(self, self._network())
-        is_corrected, anchored = self.init == "linear", self._anchored()
-        with self._running(X, groups, arrangement, checkpoint, resume, callback, start_from) as run:
-            is_regressed = self._uses_ridge(run) or bool(anchored)
-            known = targets.variables(y, run.rows, len(anchored)) if anchored else None
-            start = start_of(run, is_corrected=is_corrected, is_regressed=is_regressed)
-            anchoring = None
-            if known is not None:
-                splitter = run.splitter.of(run.training)
-                anchoring = fit_anchoring(
-                    run.training, splitter, known, anchored, start, run.device
-                )
-                known = anchoring.standardised(known)
-            problem = gradient.prepare(run, start, known)
-
-            train = self._from_linear_start if is_corrected else self._from_random_start
-            (model, errors, is_trained), outcome = train(problem, anchoring)
-            model = run.earlier.signed(model, leave=anchored) if run.earlier else model
-            self._adopt(problem, model, outcome, errors, is_trained=is_trained)
-            self.decoders_ = model.codec.decoder_names()
-            self._adopt_anchors(problem, anchoring)
+        anchors = [] if self.anchors is None else [int(latent) for latent in self.anchors]
+        how = X, groups, arrangement, checkpoint, resume, callback, start_from
+        with self._posing(*how, anchors=anchors, **self._method()) as problem:
+            options, split = problem.options, problem.split
+            variables = targets.variables(y, split.rows, len(anchors))
+            fitted = (fit_networks if options.solver == "adam" else fit_odin)(problem, variables)
+            if options.earlier:
+                model = signed_like(options.earlier, split.kept, fitted.model, leave=anchors)
+                fitted = fitted._replace(model=model)
+            self._adopt(problem, fitted)
+            self.decoders_ = fitted.model.codec.decoder_names()
+            self.anchor_errors_ = fitted.anchor_errors
         return self
 
-    def _from_linear_start(
-        self, problem: Problem, anchoring: Anchoring | None
-    ) -> tuple[Kept, Outcome]:
-        """Trains a correction, solves the decoders, and keeps what is safe."""
-        run, start = problem.run, problem.start
+    def _method(self) -> dict[str, Any]:
+        """Other networks, and a random start, are the paper's method, which keeps its decoder."""
+        is_plain = self.init == "linear" and not self.ensemble
+        if self.solver == "adam" or not (is_plain and isinstance(self._network(), MLP)):
+            return {"solver": "adam"}
+        return {"most_steps": ENCODER_STEPS}
 
-        def untrained(start: Start) -> Codec:
-            return self._codec(start.width, run.k, run.seed, start, anchoring)
-
-        codec = untrained(start)
-        objective = self._objective(codec, start, anchoring)
-        rule = SafetyRule(problem.held_out, start, codec, objective, self._weights(run.k))
-        trains = self.solver != "ridge" and rule.could_accept()
-        is_warm = trains and odin.starts_from_earlier(run, codec, rule)
-        outcome = gradient.descend(problem, objective, rule.judge, trains)
-        progress, with_ridge = outcome.progress, self._uses_ridge(run)
-        # So slight a gain is not worth latents that depend on the seed.
-        is_slight = with_ridge and not anchoring and progress.best_score > 0.99
-        kept = keep_the_best(
-            problem,
-            rule,
-            codec if (is_warm or progress.best_step > 0) and not is_slight else None,
-            untrained,
-            with_ridge=with_ridge,
-            may_refit=not anchoring and progress.stop_reason != "interrupted",
-        )
-        return kept, outcome
-
-    def _from_random_start(
-        self, problem: Problem, anchoring: Anchoring | None
-    ) -> tuple[Kept, Outcome]:
-        run, start = problem.run, problem.start
-        codec = self._codec(start.width, run.k, run.seed, start, anchoring)
-        objective = self._objective(codec, start, anchoring)
-        odin.starts_from_earlier(run, codec, rule=None)
-        judge = partial(
-            judges.by_prefixes, problem.held_out, codec, objective, self._weights(run.k)
-        )
-        outcome = gradient.descend(problem, objective, judge)
-        codec = gradient.with_upward_modes(problem, codec, leave=self._anchored())
-        return Kept(gradient.finish(problem, codec), None, is_trained=True), outcome
-
-    def _restore(self, saved: file.Saved) -> None:
-        super()._restore(saved)
-        if "decoders_" not in saved.attributes:  # version 1 had one decoder for all prefixes
-            is_linear = self.init == "linear" and self.best_step_ == 0
-            self.decoders_ = ["linear" if is_linear else "network"] * self.n_components_
-
-    def _uses_ridge(self, run: Run) -> bool:
-        if run.checkpoint.is_from_before_ridge and self.solver == "ridge":
-            raise run.checkpoint.refusal("solver")
-        is_default = self.network is None and self.init == "linear" and not self.ensemble
-        return self.solver != "adam" and is_default and not run.checkpoint.is_from_before_ridge
-
-    def _fewer(self, run: Run, linear: counting.Count) -> counting.Count:
-        can_bend = self._uses_ridge(run) and run.splitter.n_places > ridge.FEWEST_PLACES
-        if linear.k == 1 or not can_bend:
-            return linear
-        run = replace(run, k=min(linear.k + counting.FEWEST_LATER, len(linear.errors) - 1))
-        start = of_all_rows(run)
-        codec = gradient.for_use(self._codec(start.width, run.k, 0, start), run.device)
-        gains = ridge.solve(run.rows, run.splitter, start, codec).gains * start.affine.unit**2
-        return counting.with_bent_decoders(linear, gains.numpy(), run.rows.width)
-
-    def _anchored(self) -> list[int]:
-        return [] if self.anchors is None else [int(latent) for latent in self.anchors]
-
-    def _weights(self, k: int) -> Tensor:
-        given = np.ones(k) if self.prefix_weights is None else self.prefix_weights
-        return torch.tensor(np.array(given, float))
-
-    def _codec(
-        self,
-        width: int,
-        k: int,
-        seed: int,
-        start: Start | None = None,
-        anchoring: Anchoring | None = None,
-    ) -> Codec:
-        network, stiefel, is_anchored = self._network(), bool(self.stiefel), bool(self._anchored())
-        with seeded(network, seed):
-            pair = (ensemble_of if self.ensemble else built)(network, width, k)
-            if start and self.init == "linear":
-                pair = correcting(odin.path_from(start, anchoring, stiefel=stiefel), *pair)
-            elif stiefel or self.init == "linear":
-                path = odin.bare_path(width, k, stiefel=stiefel, is_anchored=is_anchored)
-                pair = correcting(path, *pair)
-        units = anchoring.units() if anchoring else plain_units(k) if is_anchored else None
-        return Codec.untrained(*pair, k, units)
-
-    def _objective(self, codec: Codec, start: Start, anchoring: Anchoring | None) -> OdinObjective:
-        return odin.objective(
-            codec,
-            start,
-            anchoring,
-            self._weights(len(codec.signs)),
-            is_corrected=self.init == "linear",
-            sampled=self.prefixes != "exact" and not self.ensemble,
-            penalty=self.penalty,
-            orth_weight=float(self.orth_weight),
-            tether=float(self.tether),
-        )
-
-    def _adopt_anchors(self, problem: Problem, anchoring: Anchoring | None) -> None:
-        self.anchor_errors_ = np.empty(0)
-        if anchoring is None:
-            return
-        codec = copy.deepcopy(self._fitted.codec).to(problem.run.device)
-        misses = anchoring.held_out_misses(problem.held_out, codec)
-        self.anchor_errors_ = (misses.sqrt() * anchoring.scale).numpy()
-        for column in (misses > 0.5).nonzero().flatten().tolist():
-            message = f"the spectra hardly predict column {column} of y, so its anchor is weak"
-            warnings.warn(message, stacklevel=3)
-        is_linear = self.best_step_ == 0 and self.decoders_[-1] == "linear"
-        if is_linear and self.prefix_errors_[-1] > 1.5 * self.pca_prefix_errors_[-1]:
-            warnings.warn(
-                "no correction was better than the anchored linear start, which decodes "
-                "worse than PCA; it may need more rows or epochs",
-                stacklevel=3,
-            )
+    def _networks(self, width: int, k: int, seed: int = 0, keeps_ties: bool = False) -> Pair:
+        path = bare_path(width, k, self.stiefel) if self.stiefel or self.init == "linear" else None
+        return odin_networks(self._network(), width, k, seed, path, self.ensemble, keeps_ties)

@@ -1,7 +1,6 @@
 """What a model's parameters may be, alone and together."""
 
 import numbers
-import warnings
 from functools import partial
 from typing import Any, cast
 
@@ -120,9 +119,6 @@ def check_shared(model: Any, network: Network) -> None:
         is_pair = is_pair and all(isinstance(module, nn.Module) for module in network)
         require("network", is_pair, "an MLP, a Conv or a pair of modules")
         require("n_components", is_count(k), "an integer for your own modules")
-        if set(network[0].parameters()) & set(network[1].parameters()):
-            message = "the encoder and the decoder share weights, but each will train its own copy"
-            warnings.warn(message, stacklevel=3)
     if isinstance(network, Conv):
         require("subspace", not has_size, "None for images")
     if ends_in_sigmoid(network, least_latents(k)):
@@ -137,13 +133,13 @@ def check_odin(odin: Any, network: Network) -> None:
     require_choice(odin, "solver", "auto", "ridge", "adam")
     if odin.solver == "ridge":
         for name, unused in (
-            ("network", None),
             ("init", "linear"),
             ("ensemble", False),
             ("stiefel", False),
         ):
             is_unused = getattr(odin, name) == unused
             require(name, is_unused, f"{unused!r} with solver='ridge', which trains nothing")
+        require("network", network == MLP(), "None with solver='ridge', which trains nothing")
     require_choice(odin, "prefixes", "auto", "exact", "sampled")
     require_choice(odin, "penalty", *penalty.KINDS)
     require_weights(odin, "orth_weight", "tether")

@@ -6,15 +6,17 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from torch import nn
+from torch import Tensor, nn
 
 from odin_fast.data.files import PathLike
 from odin_fast.data.randomness import InitialWeights
 from odin_fast.data.splitter import Arrangement
 from odin_fast.estimators import parameters
 from odin_fast.estimators.neural import NeuralEstimator
-from odin_fast.fitting import gradient, judges, targets
-from odin_fast.model.codec import Codec, built, ends_in_sigmoid, seeded
+from odin_fast.fitting import judges, targets, train
+from odin_fast.fitting.held_out import HeldOut
+from odin_fast.fitting.problem import Problem
+from odin_fast.model.codec import Codec, Pair, built, ends_in_sigmoid, seeded
 from odin_fast.nn.objectives import PolcaObjective
 from odin_fast.nn.penalty import PolcaLosses
 from odin_fast.training.loop import Callback
@@ -78,13 +80,12 @@ class POLCA(NeuralEstimator):
         """As `ODIN.fit`. `y` is for the class loss, with NaN where unknown: one column of classes,
         or a column of 0 and 1 for each label, where a row may have several."""
         self._check_parameters()
-        with self._running(X, groups, arrangement, checkpoint, resume, callback) as run:
-            classes = targets.classes(y, run.rows) if self.classification_weight else None
-            problem = gradient.prepare(run, targets=classes)
-            codec = self._codec(problem.start.width, run.k, run.seed)
-            objective = self._objective(problem, codec)
-            judge = partial(judges.with_similarities, rows=run.batch_size)
-            self._adopt(problem, *gradient.unordered(problem, codec, objective, judge))
+        with self._posing(X, groups, arrangement, checkpoint, resume, callback) as problem:
+            classes = targets.classes(y, problem.split.rows) if self.classification_weight else None
+            codec, held_out = self._untrained(problem), HeldOut.of(problem, classes)
+            objective = self._objective(problem, held_out.all_targets, codec)
+            judge = partial(judges.with_similarities, rows=int(self.batch_size))
+            self._adopt(problem, train.unordered(problem, held_out, codec, objective, judge))
         return self
 
     def _check_parameters(self) -> None:
@@ -96,23 +97,23 @@ class POLCA(NeuralEstimator):
             rule = "off with a sigmoid output"
             parameters.require_of(self, "linear_decoder", not self.linear_decoder, rule)
 
-    def _codec(self, width: int, k: int, seed: int) -> Codec:
+    def _networks(self, width: int, k: int, seed: int = 0, keeps_ties: bool = False) -> Pair:
         with seeded(self._network(), seed):
-            encoder, decoder = built(self._network(), width, k)
+            encoder, decoder = built(self._network(), width, k, keeps_ties=keeps_ties)
             decoder = nn.Linear(k, width, bias=False) if self.linear_decoder else decoder
-        return Codec.untrained(encoder, decoder, k)
+        return encoder, decoder
 
-    def _objective(self, problem: gradient.Problem, codec: Codec) -> PolcaObjective:
-        run, classifier, class_weight = problem.run, None, float(self.classification_weight)
+    def _objective(self, problem: Problem, classes: Tensor, codec: Codec) -> PolcaObjective:
+        split, classifier, class_weight = problem.split, None, float(self.classification_weight)
         if class_weight:
-            count = targets.count_classes(problem.targets, run.rows.group)
-            class_weight /= float(targets.labelled_shares(problem.targets, run.training).mean())
-            with InitialWeights(run.seed + 1):
-                classifier = nn.Linear(run.k, count).float()
+            count = targets.count_classes(classes, split.rows.group)
+            class_weight /= float(targets.labelled_shares(classes, split.training).mean())
+            with InitialWeights(problem.options.seed + 1):
+                classifier = nn.Linear(problem.k, count).float()
         return PolcaObjective(
             codec.encoder,
-            gradient.whole_decoder(codec, 1 / problem.start.width),
-            PolcaLosses(run.k),
+            train.whole_decoder(codec, 1 / problem.subspace.width),
+            PolcaLosses(problem.k),
             [float(self.orth_weight), float(self.mass_weight), float(self.variance_weight)],
             classifier,
             class_weight,

@@ -12,7 +12,7 @@ from torch import Tensor
 from odin_fast.data.affine import Projection
 from odin_fast.data.rows import Rows
 from odin_fast.data.splitter import Splitter
-from odin_fast.estimators import base
+from odin_fast.estimators import base, intake
 from odin_fast.estimators.parameters import (
     chosen_scaling,
     is_auto,
@@ -22,8 +22,9 @@ from odin_fast.estimators.parameters import (
     require_level,
     require_of,
 )
-from odin_fast.fitting import counting, pca, pca_check
-from odin_fast.fitting.earlier import Earlier
+from odin_fast.fitting import counting, limits, wild
+from odin_fast.fitting.earlier import signs_like
+from odin_fast.linear import pca, pca_check
 from odin_fast.linear.scatter import Scatter, Standardised, null_components, with_fixed_signs
 from odin_fast.model import file
 from odin_fast.model.codec import Codec, Rescale
@@ -53,12 +54,13 @@ class PrincipalEstimator(base.Estimator):
         splitter: Splitter,
         device: torch.device,
         seed: int,
-        earlier: Earlier | None,
+        earlier: Model | None,
     ) -> None:
         wanted = self.n_components or min(rows.total, rows.width)
         base.check_enough_rows(rows, least_latents(wanted))
         scatter = Standardised(Scatter(rows, device), chosen_scaling(self, self._chain))
-        how = self._solving(seed)._replace(near=earlier.axes if earlier else None)
+        reference = earlier.reference if earlier else None
+        how = self._solving(seed)._replace(near=reference.axes if reference else None)
         self.n_components_reason_ = None
         if is_auto(wanted):
             wanted, self.n_components_reason_, _ = counting.by_held_out_error(
@@ -72,10 +74,20 @@ class PrincipalEstimator(base.Estimator):
         summary, k = components.summary, len(components.residuals)
         axes = with_fixed_signs(torch.from_numpy(summary.vectors[:, :k]))
         if earlier:
-            axes *= earlier.signs(earlier.rows / scatter.scale.cpu() @ axes)
+            axes *= signs_like(earlier, rows, lambda x: x / scatter.scale.cpu() @ axes)
         self.scale_ = None if self.scaling is None else scatter.scale.cpu().numpy()
         checked = pca_check.of_all_rows(scatter, splitter, summary, k)
         self._adopt(components, scatter, *checked, signed_like=axes.T.numpy())
+
+    def _warn_of_odd_rows(self, X: Any, rows: Rows, device: torch.device) -> None:
+        """PCA stays that of all the rows, but the user should know what may be steering it."""
+        components = self._model().affine
+        if len(odd := wild.odd_rows(rows, components.to(device))):
+            warnings.warn(
+                f"{wild.named(intake.row_numbers(X, rows, odd))}. PCA counts every row, so leave "
+                "out any that is a fault",
+                stacklevel=3,
+            )
 
     @property
     def _scale(self) -> NDArray[np.float64]:
@@ -119,11 +131,11 @@ class PrincipalEstimator(base.Estimator):
             torch.tensor(variance), torch.tensor(summary.mean), scatter.epsilon
         )
         self._summary, self._spread = summary, np.where(is_null.numpy(), 0, np.sqrt(variance))
-        self._kept = kept
-        self._limits = limits = pca_check.limits_of(
+        self._kept, self.set_aside_ = kept, np.empty(0, np.int64)
+        self._limits = found = limits.of_pca(
             checked, summary, self._spread, rows.dtype, float(self.limit_level)
         )
-        self.q_limit_, self.t2_limit_ = limits.q, limits.t2
+        self.q_limit_, self.t2_limit_ = found.q, found.t2
         self.prefix_errors_ = pca_check.summed_errors(checked) / rows.width
 
         resolved, how = int((~is_null).sum()), self._solving(seed=0)
@@ -153,8 +165,8 @@ class PrincipalEstimator(base.Estimator):
         spread = self._spread if self._whitens() else np.ones_like(self._spread)
         inverse = np.divide(1, spread, out=np.zeros_like(spread), where=spread > 0)
         projection, codec = Projection(mean, scale, basis=axes), rescaling(inverse, spread)
-        limits = _at_spread(self._limits, np.sign(spread) if self._whitens() else self._spread)
-        return Model(projection, codec, Reference(mean, axes), limits)
+        found = _at_spread(self._limits, np.sign(spread) if self._whitens() else self._spread)
+        return Model(projection, codec, Reference(mean, axes), found)
 
     def _contents(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
         summary = dict(zip(_SUMMARY_KEYS, self._summary, strict=True))
@@ -168,12 +180,12 @@ class PrincipalEstimator(base.Estimator):
         self.__dict__.update(base.among(attributes, *_ATTRIBUTES))
         self._summary = pca.Summary(*(attributes[key] for key in _SUMMARY_KEYS))
         self._spread, self.scale_ = attributes["_spread"], attributes.get("scale_")
-        self._kept = attributes.get("_checked", np.empty((0, 1)))
+        self._kept = attributes["_checked"]
         self._limits = _at_spread(file.limits_from(attributes), self._spread)
 
 
-def _at_spread(limits: Limits | None, spread: NDArray[np.float64]) -> Limits | None:
-    return limits and limits._replace(cloud=Cloud.of_components(spread))
+def _at_spread(found: Limits | None, spread: NDArray[np.float64]) -> Limits | None:
+    return found and found._replace(cloud=Cloud.of_components(spread))
 
 
 def rescaling(encoding: NDArray[np.float64], decoding: NDArray[np.float64]) -> Codec:

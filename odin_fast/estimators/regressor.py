@@ -18,8 +18,8 @@ from odin_fast.estimators import base
 from odin_fast.estimators.parameters import is_number
 from odin_fast.estimators.principal import PrincipalEstimator
 from odin_fast.fitting import targets
-from odin_fast.fitting.calibrating import Calibrated, calibrated
-from odin_fast.fitting.kernel_ridge import evenly
+from odin_fast.fitting.calibration import Calibrated, calibrated
+from odin_fast.fitting.regression import evenly
 from odin_fast.model import file
 from odin_fast.model.calibration import Calibration
 from odin_fast.model.limits import LEVEL, warn_if_rough
@@ -111,6 +111,7 @@ class ODINRegressor(RegressorMixin, PrincipalEstimator):
             # A spectrum is usual only if it is like those that the calibrations saw.
             has = known.isfinite().any(1).numpy()
             self._fit_components(rows.where(has), splitter.among(has), device, seed, earlier=None)
+            self._warn_of_odd_rows(X, rows, device)
             fits = [self._calibrated(columns[n], used[n], rows, splitter) for n in columns]
             self._calibrations = [fit.calibration for fit in fits]
             self.cv_errors_ = np.array([fit.calibration.error() for fit in fits])

@@ -1,216 +1,141 @@
-"""The linear start of a model with anchors.
+"""Anchors: latents that are known variables, as a ridge regression reads them from the spectra.
 
-Each anchored latent is a ridge regression of its variable on the leading principal components. The
-free latents are the principal components of what a polynomial in the anchored ones leaves over: a
-variable bends the spectrum as well as shifting it, and the decoder will learn that bend.
+Each is a given coordinate of the solve, so the free latents are what the variables and their bends
+leave. But where a variable drifts through a series, so is any other slow cause a function of it,
+if a wiggly one. There the free latents are only what a cubic in the variables leaves.
 """
 
-from collections.abc import Sequence
+import warnings
 from typing import NamedTuple
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
-from odin_fast.data.group import Group
-from odin_fast.data.rows import Rows
-from odin_fast.data.splitter import Splitter
-from odin_fast.fitting.sample import Sample
-from odin_fast.fitting.start import Start
+from odin_fast.data.splitter import Numbers
+from odin_fast.fitting.compare import by_run
+from odin_fast.fitting.problem import Problem
+from odin_fast.fitting.regression import averaged, ridge_path
+from odin_fast.fitting.sample import Sample, gathered
+from odin_fast.fitting.sequence import Sequence, one_at_a_time
+from odin_fast.fitting.split import Flags
 from odin_fast.fitting.targets import labelled_shares
 from odin_fast.linear.polynomial import monomials
-from odin_fast.linear.scatter import peak_signs
-from odin_fast.model.codec import Codec
-from odin_fast.nn.corrected import FixedAxes, LinearPath, Scales
 
-_MOST_ROWS = 2**16
-_STRETCHES = 10
+_WEAK = 0.5  # of a variable's variance, missed
 
 
 class Anchoring(NamedTuple):
-    latents: Sequence[int]
-    offset: Tensor  # the variables are offset + scale * (latents @ mixing)
+    """For a variables, of which there may be none."""
+
+    latents: list[int]
+    slopes: Tensor  # (r, a) from the principal components; 0 for a variable that they do not give
+    offset: Tensor  # a variable is offset + scale * (components @ slopes)
     scale: Tensor
-    mixing: Tensor  # (k, variables); each variable needs only its own latent and earlier ones
-    labelled: Tensor  # each variable's share of labelled rows
-    misses: Tensor  # the regressions' cross-validated mean squared errors, over scale squared
-    blocked: Tensor  # the same when a tenth of the line is left out at a time; NaN if unknown
-    readers: Tensor  # (width, k): inputs to latents
-    patterns: Tensor  # (width, k): and back
-    errors: Tensor  # (k + 1,) what each prefix leaves
-    pca_errors: Tensor  # and what PCA's leaves
+    misses: Tensor  # mean squares out of fold, over scale squared
+    labelled: Tensor  # each variable's share of the rows
+    targets: Tensor  # a row for each of the source's: (variable - offset) / scale, or NaN
+    drifts: bool = False  # whether one of them mostly varies from run to run
 
-    def standardised(self, variables: Tensor) -> Tensor:
-        return (variables - self.offset) / self.scale
+    def directions(self, sample: Sample, k: int, all_read: bool = False) -> dict[int, Tensor]:
+        """The anchored coordinates. A free one before an anchor must be what that leaves too, though
+        its prefix lacks it. So it is found with the anchors first, and then read as a variable is;
+        as they all are for a model whose latents are its coordinates."""
+        given = dict(zip(self.latents, self.slopes.T, strict=True))
+        count, last = len(given), k if all_read or self.drifts else max(given, default=0)
+        if not (early := [j for j in range(last) if j not in given]):
+            return given
+        first = one_at_a_time(sample, count + len(early), dict(enumerate(self.slopes.T)))
+        free = first.latents[:, count:]
+        if self.drifts:
+            anchored, free = (sample.values @ first.readers).split([count, len(early)], 1)
+            terms = [anchored[:, term].prod(1) for term in [(), *monomials(count, len(free))]]
+            table = torch.stack(terms, 1)
+            free = free - table @ (torch.linalg.pinv(table) @ free)
+        slopes = _read(sample, free)[0]
+        slopes -= first.readers[:, :count] @ (first.patterns[:count] @ slopes)
+        return given | dict(zip(early, slopes.T, strict=True))
 
-    def units(self) -> Tensor:
-        units = plain_units(len(self.mixing))
-        units[:, self.latents] = torch.cat([self.offset[None], self.mixing * self.scale])
+    def mixing(self, patterns: Tensor, slopes: Tensor) -> Tensor:
+        """(k, a): from white coordinates with these patterns to the readings `slopes` gives."""
+        mixing, own = patterns @ slopes, (list(self.latents), range(len(self.latents)))
+        mixing *= torch.arange(len(mixing))[:, None] <= torch.tensor(self.latents)
+        # A reading that adds nothing to the earlier ones has an empty coordinate.
+        mixing[own] = mixing[own].where(patterns[own[0]].any(1), 1)
+        return mixing
+
+    def as_readings(self, sequence: Sequence, sample: Sample, slopes: Tensor) -> Sequence:
+        """With each anchored latent its whole reading, and not just what is new in it."""
+        mixing, latents = sequence.mixing.clone(), sequence.latents.clone()
+        expected = {j: bend for j, bend in sequence.expected.items() if j not in self.latents}
+        if self.drifts:
+            mixing, latents = torch.eye(len(mixing)).double(), sample.values @ sequence.readers
+            expected = {}
+        mixing[:, self.latents] = self.mixing(sequence.patterns, slopes)
+        latents[:, self.latents] = sample.values @ slopes
+        return sequence._replace(mixing=mixing, expected=expected, latents=latents)
+
+    def units(self, mixing: Tensor, shift: Tensor | float = 0.0) -> Tensor | None:
+        """As a `Codec` has them, where the readings are `shift` + its latents @ `mixing`."""
+        if not self.latents:
+            return None
+        units = torch.nn.functional.pad(torch.eye(len(mixing), dtype=torch.float64), (0, 0, 1, 0))
+        units[0, self.latents] = self.offset + self.scale * shift
+        units[1:, self.latents] = mixing * self.scale
         return units
 
-    def path(self, of_pca: Scales) -> LinearPath:
-        sizes = self.patterns.norm(dim=0)
-        gain = torch.where(sizes > 0, self.pca_errors[1:].sqrt() / sizes, 0)
-        gain[self.latents] = self.misses.sqrt() / self.mixing[self.latents].diagonal()
-        scales = of_pca._replace(spread=torch.ones_like(sizes), latent_gain=gain.clamp(max=1))
-        return LinearPath(FixedAxes(self.patterns), scales, self.readers)
+    def errors(self, misses: Tensor) -> NDArray[np.float64]:
+        """In the variables' own units, from a finished model's mean squares."""
+        for column in (misses > _WEAK).nonzero().flatten().tolist():
+            message = f"the spectra hardly predict column {column} of y, so its anchor is weak"
+            warnings.warn(message, stacklevel=4)
+        return (misses.sqrt() * self.scale).numpy()
 
-    @torch.no_grad()
-    def held_out_misses(self, held_out: Sample, codec: Codec) -> Tensor:
-        """As `misses`, for the trained model. The held-out rows are few, and in short runs, so they
-        only say how it compares with the regression, which all the rows have judged."""
-        inputs = held_out.inputs.double()
-
-        def mean_square(latents: Tensor) -> Tensor:
-            squares = (latents @ self.mixing.to(latents.device) - held_out.targets).square().T
-            return held_out.mean(squares.nan_to_num()) / held_out.mean(squares.isfinite().double())
-
-        trained = mean_square(held_out.network_latents(codec).double())
-        gain = (trained / mean_square(inputs @ self.readers.to(inputs.device))).nan_to_num(1, 1)
-        return torch.where(
-            self.blocked.isnan(),
-            trained.where(trained.isfinite(), self.misses),
-            gain * self.blocked,
-        )
-
-
-def plain_units(k: int) -> Tensor:
-    return torch.nn.functional.pad(torch.eye(k, dtype=torch.float64), (0, 0, 1, 0))
-
-
-def fit_anchoring(
-    rows: Rows,
-    splitter: Splitter,
-    variables: Tensor,
-    latents: list[int],
-    start: Start,
-    device: torch.device,
-) -> Anchoring:
-    group, k, labelled = rows.group, len(start.is_null), labelled_shares(variables, rows)
-    scores, values, is_regular, kept = _thinned(rows, rows.take(variables), labelled, start, device)
-    runs = torch.from_numpy(splitter.runs(_STRETCHES)[rows.first :][: len(rows)])[kept]
-    fits = [_ridge(scores, column, runs, group, c) for c, column in enumerate(values.T)]
-    slopes, offset, misses, blocked = (torch.stack(part, -1) for part in zip(*fits, strict=True))
-    scores = scores[is_regular]
-    of_scores, rank = _covariance(scores, group), scores.shape[1]
-    scale = ((slopes.T @ of_scores @ slopes).diagonal() + misses).sqrt()
-    misses = (misses / scale**2).clamp(min=1e-4)
-    is_read = misses < 0.5  # any other variable is left wholly to the network
-    slopes, misses = slopes / scale * is_read, misses.where(is_read, 1)
-    blocked = (blocked / scale**2).where(is_read, torch.nan)
-
-    # Inside the network each anchored latent is only what its variable adds to the earlier ones.
-    # Masking it then leaves the variable at its expected value, however they are correlated.
-    order, rising = torch.tensor(latents).argsort(), sorted(latents)
-    joint = slopes.T @ of_scores @ slopes + (~is_read + 1e-8).diag()
-    joint = joint[order][:, order]
-    factor = torch.linalg.cholesky(joint, upper=True)
-    readers, mixing = scores.new_zeros(rank, k), scores.new_zeros(k, len(latents))
-    readers[:, rising], mixing[rising] = (
-        slopes[:, order] @ factor.inverse(),
-        factor[:, order.argsort()],
-    )
-
-    anchored = scores @ slopes
-    terms = [anchored[:, t].prod(1, keepdim=True) for t in monomials(len(latents), rows.total)]
-    whole = _covariance(torch.cat([scores, *terms], 1), group)
-    left_over = (
-        of_scores - whole[:rank, rank:] @ _inverse(whole[rank:, rank:]) @ whole[rank:, :rank]
-    )
-    free = [j for j in range(k) if j not in latents]
-    directions = torch.linalg.eigh(left_over).eigenvectors.flip(1)[:, : len(free)]
-    directions = directions * peak_signs(start.leading @ directions)
-    readers[:, free] = _inverse(of_scores) @ left_over @ directions
-    for place, j in enumerate(free):  # uncorrelated with all before it, and of unit variance
-        earlier = readers[:, latents + free[:place]]
-        overlap = _inverse(earlier.T @ of_scores @ earlier) @ earlier.T @ of_scores
-        reader = readers[:, j] - earlier @ overlap @ readers[:, j]
-        variance = reader @ of_scores @ reader
-        readers[:, j] = reader / variance.sqrt() if variance > 1e-12 * of_scores.trace() else 0
-
-    patterns = of_scores @ readers
-    gains = torch.nn.functional.pad(patterns.square().sum(0).cumsum(0), (1, 0))
-    errors = (start.errors[0] - gains).maximum(start.errors)
-    if start.affine.basis is None:
-        readers, patterns = start.leading @ readers, start.leading @ patterns
-    return Anchoring(
-        latents,
-        offset,
-        scale,
-        mixing,
-        labelled,
-        misses,
-        blocked,
-        readers,
-        patterns,
-        errors,
-        start.errors,
-    )
+    def squared_misses(self, latents: Tensor, targets: Tensor) -> Tensor:
+        """(a, N) of a finished model's latents, with 0 for a row that has no label."""
+        readings = (latents[:, self.latents] - self.offset) / self.scale
+        return (readings - targets).square().nan_to_num().T
 
 
 @torch.no_grad()
-def _thinned(
-    rows: Rows, values: Tensor, labelled: Tensor, start: Start, device: torch.device
-) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """The scores and values of evenly spaced rows and of labelled ones; which of them are the
-    first; and which of all the rows they are."""
-    is_known, strides = values.isfinite(), (labelled * rows.total / _MOST_ROWS).ceil()
-    is_regular = torch.arange(len(rows)) % -(-rows.total // _MOST_ROWS) == 0
-    kept = is_regular | (is_known & (is_known.cumsum(0) % strides == 0)).any(1)
-    affine, score, scores, done = start.affine.to(device), start.scorer(device), [], 0
-    for block in affine.blocks(rows):
-        chosen, done = block[kept[done : done + len(block)].nonzero()[:, 0]], done + len(block)
-        scores.append(score(affine(chosen))[0])
-    return torch.cat(scores).cpu(), values[kept], is_regular[kept], kept
+def read_anchors(problem: Problem, variables: Tensor, is_seen: Flags) -> Anchoring:
+    """`variables` has a row for each of the source's, and a column for each anchor."""
+    rows, latents = problem.split.rows, [int(j) for j in problem.options.anchors or ()]
+    slopes = variables.new_zeros(len(problem.subspace.variances), len(latents))
+    offset, scale, misses, labelled = variables.new_zeros(4, len(latents))
+    if latents:
+        labelled = labelled_shares(variables, rows.where(is_seen))
+    drifts = False
+    for column, values in enumerate(variables.T):
+        has = rows.group.concatenate(values).isfinite().numpy()
+        sample = gathered(problem, is_seen & has)
+        known = sample.lined_up(sample.rows.take(values))[:, None]
+        centre, scale[column] = known.mean(), known.std(correction=0)
+        if scale[column] <= 1e-14 * centre.abs():
+            raise ValueError(f"column {column} of y is constant, so it cannot anchor a latent")
+        if not sample.values.std(0).any():
+            raise ValueError(f"the spectra do not change with column {column} of y")
+        drifts |= _drifts((known[:, 0] - centre) / scale[column], sample.runs)
+        own, level, missed = _read(sample, (known - centre) / scale[column])
+        is_read = missed.square().mean() < _WEAK  # any other variable is left wholly to a network
+        slopes[:, column], offset[column] = (
+            own[:, 0] * is_read,
+            centre + scale[column] * level * is_read,
+        )
+        misses[column] = missed.square().mean() if is_read else 1
+    targets = (variables - offset) / scale
+    return Anchoring(latents, slopes, offset, scale, misses, labelled, targets, drifts)
 
 
-def _covariance(columns: Tensor, group: Group) -> Tensor:
-    count = group.sum(torch.tensor(len(columns)))
-    centred = columns - group.sum(columns.sum(0)) / count
-    return group.sum(centred.T @ centred) / count
+def _drifts(standard: Tensor, runs: Numbers) -> bool:
+    """Whether it varies within a run by under half of what it does in all."""
+    sums, counts = by_run(standard, runs), by_run(torch.ones_like(standard), runs)
+    within = standard.square().sum() - (sums.square() / counts).sum()
+    return bool(within < 0.5 * (len(standard) - len(sums)))
 
 
-def _ridge(
-    scores: Tensor, values: Tensor, runs: Tensor, group: Group, column: int
-) -> tuple[Tensor, ...]:
-    """Slopes, offset and mean squared error, at the best generalised cross-validation score; and
-    the error at that ridge when each run is left out."""
-    table = torch.cat([scores, values[:, None]], 1)[values.isfinite()]
-    count = int(group.sum(torch.tensor(len(table))))
-    mean = group.sum(table.sum(0)) / count
-    products = group.sum((table - mean).T @ (table - mean))
-    if products[-1, -1] <= 1e-28 * count * mean[-1] ** 2:
-        raise ValueError(f"column {column} of y is constant, so it cannot anchor a latent")
-    spectrum, rotation = torch.linalg.eigh(products[:-1, :-1])
-    spectrum, pull = spectrum.clamp(min=0), rotation.T @ products[:-1, -1]
-    if not pull.any():
-        raise ValueError(f"the spectra do not change with column {column} of y")
-    ridges = spectrum[-1] * torch.logspace(-10, 1, 45, dtype=torch.float64)[:, None]
-    slopes = pull / (spectrum + ridges)
-    squares = products[-1, -1] - (slopes * (2 * pull - spectrum * slopes)).sum(1)
-    # Counting each degree of freedom 1.4 times stops a few labels from being interpolated.
-    spare = count - 1 - 1.4 * (spectrum / (spectrum + ridges)).sum(1)
-    errors = torch.where(spare > 0, count * squares.clamp(min=0) / spare**2, torch.inf)
-    best = rotation @ slopes[errors.argmin()]
-    blocked = _blocked_error(table - mean, runs[values.isfinite()], ridges[errors.argmin()], group)
-    return best, mean[-1] - mean[:-1] @ best, errors.min(), blocked
-
-
-def _blocked_error(table: Tensor, runs: Tensor, ridge: Tensor, group: Group) -> Tensor:
-    """Of predicting the last column from the others."""
-    table = torch.nn.functional.pad(table, (1, 0), value=1)
-    parts = group.sum(
-        torch.stack([table[runs == r].T @ table[runs == r] for r in range(_STRETCHES)])
-    )
-    others, count = parts.sum(0) - parts, parts[:, 0, 0].sum()
-    if parts[:, 0, 0].max() > count / 2:  # the labels lie together
-        return torch.tensor(torch.nan, dtype=torch.float64)
-    penalty = torch.nn.functional.pad(ridge.expand(table.shape[1] - 2), (1, 0)).diag()
-    slopes = torch.linalg.solve(others[:, :-1, :-1] + penalty, others[:, :-1, -1:])
-    misfit = torch.nn.functional.pad(slopes, (0, 0, 0, 1), value=-1)
-    error: Tensor = (misfit.mT @ parts @ misfit).sum().clamp(min=0) / count
-    return error
-
-
-def _inverse(covariance: Tensor) -> Tensor:
-    inverse: Tensor = torch.linalg.pinv(covariance, rtol=1e-12, hermitian=True)
-    return inverse
+def _read(sample: Sample, targets: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Slopes, offsets and misses, for targets with a mean of 0."""
+    path = ridge_path(sample.values, targets, sample.folds)
+    return averaged(path, targets, sample.runs, sample.folds)

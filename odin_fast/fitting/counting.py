@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from odin_fast.data.splitter import Splitter
-from odin_fast.fitting import pca, pca_check
-from odin_fast.fitting.pca import Array
+from odin_fast.linear import pca, pca_check
+from odin_fast.linear.pca import Array
 from odin_fast.linear.scatter import Standardised
 
 _FIRST_TRIED, _MOST_TRIED = 32, 128
@@ -44,12 +44,10 @@ def by_held_out_error(scatter: Standardised, splitter: Splitter, seed: int) -> C
         tried *= 2
 
 
-def with_bent_decoders(linear: Count, gains: Array, width: int) -> Count:
-    """Fewer, if the later components only follow a bend. `gains` are those over PCA's errors."""
-    of_pca = linear.errors[: len(gains) + 1]
-    errors = np.minimum.accumulate((of_pca - np.r_[0, gains]).clip(min=0))
-    is_new = (np.diff(errors) < _NEW * np.diff(of_pca)) & (np.arange(len(gains)) < linear.k)
-    count = _count(errors, width, is_new)
+def with_bends(linear: Count, errors: Array, width: int) -> Count:
+    """Fewer, if the solve, whose errors these are, needs fewer than PCA."""
+    is_new = np.diff(errors) < _NEW * np.diff(linear.errors[: len(errors)])
+    count = _count(errors, width, np.arange(len(is_new)) < linear.k)
     if count.k == linear.k:
         return linear
     reason = (

@@ -1,16 +1,22 @@
-"""What a state of training is worth on the held-out rows, where it has no start to beat."""
+"""What a state of training is worth on the held-out rows."""
+
+import itertools
 
 import torch
 from torch import Tensor
 
 from odin_fast.data import randomness
-from odin_fast.fitting.sample import Sample
+from odin_fast.fitting.compare import is_clear_gain
+from odin_fast.fitting.held_out import HeldOut
 from odin_fast.model.codec import Codec
 from odin_fast.nn.objectives import Batch, Objective, OdinObjective, PolcaObjective
 from odin_fast.training.loop import Judgement
 
+# A correction that is shared by all the prefixes costs a little on one that has nothing to gain.
+_SLACK = 1.03
 
-def by_objective(held_out: Sample, codec: Codec, objective: Objective) -> Judgement:
+
+def by_objective(held_out: HeldOut, codec: Codec, objective: Objective) -> Judgement:
     """The score is the objective itself, with all the rows as one batch."""
     size = 512 if held_out.inputs.is_cpu else 8192
     chunks = zip(*(part.split(size) for part in _batch(held_out, objective)), strict=True)
@@ -21,17 +27,17 @@ def by_objective(held_out: Sample, codec: Codec, objective: Objective) -> Judgem
 
 
 def with_similarities(
-    held_out: Sample, codec: Codec, objective: PolcaObjective, rows: int
+    held_out: HeldOut, codec: Codec, objective: PolcaObjective, rows: int
 ) -> Judgement:
     """Also notes the cosines between the gradients of POLCA's losses, on about so many rows."""
-    judged, stride = by_objective(held_out, codec, objective), -(-held_out.count // rows)
+    judged, stride = by_objective(held_out, codec, objective), -(-len(held_out.runs) // rows)
     batch = Batch(*(part[::stride].contiguous() for part in _batch(held_out, objective)))
     judged.details["similarities"] = objective.gradient_similarities(batch, held_out.group)
     return judged
 
 
 def by_prefixes(
-    held_out: Sample, codec: Codec, objective: OdinObjective, weights: Tensor
+    held_out: HeldOut, codec: Codec, objective: OdinObjective, weights: Tensor
 ) -> Judgement:
     """The score is the weighted mean of the errors, and of any anchors' loss."""
     errors = held_out.mean(held_out.errors(codec))
@@ -40,7 +46,50 @@ def by_prefixes(
     return judgement(held_out, objective, float(score / weights.sum()), errors)
 
 
-def anchor_loss(held_out: Sample, codec: Codec, objective: OdinObjective) -> float:
+class AgainstStart:
+    """For a correction to a linear start, made before it is trained. Each prefix counts with the
+    better of the network and the linear decoder, and the score is the weighted mean of their errors
+    over the start's.
+
+    If `is_guarded`, a state is acceptable only as a clear gain, with no prefix clearly worse than
+    the start's or than the one before it.
+    """
+
+    def __init__(
+        self,
+        held_out: HeldOut,
+        codec: Codec,
+        objective: OdinObjective,
+        weights: Tensor,
+        is_guarded: bool,
+    ) -> None:
+        self._held_out, self._codec, self._objective = held_out, codec, objective
+        self._weights, self._is_guarded = weights, is_guarded
+        codec.to(held_out.inputs.device).eval()
+        self._floor = 1e-12 * float(held_out.mean(held_out.pca_errors[0])) + 1e-300
+        self._start = held_out.of_all_ranks(held_out.linear_errors(codec)) + self._floor
+
+    def __call__(self) -> Judgement:
+        held_out, codec, weights, start = self._held_out, self._codec, self._weights, self._start
+        both = torch.cat([held_out.errors(codec), held_out.linear_errors(codec)])
+        network, linear = held_out.of_all_ranks(both).chunk(2)
+        errors = network.where((network.mean(1) < linear.mean(1))[:, None], linear) + self._floor
+        shares = weights / weights.sum() / start.mean(1)
+        # The anchors' loss starts near the sum of the weights; here each counts as one prefix.
+        anchoring = anchor_loss(held_out, codec, self._objective) / len(weights) / weights.sum()
+        score = float(shares @ errors.mean(1) + anchoring)
+        is_acceptable = not self._is_guarded or self._is_safe(errors, shares)
+        return judgement(held_out, self._objective, score, network.mean(1), is_acceptable)
+
+    def _is_safe(self, errors: Tensor, shares: Tensor) -> bool:
+        runs, is_active = self._held_out.runs, shares > 0
+        ours, start = errors[is_active], self._start[is_active]
+        pairs = [*zip(start, ours, strict=True), *itertools.pairwise(ours)]
+        is_harmed = any(is_clear_gain(_SLACK * before, own, runs) for before, own in pairs)
+        return not is_harmed and is_clear_gain(shares @ errors, shares @ self._start, runs)
+
+
+def anchor_loss(held_out: HeldOut, codec: Codec, objective: OdinObjective) -> float:
     if objective.anchors is None:
         return 0.0
     summed = objective.anchors(held_out.network_latents(codec), held_out.targets)
@@ -48,7 +97,7 @@ def anchor_loss(held_out: Sample, codec: Codec, objective: OdinObjective) -> flo
 
 
 def judgement(
-    held_out: Sample, objective: Objective, score: float, errors: Tensor, acceptable: bool = True
+    held_out: HeldOut, objective: Objective, score: float, errors: Tensor, acceptable: bool = True
 ) -> Judgement:
     state = {name: value.clone() for name, value in objective.state_dict().items()}
     return Judgement(
@@ -56,7 +105,7 @@ def judgement(
     )
 
 
-def _batch(held_out: Sample, objective: Objective) -> Batch:
+def _batch(held_out: HeldOut, objective: Objective) -> Batch:
     """Every state meets the same noise. Outside training no prefix is chosen."""
     x = held_out.inputs
     noise = randomness.normal((len(x), objective.noise_columns), (held_out.group.rank,), x.device)

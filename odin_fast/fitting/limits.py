@@ -1,14 +1,78 @@
-"""Sets the limits on Q and Hotelling's T² from held-out rows."""
+"""Sets the limits on Q and Hotelling's T² from rows that the fit did not see."""
 
 import math
 
+import numpy as np
 import torch
 from scipy.special import chdtri
 from torch import Tensor
 
+from odin_fast.data.splitter import RUNS, Numbers
+from odin_fast.fitting.problem import Problem
+from odin_fast.linear.pca import Array, Summary
+from odin_fast.model.limits import Cloud, Limits
+
 _APART = 4  # times the value below
 _FEWEST_TO_TRIM, _FEWEST_TO_DRIFT = 8, 50
+_FEW_RUNS, _ODD = 3, 1.5  # how many may hold odd stretches, and how far those stand above the next
 _DRIFT = 8  # the F ratio between the fifths, which chance all but never gives
+
+
+def out_of_fold(problem: Problem, z: Tensor, q: Tensor, folds: Numbers) -> Limits:
+    """From rows in the order of the splitter's line. Each fold's T² is by the other folds' cloud."""
+    level, cloud, t2 = float(problem.options.limit_level), Cloud.of(z), torch.empty_like(q)
+    for fold in np.unique(folds):
+        is_own = torch.from_numpy(folds == fold)
+        t2[is_own] = (cloud if is_own.all() else Cloud.of(z[~is_own])).t_squared(z[is_own])
+    t2_limit = max(limit(t2, level), limit_under_drift(z, level))
+    return _of_problem(problem, limit(_without_odd_stretches(q), level), t2_limit, cloud)
+
+
+def beside_training(
+    problem: Problem, z: Tensor, q: Tensor, seen_z: Tensor, seen_q: Tensor
+) -> Limits:
+    """From a network's held-out rows, and some of its training rows in the order of the line."""
+    level, cloud = float(problem.options.limit_level), Cloud.of(seen_z)
+    seen_t2 = cloud.t_squared(seen_z)
+    t2_limit = max(
+        limit_from_few(cloud.t_squared(z), seen_t2, level),
+        limit(seen_t2, level),  # short runs that are held out miss the extremes
+        limit_under_drift(seen_z, level),
+    )
+    return _of_problem(problem, limit_from_few(q, seen_q, level), t2_limit, cloud)
+
+
+def of_pca(
+    checked: Array, summary: Summary, spread: Array, dtype: torch.dtype, level: float
+) -> Limits:
+    """From the latents and the Q that `pca_check` gives."""
+    z, q = torch.tensor(checked[:, :-1]), torch.tensor(checked[:, -1])
+    floor = _rounding_floor(torch.tensor(summary.mean), summary.trace / summary.rows, dtype)
+    cloud = Cloud.of_components(spread)
+    q_limit, t2_limit = limit(_without_odd_stretches(q), level), limit(cloud.t_squared(z), level)
+    t2_limit = max(t2_limit, limit_under_drift(z[:, torch.tensor(spread > 0)], level))
+    return Limits(max(q_limit, floor), t2_limit, cloud, level, summary.rows)
+
+
+def _of_problem(problem: Problem, q: float, t2: float, cloud: Cloud) -> Limits:
+    """`q` is in the network's units."""
+    subspace, rows = problem.subspace, problem.split.kept
+    square, centre = subspace.affine.unit**2, subspace.mean / subspace.affine.scale
+    floor = _rounding_floor(centre, float(subspace.errors[0]) * square, rows.dtype)
+    return Limits(max(square * q, floor), t2, cloud, float(problem.options.limit_level), rows.total)
+
+
+def _without_odd_stretches(q: Tensor) -> Tensor:
+    """Neighbours that are all far above the rest, as at the start-up of a series, are one event and
+    not a tail. `q` is in the order of the line."""
+    if len(q) < 2 * RUNS:
+        return q
+    peaks = torch.stack([run.max() for run in q.tensor_split(RUNS)])
+    usual = peaks.topk(_FEW_RUNS + 1).values[-1]
+    is_high = torch.nn.functional.pad(q > _ODD * usual, (1, 1), value=True)  # an end may cut one
+    is_odd = is_high[1:-1] & (is_high[:-2] | is_high[2:])
+    runs = torch.arange(len(q)) * RUNS // len(q)
+    return q[~(torch.isin(runs, runs[is_odd]) & (q > usual))]
 
 
 def limit(values: Tensor, level: float) -> float:
@@ -69,6 +133,6 @@ def limit_under_drift(z: Tensor, level: float) -> float:
     return limit(torch.cat(distances), level)
 
 
-def rounding_floor(centre: Tensor, variance: float, dtype: torch.dtype) -> float:
+def _rounding_floor(centre: Tensor, variance: float, dtype: torch.dtype) -> float:
     """The Q that rounding alone could give, where a model fits its data exactly."""
     return float((4 * torch.finfo(dtype).eps) ** 2 * (centre @ centre) + 1e-10 * variance)

@@ -1,88 +1,149 @@
-"""ODIN's linear path, its first weights, and the balance of the terms in its objective."""
+"""ODIN's default fit, from rows to a model. docs/fitting.md walks through it."""
+
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from odin_fast.fitting.anchors import Anchoring
-from odin_fast.fitting.earlier import network_state
-from odin_fast.fitting.run import Run
-from odin_fast.fitting.safety import SafetyRule
-from odin_fast.fitting.start import Start
-from odin_fast.model.codec import Codec
-from odin_fast.nn import DendriticDecoder, OrthogonalityPenalty
-from odin_fast.nn.corrected import FixedAxes, LinearPath, Scales
-from odin_fast.nn.dendritic import turns_by_weight
-from odin_fast.nn.moments import Kind
-from odin_fast.nn.objectives import Anchors, OdinObjective
+from odin_fast.fitting import joint, limits, train
+from odin_fast.fitting.anchors import Anchoring, read_anchors
+from odin_fast.fitting.compare import is_clear_gain
+from odin_fast.fitting.problem import Fitted, Problem
+from odin_fast.fitting.sample import Sample, gathered
+from odin_fast.fitting.sequence import Sequence, one_at_a_time
+from odin_fast.linear.scatter import peak_signs
+from odin_fast.model.codec import Codec, linear_layer
+from odin_fast.model.model import Model
+from odin_fast.nn import MLP
+from odin_fast.nn.closed_form import Innovations
+from odin_fast.nn.dense import evaluate
 
-# With a linear start the penalty weighs against errors relative to PCA's. On real spectra this and
-# the default tether cost up to a tenth in error, and take the agreement of modes between seeds
-# from 0.8 to over 0.99.
-_PENALTY_STRENGTH = 6.0
-_TOLERATED_MISS = 0.1  # from a random start, the share of its variance that an anchor counts as 1
-
-
-def path_from(start: Start, anchoring: Anchoring | None, *, stiefel: bool) -> LinearPath:
-    weight, scales = start.path()
-    if anchoring:
-        return anchoring.path(scales)
-    axes = _stiefel(*weight.shape) if stiefel else FixedAxes(weight)
-    axes.load_state_dict({"weight": weight})
-    return LinearPath(axes, scales)
+# Of rows or groups. With fewer, a trained encoder is seldom kept, and takes most of the time.
+_ENOUGH_TO_TRAIN = 2000
+# Only the encoder is kept, and it settles sooner than a decoder does.
+ENCODER_STEPS = 1200
 
 
-def bare_path(width: int, k: int, *, stiefel: bool, is_anchored: bool) -> LinearPath:
-    """One that knows nothing of the data: to train from a random start, or to load into."""
-    axes = _stiefel(width, k) if stiefel else FixedAxes(torch.eye(width, k))
-    return LinearPath(
-        axes, Scales.neutral(width, k), torch.zeros(width, k) if is_anchored else None
+class _Candidate(NamedTuple):
+    codec: Codec
+    latents: Tensor  # (N, k) of the sample's rows, out of fold
+    errors: Tensor  # (k, N) the same
+    anchor_misses: Tensor  # (a,) mean squares, over each variable's variance
+
+
+def fit_odin(problem: Problem, variables: Tensor) -> Fitted:
+    """`variables` has a row for each of the source's, and a column for each anchor."""
+    sample = gathered(problem)
+    anchoring = read_anchors(problem, variables, problem.split.is_kept)
+    best, sequence = _solved(problem, sample, anchoring)
+    rival = None
+    if reason := _why_not_to_train(problem, sequence):
+        stated = sample.stated(sequence.errors), sample.pca_errors(problem.k)
+        outcome = train.untrained(problem, *stated, reason)
+    else:
+        start = joint.start_from(problem, anchoring, sequence)
+        trained, outcome = joint.encoder(problem, anchoring, start)
+        if outcome.progress.best_step > 0:
+            rival = _solved_again(problem, sample, anchoring, trained, start.mixing)
+            rival = _if_better(rival, best, problem, sample, anchoring)
+    codec, latents, errors, anchor_misses = rival or best
+
+    found = limits.out_of_fold(problem, latents, sample.as_fresh(errors)[-1], sample.folds)
+    return Fitted(
+        Model(problem.subspace.affine, codec, problem.subspace.reference, found),
+        sample.stated(errors),
+        sample.pca_errors(problem.k),
+        outcome,
+        is_trained=rival is not None,
+        anchor_errors=anchoring.errors(anchor_misses),
     )
 
 
-def objective(
-    codec: Codec,
-    start: Start,
-    anchoring: Anchoring | None,
-    weights: Tensor,
-    *,
-    is_corrected: bool,
-    sampled: bool,
-    penalty: Kind,
-    orth_weight: float,
-    tether: float,
-) -> OdinObjective:
-    """From a linear start each error counts relative to that start's, so every term is near 1
-    whatever the data's range, and so is the penalty. Otherwise they are the paper's means."""
-    k, errors, anchors = len(weights), (anchoring or start).errors, None
-    sizes = errors[1:].clamp(min=1e-9 * errors[0] + 1e-30) if is_corrected else start.width
-    if anchoring:
-        strength = weights.sum() / (anchoring.misses if is_corrected else _TOLERATED_MISS)
-        anchors = Anchors(anchoring.mixing, strength / anchoring.labelled)
-    return OdinObjective(
-        codec.encoder,
-        DendriticDecoder(codec.decoder, k, weights=weights / sizes, sampled=sampled),
-        OrthogonalityPenalty(k, penalty),
-        orth_weight * (_PENALTY_STRENGTH if is_corrected else 1),
-        tether if is_corrected else 0,
-        anchors,
-        turns_by_weight(weights),
+def _why_not_to_train(problem: Problem, sequence: Sequence) -> str | None:
+    options, split = problem.options, problem.split
+    if options.solver == "ridge":
+        return "the solver is ridge"
+    if joint.is_exact(problem, sequence.errors.mean(1)):
+        return "the solve leaves nothing to gain"
+    is_asked = options.epochs or options.network != MLP() or options.stiefel
+    is_asked = is_asked or options.checkpoint.is_resumed
+    if not is_asked and split.splitter.among(split.is_kept).n_places < _ENOUGH_TO_TRAIN:
+        return "so few independent rows seldom gain from training"
+    return None
+
+
+def _solved(problem: Problem, sample: Sample, anchoring: Anchoring) -> tuple[_Candidate, Sequence]:
+    """On coordinates that are linear in the rows."""
+    k, shown = problem.k, problem.options.show_progress
+    sequence = one_at_a_time(sample, k, anchoring.directions(sample, k), shown)
+    encoder = linear_layer((problem.subspace.in_inputs @ sequence.readers).T)
+    as_they_are = torch.zeros(k, dtype=torch.float64), torch.eye(k, dtype=torch.float64)
+    readings = anchoring.as_readings(sequence, sample, anchoring.slopes)
+    return _candidate(problem, anchoring, readings, encoder, *as_they_are), sequence
+
+
+@torch.no_grad()
+def _solved_again(
+    problem: Problem, sample: Sample, anchoring: Anchoring, encoder: nn.Module, mixing: Tensor
+) -> _Candidate:
+    """On a trained encoder's outputs, which `mixing` turns into the anchors' readings."""
+    affine, k, rank = problem.subspace.affine, problem.k, sample.rank
+    if affine.basis is None:
+        blocks = (affine(block) for block in affine.blocks(sample.rows))
+        outputs = sample.lined_up(torch.cat([evaluate(encoder, inputs) for inputs in blocks]))
+    else:
+        outputs = evaluate(encoder, sample.values)
+    # Each is a target of the earlier regressions too, at the size that it has in a row.
+    centre, sizes = outputs.mean(0), problem.subspace.variances[:k].sqrt().clamp(min=1e-30)
+    sample = sample.beside((outputs - centre) * sizes)
+    to_outputs = nn.functional.pad((1 / sizes).diag(), (0, 0, rank, 0))
+    sequence = one_at_a_time(
+        sample, k, dict(enumerate(to_outputs.T)), problem.options.show_progress
     )
+    sequence = anchoring.as_readings(sequence, sample, to_outputs @ mixing)
+    whitening = sizes[:, None] * sequence.readers[rank:]
+    return _candidate(problem, anchoring, sequence, encoder, centre, whitening, centre @ mixing)
 
 
-def starts_from_earlier(run: Run, codec: Codec, rule: SafetyRule | None) -> bool:
-    """Gives `codec` an earlier model's weights, if they fit it and are safe and better here."""
-    weights = run.earlier.weights_for(codec, with_path=rule is None) if run.earlier else {}
-    if not weights:
-        return False
-    fresh, to_beat = network_state(codec, with_path=True), rule.judge().score if rule else 0
-    codec.load_state_dict(weights, strict=False)
-    if rule and not ((judged := rule.judge()).acceptable and judged.score < 0.99 * to_beat):
-        codec.load_state_dict(fresh, strict=False)
-        return False
-    return True
+def _candidate(
+    problem: Problem,
+    anchoring: Anchoring,
+    sequence: Sequence,
+    encoder: nn.Module,
+    centre: Tensor,
+    whitening: Tensor,
+    shift: Tensor | float = 0.0,
+) -> _Candidate:
+    """Each free latent is signed so that its pattern peaks upwards, as PCA's do."""
+    subspace, k, rank = problem.subspace, problem.k, len(problem.subspace.variances)
+    steps = torch.stack([decoder.patterns[-1, :rank] for decoder in sequence.decoders], 1)
+    signs = peak_signs(subspace.leading @ steps).double()
+    signs[anchoring.latents] = 1
+    units = anchoring.units(torch.eye(k, dtype=torch.float64)[:, anchoring.latents], shift)
+    innovations = Innovations(centre, whitening, sequence.mixing, sequence.expected)
+    to_inputs = nn.functional.pad(subspace.in_inputs.T, (0, 0, 0, len(sequence.readers) - rank))
+    decoders = [decoder.mixed(to_inputs) for decoder in sequence.decoders]
+    codec = Codec(encoder, None, signs, units, innovations, decoders).eval()
+    return _Candidate(codec, codec.in_units(sequence.latents), sequence.errors, anchoring.misses)
 
 
-def _stiefel(width: int, k: int) -> nn.Module:
-    from odin_fast.linear.stiefel import StiefelLinear
-
-    return StiefelLinear(width, k)
+def _if_better(
+    rival: _Candidate, best: _Candidate, problem: Problem, sample: Sample, anchoring: Anchoring
+) -> _Candidate | None:
+    """Its encoder has seen the training rows, so only the others can speak for it. Its errors are
+    then the solve's, which all the rows have measured, times what it gains on those."""
+    held, k = torch.from_numpy(sample.is_held), problem.k
+    targets = sample.lined_up(sample.rows.take(anchoring.targets))
+    ours, theirs = (
+        torch.cat([c.errors, anchoring.squared_misses(c.latents, targets)])[:, held]
+        for c in (rival, best)
+    )
+    sizes = theirs.mean(1).clamp(min=1e-300)
+    weights = nn.functional.pad(joint.prefix_weights(problem), (0, len(sizes) - k), value=1) / sizes
+    if not is_clear_gain(weights @ ours, weights @ theirs, sample.runs[sample.is_held]):
+        return None
+    ratios = torch.where(theirs.any(1), ours.mean(1) / sizes, 1)
+    growth = ratios[:k] * best.errors.mean(1) / rival.errors.mean(1).clamp(min=1e-300)
+    return rival._replace(
+        errors=rival.errors * growth[:, None], anchor_misses=ratios[k:] * best.anchor_misses
+    )

@@ -1,93 +1,115 @@
-"""Rows in the network's units, on which a network is measured beside PCA."""
+"""The rows that the solve works on: a few thousand, in a few numbers each, and on every rank."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
-from odin_fast.data.group import Group
 from odin_fast.data.rows import Rows
-from odin_fast.fitting.start import Start
-from odin_fast.model.codec import Codec
-from odin_fast.nn.dense import evaluate
+from odin_fast.data.splitter import Numbers
+from odin_fast.fitting.problem import Problem
+from odin_fast.fitting.regression import members_of
+from odin_fast.linear.scatter import later_sums
+
+_MOST_ROWS = 6144
+_FEWEST_HELD_OUT = 512
 
 
 @dataclass(frozen=True)
 class Sample:
-    """This rank's part of the rows. Nothing here changes a network that it measures."""
+    """In the order of the splitter's line, on the CPU, in float64 and in the network's units."""
 
-    inputs: Tensor  # (N, width) float32
-    discarded: Tensor  # (N,) what the affine map left out of each row, squared
-    squares: Tensor  # (N,) each whole row's distance from the training rows' mean, squared
-    targets: Tensor
-    pca_errors: Tensor  # (k, N)
-    group: Group
-    count: int  # on all ranks
-    to_data_units: float  # from a row's summed squared error to the data's mean one
+    values: Tensor  # (N, p): the leading principal components, and then any others to predict
+    covariance: Tensor  # (p, p), of all the rows where that is known
+    rank: int  # how many are principal components
+    outside: Tensor  # (N,) what those leave of each row, squared
+    runs: Numbers
+    is_held: NDArray[np.bool_]  # from the training of a network
+    earlier: Tensor  # (N, any): an earlier model's latents, centred
+    rows: Rows
+    order: Tensor  # from `rows` to the line
 
-    @staticmethod
-    @torch.no_grad()
-    def of(rows: Rows, targets: Tensor, start: Start, device: torch.device) -> "Sample":
-        affine, k = start.affine.to(device), len(start.is_null)
-        score, parts = start.scorer(device), []
-        for block in affine.blocks(rows):
-            values, discarded = affine.reduce(block)
-            scores, lengths = score(values)
-            squares = discarded + lengths
-            left = squares[:, None] - scores[:, :k].square().cumsum(1)
-            parts.append((values.float(), discarded, squares, left.clamp(min=0)))
-        inputs, discarded, squares, errors = (torch.cat(part) for part in zip(*parts, strict=True))
-        if not rows.group.sum(errors.sum()).isfinite():
-            raise rows.refuse_non_finite()
-        own_targets = rows.take(targets).float().to(device)
-        to_data_units = affine.unit**2 / rows.width
-        return Sample(
-            inputs, discarded, squares, own_targets, errors.T, rows.group, rows.total, to_data_units
-        )
+    @cached_property
+    def folds(self) -> Numbers:
+        """Each costs a solve, and only few rows can ill spare the rows of one."""
+        return self.runs % (10 if len(self.runs) <= 1536 else 4)
 
-    def mean(self, by_row: Tensor) -> Tensor:
-        """Along the last dimension and over all ranks, on the CPU."""
-        return self.group.sum(by_row.sum(-1)).cpu() / self.count
+    def errors(self, left: Tensor) -> Tensor:
+        """Each whole row's squared error, where this is left of `values`."""
+        return left[:, : self.rank].square().sum(1) + self.outside
 
-    def in_data_units(self, by_row: Tensor) -> list[float]:
-        return (self.mean(by_row) * self.to_data_units).tolist()
+    def lined_up(self, own: Tensor) -> Tensor:
+        """From a table with a row for each of this rank's `rows`."""
+        return self.rows.group.concatenate(own).cpu()[self.order]
 
-    def errors(self, codec: Codec) -> Tensor:
-        """(k, N): each row's summed squared error at each prefix."""
-        parts = self._chunks(codec, len(codec.signs))
-        misses = [codec.round_trips(x).sub_(x).square_().sum(2) for x in parts]
-        return self.discarded + torch.cat(misses, 1)
+    def beside(self, columns: Tensor) -> "Sample":
+        values = torch.cat([self.values, columns], 1)
+        return replace(self, values=values, covariance=values.T @ values / len(values))
 
-    def linear_errors(self, codec: Codec) -> Tensor:
-        """The same with the linear path as the decoder, for the price of k products a row."""
-        patterns = codec.path.decoding().double()
-        overlaps = patterns.T @ patterns
-        overlaps, parts = 2 * overlaps.triu() - overlaps.diagonal().diag(), []
-        for chunk in self._chunks(codec, 1):
-            z, x = evaluate(codec.encoder, chunk).double(), chunk.double()
-            steps = z * torch.addmm(z @ overlaps, x, patterns, alpha=-2)
-            parts.append(x.square().sum(1, keepdim=True) + steps.cumsum(1))
-        return self.discarded + torch.cat(parts).T.clamp(min=0)
+    def stated(self, errors: Tensor) -> Tensor:
+        """(k + 1,) what to expect of a fresh row, from 0 latents up. The solve's errors never rise,
+        so where allowing for its directions would make them, that is only noise."""
+        return torch.cat([self.pca_errors(0), self.as_fresh(errors).mean(1)]).cummin(0).values
 
-    def network_latents(self, codec: Codec) -> Tensor:
-        """As the encoder gives them: before any signs or units."""
-        return torch.cat([evaluate(codec.encoder, x) for x in self._chunks(codec, 1)])
+    def pca_errors(self, k: int) -> Tensor:
+        return self._of_pca[1][: k + 1].mean(1).cummin(0).values
 
-    def latents_and_q(self, codec: Codec) -> tuple[Tensor, Tensor]:
-        """All ranks' rows, on the CPU, by a finished codec. Q is in the network's units."""
-        parts = []
-        for x in self._chunks(codec, 2):
-            z = codec.encode(x)
-            parts.append(torch.cat([z, (codec.decode(z) - x).square_().sum(1, keepdim=True)], 1))
-        table = torch.cat(parts)
-        table[:, -1] += self.discarded
-        table = self.group.concatenate(table).cpu()
-        return table[:, :-1], table[:, -1]
+    @cached_property
+    def _of_pca(self) -> tuple[Tensor, Tensor]:
+        """(rank + 1, N) from 0 components up: as PCA of all the rows leaves them, and as that of the
+        other folds does."""
+        scores, count = self.values[:, : self.rank], len(self.values)
+        turned, products, sums = scores.clone(), scores.T @ scores, scores.sum(0)
+        for rows in members_of(self.folds) if self.folds.any() else ():
+            own, rest = scores[rows], count - len(rows)
+            mean = (sums - own.sum(0)) / rest
+            axes = torch.linalg.eigh((products - own.T @ own).addr_(mean, mean, alpha=-rest))[1]
+            turned[rows] = (own - mean) @ axes.flip(1)
+        # Outside the subspace, each axis and the mean took 1 / N of a row, and would add as much.
+        growth = 1 + 2 * torch.arange(1, self.rank + 2, dtype=torch.float64)[:, None] / count
+        return later_sums(scores).T + self.outside, later_sums(turned).T + growth * self.outside
 
-    def _chunks(self, codec: Codec, copies: int) -> Iterator[Tensor]:
-        """They stay in a CPU's cache, or keep a GPU busy. Other networks keep more activations."""
-        values = (2**19 if self.inputs.is_cpu else 2**24) // (1 if codec.is_dense else 2)
-        width = max(self.inputs.shape[1], 32 if codec.is_dense else 128)
-        size = max(16, values // (copies * width))
-        return (chunk.to(codec.signs.dtype) for chunk in self.inputs.split(size))
+    def as_fresh(self, errors: Tensor) -> Tensor:
+        """A regression's (k, N) errors are out of fold, but its directions have seen every row. They
+        flatter it about as much as PCA's do, and exactly as much where nothing bends."""
+        seen, fresh = (part[1 : len(errors) + 1] for part in self._of_pca)
+        return errors + (fresh - seen) * torch.where(errors < seen, errors / seen, 1)
+
+
+@torch.no_grad()
+def gathered(problem: Problem, among: NDArray[np.bool_] | None = None) -> Sample:
+    """From the rows that are kept, or `among` these."""
+    split, subspace, options = problem.split, problem.subspace, problem.options
+    is_eligible = split.is_kept if among is None else among
+    is_chosen = split.splitter.scattered(is_eligible, _MOST_ROWS)
+    if (is_chosen & split.is_held).sum() < _FEWEST_HELD_OUT:
+        is_chosen |= split.splitter.scattered(is_eligible & split.is_held, _FEWEST_HELD_OUT)
+    rows, splitter = split.rows.where(is_chosen), split.splitter.among(is_chosen)
+    order = splitter.places.argsort(kind="stable")
+
+    affine, score = subspace.affine.to(options.device), subspace.scorer(options.device)
+    parts = []
+    for block in affine.blocks(rows):
+        values, discarded = affine.reduce(block)
+        scores, squares = score(values)
+        outside = discarded + (squares - scores.square().sum(1)).clamp(min=0)
+        earlier = scores[:, :0]
+        if options.earlier:
+            earlier = options.earlier.encode(block.cpu()).to(scores.device)
+        parts.append(torch.cat([scores, outside[:, None], earlier], 1))
+    table, rank = rows.group.concatenate(torch.cat(parts)).cpu()[order], len(subspace.variances)
+    earlier, is_real = table[:, rank + 1 :], ~subspace.is_null
+    return Sample(
+        table[:, :rank] * is_real,
+        (subspace.variances * is_real).diag(),
+        rank,
+        table[:, rank],
+        splitter.runs()[order],
+        split.is_held[is_chosen][order],
+        earlier - earlier.mean(0),
+        rows,
+        torch.from_numpy(order),
+    )

@@ -19,6 +19,9 @@ _MOST_CLASSES = 10_000
 
 
 def variables(y: Any, rows: Rows, count: int) -> Tensor:
+    """With a count of 0, `y` is ignored."""
+    if not count:
+        return torch.empty(len(rows), 0, dtype=torch.float64)
     with _on_all_ranks(rows.group):
         table = _table(y, rows, count, "anchors")
         try:

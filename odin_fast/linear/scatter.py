@@ -172,3 +172,8 @@ def null_components(variances: Tensor, mean: Tensor, epsilon: float) -> Tensor:
     """Which of these variances rounding alone, in the data or in our sums, could have made."""
     largest = variances.max()
     return variances <= (4 * epsilon) ** 2 * (largest + mean.square().max()) + 1e-14 * largest
+
+
+def later_sums(scores: Tensor) -> Tensor:
+    """(N, r + 1): the squared length of all the scores but the first 0, 1, ... r."""
+    return torch.nn.functional.pad(scores.square(), (0, 1)).flip(1).cumsum(1).flip(1)

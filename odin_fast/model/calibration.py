@@ -11,7 +11,7 @@ from torch import Tensor
 from odin_fast.model.limits import Cloud
 
 
-def matern(points: Tensor, centres: Tensor) -> Tensor:
+def matern_5_2(points: Tensor, centres: Tensor) -> Tensor:
     """The Matérn 5/2 kernel, at a length of 1."""
     distances = torch.cdist(points, centres, compute_mode="donot_use_mm_for_euclid_dist") * 5**0.5
     return (1 + distances * (1 + distances / 3)) * (-distances).exp()
@@ -34,7 +34,7 @@ class Calibration(NamedTuple):
         centred = x.double() - self.centre
         total, components = centred @ self.slopes + self.offset, centred @ self.axes
         for metric, heights in zip(self.metrics, self.heights, strict=True):
-            total += matern(components * metric, self.knots * metric) @ heights
+            total += matern_5_2(components * metric, self.knots * metric) @ heights
         return total
 
     def range_check(self, k: int, level: float) -> Callable[[Tensor], Tensor]:

@@ -2,7 +2,7 @@
 
 import contextlib
 import copy
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import torch
@@ -10,35 +10,46 @@ from torch import Tensor, nn
 
 from odin_fast.data import randomness
 from odin_fast.nn import MLP, Conv, prefixes
-from odin_fast.nn.closed_form import ClosedForm
+from odin_fast.nn.closed_form import ClosedForm, Innovations
 from odin_fast.nn.corrected import (
     CorrectedDecoder,
     CorrectedEncoder,
     Ensemble,
+    FixedAxes,
     LinearPath,
-    start_at_zero,
+    Scales,
 )
 from odin_fast.nn.dense import dense_layers, evaluate, product
 from odin_fast.nn.gaussian import Gaussian
 
 Network = MLP | Conv | tuple[nn.Module, nn.Module]
 Pair = tuple[nn.Module, nn.Module]
+_WIDEST_RANGE = 500
 
 
 class Codec(nn.Module):
-    """A prefix is decoded by its closed form, which is kept under its length, or by `decoder`."""
+    """The encoder's outputs are the latents, or become them through `innovations`. A prefix is
+    decoded by its closed form, which is kept under its length, or else by `decoder`."""
 
     signs: Tensor
     units: Tensor | None  # offsets, then the triangular map that puts anchors in their own units
 
     def __init__(
-        self, encoder: nn.Module, decoder: nn.Module, signs: Tensor, units: Tensor | None = None
+        self,
+        encoder: nn.Module,
+        decoder: nn.Module | None,
+        signs: Tensor,
+        units: Tensor | None = None,
+        innovations: Innovations | None = None,
+        closed_forms: Iterable[ClosedForm | None] = (),
     ) -> None:
         super().__init__()
-        self.encoder, self.decoder = encoder, decoder
+        self.encoder, self.decoder, self.innovations = encoder, decoder, innovations
         self.register_buffer("signs", signs)
         self.register_buffer("units", units)
-        self.closed_forms: Any = nn.ModuleDict()
+        self.closed_forms: Any = nn.ModuleDict(
+            {str(j): form for j, form in enumerate(closed_forms, 1) if form is not None}
+        )
 
     @staticmethod
     def untrained(
@@ -46,19 +57,12 @@ class Codec(nn.Module):
     ) -> "Codec":
         return Codec(encoder.float(), decoder.float(), torch.ones(k, dtype=torch.float32), units)
 
-    def with_decoders(self, decoders: Sequence[ClosedForm | None]) -> "Codec":
+    def with_decoders(self, decoders: Iterable[ClosedForm | None]) -> "Codec":
         """One that shares our networks. None leaves a prefix to the network."""
-        codec = Codec(self.encoder, self.decoder, self.signs, self.units)
-        codec.closed_forms.update({str(j): d for j, d in enumerate(decoders, 1) if d is not None})
-        return codec
-
-    def straightened(self, is_linear: Sequence[bool]) -> "Codec":
-        """Of a codec with a closed form for every prefix: these lose their bends."""
-        pairs = zip(self.closed_forms.values(), is_linear, strict=True)
-        return self.with_decoders([ClosedForm(d.patterns) if flag else d for d, flag in pairs])
+        return Codec(self.encoder, self.decoder, self.signs, self.units, self.innovations, decoders)
 
     def with_signs(self, signs: Tensor) -> "Codec":
-        codec = Codec(self.encoder, self.decoder, signs, self.units)
+        codec = Codec(self.encoder, self.decoder, signs, self.units, self.innovations)
         codec.closed_forms = self.closed_forms
         return codec
 
@@ -88,7 +92,16 @@ class Codec(nn.Module):
     def encode(self, inputs: Tensor) -> Tensor:
         """The latents, which are not finite wherever a row was not."""
         # Clamps and ReLUs could hide an infinity; the product with 0 turns it into NaN.
-        latents = evaluate(self.encoder, inputs) * self.signs + 0 * inputs.sum(1, keepdim=True)
+        return self.finish(evaluate(self.encoder, inputs) + 0 * inputs.sum(1, keepdim=True))
+
+    def finish(self, outputs: Tensor) -> Tensor:
+        """From the encoder's outputs to the latents."""
+        if self.innovations is not None:
+            outputs = self.innovations(outputs.double(), natively=True)
+        return self.in_units(outputs)
+
+    def in_units(self, latents: Tensor) -> Tensor:
+        latents = latents * self.signs
         return latents if self.units is None else self.units[0] + product(latents, self.units[1:].T)
 
     def decode(self, latents: Tensor) -> Tensor:
@@ -100,30 +113,26 @@ class Codec(nn.Module):
                 mixing, latents - offset, upper=True, left=False
             )
         latents = latents * self.signs[:length]
-        if not self.closed_forms or isinstance(self.decoder, Ensemble) or latents[:, -1].all():
-            return self._decode_prefix(latents)
-        # As for one shared decoder, latents that are masked with zeros count as left out.
-        lengths = ((latents != 0) * torch.arange(1, length + 1, device=latents.device)).amax(1)
-        decoded = latents.new_empty(len(latents), len(self.path.weight))
-        for own in lengths.unique().tolist():
-            decoded[lengths == own] = self._decode_prefix(latents[lengths == own, : max(own, 1)])
-        return decoded
-
-    def _decode_prefix(self, z: Tensor) -> Tensor:
-        if str(z.shape[1]) in self.closed_forms:
-            parts = z.split(512 if z.is_cpu else 2**16)  # a row has a value for every bump
-            return torch.cat([*map(self.closed_forms[str(z.shape[1])], parts)])
-        if not isinstance(self.decoder, Ensemble):
-            z = nn.functional.pad(z, (0, len(self.signs) - z.shape[1]))
-        return evaluate(self.decoder, z)
+        if self.innovations is not None:
+            latents = self.innovations.coordinates(latents, natively=True)
+        if str(length) in self.closed_forms:
+            decoded: Tensor = self.closed_forms[str(length)](latents, natively=True)
+            return decoded
+        return self._by_network(latents)
 
     def round_trips(self, inputs: Tensor) -> Tensor:
-        """(k, N, width): each row, decoded from each prefix of its own latents."""
+        """(k, N, width): each row, decoded by the network from each prefix of its own latents."""
         z, lengths = evaluate(self.encoder, inputs), range(1, len(self.signs) + 1)
-        if self.closed_forms or isinstance(self.decoder, Ensemble):
-            return torch.stack([self._decode_prefix(z[:, :length]) for length in lengths])
+        if isinstance(self.decoder, Ensemble):
+            return torch.stack([self._by_network(z[:, :length]) for length in lengths])
         masked = prefixes.masked(z, lengths)
-        return evaluate(self.decoder, masked.flatten(0, 1)).unflatten(0, masked.shape[:2])
+        return self._by_network(masked.flatten(0, 1)).unflatten(0, masked.shape[:2])
+
+    def _by_network(self, z: Tensor) -> Tensor:
+        assert self.decoder is not None
+        if z.shape[1] < len(self.signs) and not isinstance(self.decoder, Ensemble):
+            z = nn.functional.pad(z, (0, len(self.signs) - z.shape[1]))
+        return evaluate(self.decoder, z)
 
 
 class Rescale(nn.Module):
@@ -151,33 +160,75 @@ def seeded(network: Network, seed: int) -> Iterator[None]:
         yield
 
 
-def built(network: Network, width: int, k: int, outputs: int | None = None) -> Pair:
-    """A new encoder, of k outputs unless told otherwise, and a new decoder."""
+def built(
+    network: Network, width: int, k: int, outputs: int | None = None, *, keeps_ties: bool
+) -> Pair:
+    """A new encoder, of k outputs unless told otherwise, and a new decoder. Without `keeps_ties`,
+    each has its own copy of any weights that they share, so any saved values can be loaded."""
     if isinstance(network, MLP | Conv):
         return network.encoder(width, outputs or k), network.decoder(width, k)
-    encoder, decoder = (copy.deepcopy(module).float().cpu() for module in network)
+    copies = copy.deepcopy(network) if keeps_ties else map(copy.deepcopy, network)
+    encoder, decoder = (module.float().cpu() for module in copies)
     _check_shape("encoder", encoder, width, outputs or k)
     _check_shape("decoder", decoder, k, width)
     return encoder, decoder
 
 
-def ensemble_of(network: Network, width: int, k: int) -> Pair:
-    assert isinstance(network, MLP | Conv)
-    encoder = network.encoder(width, k)
-    return encoder, Ensemble(network.decoder(width, length) for length in range(1, k + 1))
-
-
-def correcting(path: LinearPath, encoder: nn.Module, decoder: nn.Module) -> Pair:
-    """Makes the networks corrections, at first of zero, to one linear model."""
-    width, k = path.weight.shape
-
-    def corrected(decoder: nn.Module, length: int) -> nn.Module:
-        return CorrectedDecoder(path, start_at_zero(decoder.float(), length))
-
-    encoder = CorrectedEncoder(path, start_at_zero(encoder.float(), width))
+def odin_networks(
+    network: Network,
+    width: int,
+    k: int,
+    seed: int,
+    path: LinearPath | None,
+    is_ensemble: bool,
+    keeps_ties: bool,
+) -> Pair:
+    """With a `path`, they are corrections to it."""
+    with seeded(network, seed):
+        if is_ensemble:
+            assert isinstance(network, MLP | Conv)
+            encoder: nn.Module = network.encoder(width, k)
+            decoder: nn.Module = Ensemble(network.decoder(width, j + 1) for j in range(k))
+        else:
+            encoder, decoder = built(network, width, k, keeps_ties=keeps_ties)
+    encoder, decoder = encoder.float(), decoder.float()
+    if path is None:
+        return encoder, decoder
     if isinstance(decoder, Ensemble):
-        return encoder, Ensemble(corrected(member, j + 1) for j, member in enumerate(decoder))
-    return encoder, corrected(decoder, k)
+        return CorrectedEncoder(path, encoder), Ensemble(CorrectedDecoder(path, d) for d in decoder)
+    return CorrectedEncoder(path, encoder), CorrectedDecoder(path, decoder)
+
+
+def bare_path(width: int, k: int, is_stiefel: bool, seed: int = 0) -> LinearPath:
+    """One that knows nothing of the data: to train from a random start, or to load into."""
+    axes = stiefel_axes(width, k, seed) if is_stiefel else FixedAxes(torch.eye(width, k))
+    return LinearPath(axes, Scales.neutral(width, k))
+
+
+def stiefel_axes(width: int, k: int, seed: int = 0) -> nn.Module:
+    from odin_fast.linear.stiefel import StiefelLinear
+
+    with randomness.InitialWeights(seed):
+        return StiefelLinear(width, k)
+
+
+def linear_layer(weight: Tensor) -> nn.Linear:
+    layer = nn.Linear(weight.shape[1], len(weight), bias=False, device="meta")  # draws nothing
+    layer.weight = nn.Parameter(weight.detach().clone(memory_format=torch.contiguous_format), False)
+    return layer
+
+
+def tolerates_float32(encoder: nn.Module, innovations: Innovations | None = None) -> bool:
+    """Whether float32's rounding of a whole row stays far below the weakest latent."""
+    if isinstance(encoder, CorrectedEncoder):
+        readers = encoder.path.encoding()
+    elif isinstance(encoder, nn.Linear) and innovations is not None:
+        readers = encoder.weight
+    else:
+        return True
+    if innovations is not None:
+        readers = (innovations.whitening @ innovations.mixing).T @ readers
+    return bool(readers.norm(dim=1).max() * readers.shape[1] ** 0.5 < _WIDEST_RANGE)
 
 
 def ends_in_sigmoid(network: Network, k: int) -> bool:

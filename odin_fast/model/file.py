@@ -15,13 +15,14 @@ from odin_fast import preprocessing
 from odin_fast.data import archive
 from odin_fast.data.affine import AffineMap
 from odin_fast.data.files import PathLike
+from odin_fast.model import migrate
 from odin_fast.model.allowance import Allowance
 from odin_fast.model.calibration import Calibration
-from odin_fast.model.codec import Codec, Network
-from odin_fast.model.limits import LEVEL, Cloud, Limits
+from odin_fast.model.codec import Codec, Network, Pair, linear_layer
+from odin_fast.model.limits import Cloud, Limits
 from odin_fast.model.model import Model, Reference
 from odin_fast.nn import MLP, Conv
-from odin_fast.nn.closed_form import Bend, ClosedForm
+from odin_fast.nn.closed_form import Bumps, ClosedForm, Innovations
 from odin_fast.nn.corrected import CorrectedDecoder, CorrectedEncoder, Ensemble
 from odin_fast.nn.gaussian import Gaussian
 from odin_fast.preprocessing.chain import Chain
@@ -41,7 +42,8 @@ _CALIBRATION = (
     "measured",
     "predicted",
 )
-_BEND = "scales", "centres", "reach", "heights", "directions"
+_BUMPS = "scales", "centres", "reach", "heights"
+_INNOVATIONS = "centre", "whitening", "mixing"
 
 
 class Saved(NamedTuple):
@@ -67,6 +69,7 @@ def write(path: PathLike, saved: Saved) -> None:
 
 def read(path: PathLike, network: Network | None) -> Saved:
     header, tensors = archive.read(path, "model")
+    migrate.model(header, tensors)
     parameters = header["parameters"]
     described = parameters.get("network")
     kind = None if described is None else described["type"]
@@ -110,7 +113,7 @@ def chain_attributes(chain: Chain) -> dict[str, Any]:
 
 
 def chain_from(attributes: dict[str, Any], given: Channels) -> Chain:
-    steps = tuple(attributes.get("_steps", ()))
+    steps = tuple(attributes["_steps"])
     return Chain(given, steps, tuple(attributes.get(f"_learned.{i}") for i in range(len(steps))))
 
 
@@ -131,10 +134,8 @@ def limits_from(attributes: dict[str, Any]) -> Limits | None:
     if "q_limit_" not in attributes:
         return None
     cloud = Cloud(attributes["_latent_mean"], attributes["_latent_covariance"])
-    level = attributes.get("_limit_level", LEVEL)
-    return Limits(
-        attributes["q_limit_"], attributes["t2_limit_"], cloud, level, attributes.get("_limit_rows")
-    )
+    level, rows = attributes["_limit_level"], attributes["_limit_rows"]
+    return Limits(attributes["q_limit_"], attributes["t2_limit_"], cloud, level, rows)
 
 
 def calibration_tensors(calibration: Calibration) -> dict[str, Tensor]:
@@ -163,38 +164,56 @@ def affine_from(tensors: dict[str, Tensor], remove_mean: bool) -> AffineMap:
 
 
 def network_tensors(model: Model) -> dict[str, Tensor]:
-    tensors = archive.with_prefix("preprocessing.", affine_tensors(model.affine))
-    for key, part in _parts(model.codec):
-        is_tensor = isinstance(part, Tensor)
-        tensors |= {key: part} if is_tensor else archive.with_prefix(key, part.state_dict())
-    for length, decoder in model.codec.closed_forms.items():
-        bend = {key: getattr(decoder.bend, key) for key in _BEND} if decoder.bend else {}
-        tensors |= archive.with_prefix(f"prefix.{length}.", {"patterns": decoder.patterns, **bend})
+    codec, tensors = (
+        model.codec,
+        archive.with_prefix("preprocessing.", affine_tensors(model.affine)),
+    )
+    tensors |= {"signs": codec.signs} | ({} if codec.units is None else {"units": codec.units})
+    if codec.innovations is not None and isinstance(codec.encoder, nn.Linear):
+        tensors["readers"] = codec.encoder.weight
+    else:
+        for key, part in _parts(codec.encoder, codec.decoder):
+            is_tensor = isinstance(part, Tensor)
+            tensors |= {key: part} if is_tensor else archive.with_prefix(key, part.state_dict())
+    if codec.innovations is not None:
+        tensors |= _named("innovations.", codec.innovations, _INNOVATIONS)
+        for j, bend in codec.innovations.expected.items():
+            tensors |= _named(f"expected.{int(j) + 1}.", bend, _BUMPS)
+    for length, decoder in codec.closed_forms.items():
+        tensors[f"prefix.{length}.patterns"] = decoder.patterns
+        if decoder.bend is not None:
+            tensors[f"prefix.{length}.directions"] = decoder.directions
+            tensors |= _named(f"prefix.{length}.", decoder.bend, _BUMPS)
     return tensors
 
 
-def network_model(saved: Saved, remove_mean: bool, build: Callable[[int], Codec]) -> Model:
-    """`build(width)` must give a codec of the saved one's shape."""
+def network_model(saved: Saved, remove_mean: bool, build: Callable[[int], Pair]) -> Model:
+    """`build(width)` must give networks of the saved ones' shape."""
     attributes, left = saved.attributes, dict(saved.network)
 
     def take(prefix: str) -> dict[str, Tensor]:
         return {name: left.pop(prefix + name) for name in archive.under_prefix(prefix, left)}
 
     try:
-        affine = affine_from(take("preprocessing."), remove_mean)
-        with Allowance(saved.network.values()):
-            codec = build(affine.width)
-        codec = codec.double().eval().requires_grad_(False)
-        for key, part in _parts(codec):
-            if isinstance(part, Tensor):
-                part.copy_(left.pop(key).view_as(part))
-            else:
-                part.load_state_dict(take(key))
-        shapes = [(length, affine.width) for length in range(1, len(codec.signs) + 1)]
-        codec = codec.with_decoders([_closed_form(take(f"prefix.{s[0]}."), s) for s in shapes])
+        affine, k = affine_from(take("preprocessing."), remove_mean), attributes["n_components_"]
+        signs, units, innovations = left.pop("signs").view(k), left.pop("units", None), None
+        if parts := take("innovations."):
+            bends = {j: _bumps(own) for j in range(k) if (own := take(f"expected.{j + 1}."))}
+            innovations = Innovations(parts["centre"], parts["whitening"], parts["mixing"], bends)
+        decoders = [_closed_form(take(f"prefix.{j + 1}."), j + 1, affine.width) for j in range(k)]
+        encoder: nn.Module
+        if "readers" in left:
+            encoder, decoder = linear_layer(left.pop("readers").view(k, affine.width)), None
+        else:
+            with Allowance(saved.network.values()):
+                encoder, decoder = build(affine.width)
+            decoder = decoder if innovations is None else None
+            _load(encoder, decoder, left)
         if left:
             raise KeyError(*left)
-    except (RuntimeError, KeyError) as error:
+        codec = Codec(encoder, decoder, signs, units, innovations, decoders)
+        _try(codec.double().eval().requires_grad_(False), affine.width)
+    except (RuntimeError, KeyError, ValueError, AssertionError) as error:
         raise ValueError(f"the saved weights do not fit the network: {error}") from error
     reference = None
     if "_pca_axes" in attributes:
@@ -202,22 +221,48 @@ def network_model(saved: Saved, remove_mean: bool, build: Callable[[int], Codec]
     return Model(affine, codec, reference, limits_from(attributes))
 
 
-def _closed_form(tensors: dict[str, Tensor], shape: tuple[int, int]) -> ClosedForm | None:
+def _load(encoder: nn.Module, decoder: nn.Module | None, left: dict[str, Tensor]) -> None:
+    """Takes the networks' tensors out of `left`."""
+    if isinstance(encoder, CorrectedEncoder) and "encoder.path.readers" in left:
+        encoder.path.readers = torch.zeros_like(encoder.path.weight)
+    nn.ModuleList([encoder, decoder]).double().requires_grad_(False)  # type: ignore[list-item]
+    for key, part in _parts(encoder, decoder):
+        if isinstance(part, Tensor):
+            part.copy_(left.pop(key).view_as(part))
+        else:
+            names = list(archive.under_prefix(key, left))
+            part.load_state_dict({name: left.pop(key + name) for name in names})
+
+
+@torch.no_grad()
+def _try(codec: Codec, width: int) -> None:
+    """Raises if the solved parts' shapes do not agree."""
+    latents = codec.finish(torch.zeros(1, len(codec.signs), dtype=torch.float64))
+    for length in range(1, len(codec.signs) + 1):
+        if codec.decoder is None or str(length) in codec.closed_forms:
+            codec.decode(latents[:, :length]).view(1, width)
+
+
+def _named(prefix: str, module: nn.Module, keys: tuple[str, ...]) -> dict[str, Tensor]:
+    return {prefix + key: getattr(module, key) for key in keys}
+
+
+def _bumps(tensors: dict[str, Tensor]) -> Bumps:
+    return Bumps(*(tensors[key] for key in _BUMPS))
+
+
+def _closed_form(tensors: dict[str, Tensor], length: int, width: int) -> ClosedForm | None:
     if not tensors:
         return None
-    bend = Bend(*(tensors[key] for key in _BEND)) if len(tensors) > 1 else None
-    decoder = ClosedForm(tensors["patterns"].view(shape), bend)
-    decoder(torch.zeros(1, shape[0], dtype=torch.float64))  # raises if the shapes do not agree
-    return decoder
+    bend = (_bumps(tensors), tensors["directions"]) if len(tensors) > 1 else (None, None)
+    return ClosedForm(tensors["patterns"].view(length, width), *bend)
 
 
-def _parts(codec: Codec) -> Iterator[tuple[str, Any]]:
+def _parts(encoder: nn.Module, decoder: nn.Module | None) -> Iterator[tuple[str, Any]]:
     """Our tensors by key; and by prefix the networks, whose layers torch or a user has named."""
-    yield "signs", codec.signs
-    if codec.units is not None:
-        yield "units", codec.units
-    yield from _parts_of("encoder.", codec.encoder)
-    yield from _parts_of("decoder.", codec.decoder)
+    yield from _parts_of("encoder.", encoder)
+    if decoder is not None:
+        yield from _parts_of("decoder.", decoder)
 
 
 def _parts_of(prefix: str, module: nn.Module) -> Iterator[tuple[str, Any]]:

@@ -2,18 +2,17 @@
 
 import copy
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from odin_fast.data.affine import AffineMap, Projection
 from odin_fast.data.rows import CPU, Rows
-from odin_fast.model.codec import Codec
+from odin_fast.model.codec import Codec, tolerates_float32
 from odin_fast.model.limits import Limits
-from odin_fast.nn.corrected import tolerates_float32
 from odin_fast.ops.forward import is_native
 
 
@@ -26,7 +25,7 @@ class Reference(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Model:
-    """It lives on the CPU, in float64. The first release saved no `reference` and no `limits`."""
+    """It lives on the CPU, in float64. A file need not hold a `reference` or `limits`."""
 
     affine: AffineMap
     codec: Codec
@@ -51,8 +50,10 @@ class Model:
         affine, codec = (self.affine, self.codec) if x.is_cpu else self._on_device
         with torch.set_grad_enabled(x.requires_grad):
             inner = dtype if is_native(x) and self._suits_float32 else torch.float64
-            parts = [codec.encode(affine(p, inner)) for p in x.split(self._rows_a_call(x))]
-            return _joined(parts).to(dtype)
+            parts = x.split(self._rows_a_call(x))
+            if x.is_cpu and (to_outputs := self._with_encoder):
+                return _joined([codec.finish(to_outputs(p, inner)) for p in parts]).to(dtype)
+            return _joined([codec.encode(affine(p, inner)) for p in parts]).to(dtype)
 
     @torch.no_grad()
     def decode(self, latents: Tensor, out: Tensor | None = None) -> Tensor:
@@ -106,12 +107,20 @@ class Model:
         return min(2**25 // n + 32, 2**17 if is_dense else 2**13)
 
     @cached_property
+    def _with_encoder(self) -> AffineMap | None:
+        """A linear encoder folds into the projection, which then takes k products a channel."""
+        encoder, basis = self.codec.encoder, self.affine.basis
+        if basis is None or self.codec.innovations is None or not isinstance(encoder, nn.Linear):
+            return None
+        return replace(self.affine, basis=basis @ encoder.weight.T)
+
+    @cached_property
     def _is_dense(self) -> bool:
         return self.codec.is_dense
 
     @cached_property
     def _suits_float32(self) -> bool:
-        return self._is_dense and tolerates_float32(self.codec.encoder)
+        return self._is_dense and tolerates_float32(self.codec.encoder, self.codec.innovations)
 
     @cached_property
     def _on_device(self) -> tuple[AffineMap, Codec]:

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from odin_fast.model.codec import Codec, Rescale
+from odin_fast.model.codec import Codec, Rescale, linear_layer
 from odin_fast.model.exported_steps import as_modules
 from odin_fast.model.model import Model
 from odin_fast.nn.corrected import REACH, CorrectedDecoder, CorrectedEncoder, Ensemble
@@ -47,9 +47,12 @@ def standalone(model: Model, chain: Chain, dtype: torch.dtype) -> Standalone:
     before += [_Affine(-coarse, 1 / unit, (coarse - mean) / unit)]
     after: list[nn.Module] = [_Affine(torch.zeros_like(mean), unit, mean)]
     if affine.basis is not None:
-        before.append(_linear(affine.basis.T))
-        after.insert(0, _linear(affine.basis))
-    encoder = nn.Sequential(*before, _plain(codec.encoder), _IntoUnits(offset, mixing))
+        before.append(linear_layer(affine.basis.T))
+        after.insert(0, linear_layer(affine.basis))
+    before.append(_plain(codec.encoder))
+    if codec.innovations is not None:
+        before.append(copy.deepcopy(codec.innovations))
+    encoder = nn.Sequential(*before, _IntoUnits(offset, mixing))
     decoder = nn.Sequential(_FromPrefix(offset, mixing, codec), *after)
     return Standalone(encoder, decoder).to(dtype).requires_grad_().eval()
 
@@ -72,12 +75,6 @@ def _plain(part: nn.Module) -> nn.Module:
         if type(layer) is FastLinear:
             layer.__class__ = nn.Linear  # type: ignore[assignment]
     return part
-
-
-def _linear(weight: Tensor) -> nn.Linear:
-    layer = nn.Linear(weight.shape[1], len(weight), bias=False, device="meta")  # draws nothing
-    layer.weight = nn.Parameter(weight.detach().clone(memory_format=torch.contiguous_format))
-    return layer
 
 
 class _Fixed(nn.Module):
@@ -120,7 +117,7 @@ class _Corrected(_Fixed):
         self, weight: Tensor, scale: Tensor, part: CorrectedEncoder | CorrectedDecoder, gain: Tensor
     ) -> None:
         super().__init__(scale=scale, gain=part.path.strength * gain)
-        self.linear, self.correction = _linear(weight), _plain(part.correction)
+        self.linear, self.correction = linear_layer(weight), _plain(part.correction)
 
     def forward(self, x: Tensor) -> Tensor:
         width = x.shape[1]
@@ -148,13 +145,19 @@ class _FromPrefix(_Fixed):
     def __init__(self, offset: Tensor, mixing: Tensor, codec: Codec) -> None:
         super().__init__(offset=offset, unmixing=mixing.inverse())
         self.closed_forms = copy.deepcopy(codec.closed_forms)
-        self.network: Any = _plain(codec.decoder) if len(self.closed_forms) < len(offset) else None
+        self.innovations = copy.deepcopy(codec.innovations)
+        is_needed = len(self.closed_forms) < len(offset)
+        self.network: Any = (
+            _plain(codec.decoder) if codec.decoder is not None and is_needed else None
+        )
 
     def forward(self, z: Tensor) -> Tensor:
         length, k = z.shape[1], len(self.offset)
         if length > k:
             raise ValueError(f"z has {length} latents, but the model has {k}")
         z = (z - self.offset[:length]) @ self.unmixing[:length, :length]
+        if self.innovations is not None:
+            z = self.innovations.coordinates(z)
         is_solved = str(length) in self.closed_forms
         decoder = self.closed_forms[str(length)] if is_solved else self.network
         padding = 0 if is_solved or isinstance(decoder, Ensemble) else k - length

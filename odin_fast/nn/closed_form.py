@@ -1,57 +1,109 @@
-"""The decoder of one prefix that is solved for, not trained: a linear map and a smooth bend."""
+"""The parts of a model that are solved for, not trained.
+
+Called plainly they are stock torch, and can be exported. Called `natively`, they use the CPU's
+kernels where they can, and then no bit of a row's result depends on the other rows.
+"""
+
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from odin_fast.nn.dense import product
+from odin_fast.ops import bumps
+from odin_fast.ops.backend import native_cpu
+from odin_fast.ops.forward import is_native
 
-class Bend(nn.Module):
-    """A sum of Matérn 3/2 bumps, which fades to exactly 0 at `reach` from the nearest of them."""
 
-    scales: Tensor  # (j,) from latents to the bumps' unit of length
+class Bumps(nn.Module):
+    """Smooth functions of its input's first few columns. They are 0 far from all the centres."""
+
+    scales: Tensor  # (j,) from those columns to the bumps' unit of length
     centres: Tensor  # (m, j)
     reach: Tensor
 
-    def __init__(
-        self, scales: Tensor, centres: Tensor, reach: Tensor, heights: Tensor, directions: Tensor
-    ) -> None:
+    def __init__(self, scales: Tensor, centres: Tensor, reach: Tensor, heights: Tensor) -> None:
         super().__init__()
         for name, values in (("scales", scales), ("centres", centres), ("reach", reach)):
             self.register_buffer(name, values)
-        self.heights = nn.Parameter(heights, requires_grad=False)  # (m, d)
-        self.directions = nn.Parameter(directions, requires_grad=False)  # (d, width)
+        self.heights = _fixed(heights)  # (m, outputs)
 
-    def forward(self, z: Tensor) -> Tensor:
-        apart = distances(z * self.scales, self.centres)
-        along = matern(apart) @ self.heights
-        return (along * fading(apart.amin(1, keepdim=True), self.reach)) @ self.directions
+    def forward(self, s: Tensor, natively: bool = False) -> Tensor:
+        kernels = native_cpu() if natively and is_native(s) else None
+        summed = kernels.bumps if kernels else bumps.summed
+        return summed(s[:, : len(self.scales)], self.scales, self.centres, self.heights, self.reach)
+
+    def mixed(self, matrix: Tensor) -> "Bumps":
+        return Bumps(self.scales, self.centres, self.reach, self.heights @ matrix)
 
 
 class ClosedForm(nn.Module):
-    def __init__(self, patterns: Tensor, bend: Bend | None = None) -> None:
+    """The decoder of one prefix: a linear map, and a bend along a few directions."""
+
+    def __init__(
+        self, patterns: Tensor, bend: Bumps | None = None, directions: Tensor | None = None
+    ) -> None:
         super().__init__()
-        self.patterns = nn.Parameter(patterns, requires_grad=False)  # (j, width)
-        self.bend = bend
+        self.patterns, self.bend = _fixed(patterns), bend  # (j, width)
+        self.directions: Any = None if directions is None else _fixed(directions)  # (any, width)
 
     @property
     def name(self) -> str:
         return "linear" if self.bend is None else "ridge"
 
-    def forward(self, z: Tensor) -> Tensor:
-        linear = z @ self.patterns
-        return linear if self.bend is None else linear + self.bend(z)
+    def forward(self, s: Tensor, natively: bool = False) -> Tensor:
+        linear = s @ self.patterns
+        return (
+            linear if self.bend is None else linear.addmm(self.bend(s, natively), self.directions)
+        )
+
+    def mixed(self, matrix: Tensor) -> "ClosedForm":
+        """Itself, times a matrix."""
+        directions = None if self.bend is None else self.directions @ matrix
+        return ClosedForm(self.patterns @ matrix, self.bend, directions)
 
 
-def distances(points: Tensor, centres: Tensor) -> Tensor:
-    """(N, m). Never 0, where the root has no slope, and never so large as to overflow."""
-    points = points.clamp(-1e6, 1e6)
-    squares = torch.addmm(centres.square().sum(1), points, centres.T, alpha=-2)
-    return squares.add_(points.square().sum(1, keepdim=True)).clamp(min=1e-20).sqrt()
+class Innovations(nn.Module):
+    """Makes each latent only what the earlier ones do not predict.
+
+    The encoder's outputs u give the coordinates s = (u - centre) @ whitening, and latent j is
+    (s @ mixing)[j] - expected[j](s). Every step is triangular, so a prefix of the latents gives
+    back that prefix of the coordinates.
+    """
+
+    centre: Tensor
+    whitening: Tensor
+    mixing: Tensor
+
+    def __init__(
+        self, centre: Tensor, whitening: Tensor, mixing: Tensor, expected: dict[int, Bumps]
+    ) -> None:
+        super().__init__()
+        self.register_buffer("centre", centre)
+        self.register_buffer("whitening", whitening)
+        self.register_buffer("mixing", mixing)
+        self.expected: Any = nn.ModuleDict({str(j): bend for j, bend in expected.items()})
+
+    def forward(self, u: Tensor, natively: bool = False) -> Tensor:
+        times = product if natively else nn.functional.linear
+        s = times(u - self.centre, self.whitening.T)
+        latents = times(s, self.mixing.T)
+        if not self.expected:
+            return latents
+        columns = list(latents.split(1, 1))
+        for j, bend in self.expected.items():
+            columns[int(j)] = columns[int(j)] - bend(s, natively)
+        return torch.cat(columns, 1)
+
+    def coordinates(self, latents: Tensor, natively: bool = False) -> Tensor:
+        s = latents[:, :1] / self.mixing[0, 0]
+        for j in range(1, latents.shape[1]):
+            own = latents[:, j : j + 1] - s @ self.mixing[:j, j : j + 1]
+            if str(j) in self.expected:
+                own = own + self.expected[str(j)](s, natively)
+            s = torch.cat([s, own / self.mixing[j, j]], 1)
+        return s
 
 
-def matern(apart: Tensor) -> Tensor:
-    decay = apart.neg().exp_()
-    return torch.addcmul(decay, decay, apart)
-
-
-def fading(nearest: Tensor, reach: Tensor) -> Tensor:
-    return (1 - (nearest / reach).clamp(max=1) ** 4).square()
+def _fixed(values: Tensor) -> nn.Parameter:
+    return nn.Parameter(values.contiguous(), requires_grad=False)

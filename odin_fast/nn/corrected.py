@@ -1,7 +1,6 @@
 """Networks that add a learned correction to a linear model, and the ensemble of k decoders."""
 
-import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
@@ -15,7 +14,6 @@ from odin_fast.ops.networks import Inputs
 # A correction sees its inputs only this many standard deviations out. Past that, where it has had
 # no data, it stops growing and the linear path carries on alone.
 REACH = 6.0
-_WIDEST_RANGE = 500
 
 
 class FixedAxes(nn.Module):
@@ -48,7 +46,7 @@ class LinearPath(nn.Module):
     latent_gain: Tensor
     input_scale: Tensor
     output_gain: Tensor
-    strength: Tensor  # the share of each correction that is applied outside training
+    strength: Tensor  # the share of each correction that is applied
     readers: Tensor | None
 
     def __init__(self, axes: nn.Module, scales: Scales, readers: Tensor | None = None) -> None:
@@ -73,17 +71,6 @@ class LinearPath(nn.Module):
         """(n, k)"""
         return self.weight * self.spread
 
-    def applied(self, gain: Tensor) -> Tensor:
-        return gain if self.training else self.strength * gain
-
-    @contextlib.contextmanager
-    def at_strength(self, strength: float) -> Iterator[None]:
-        before, self.strength = self.strength, torch.full_like(self.strength, strength)
-        try:
-            yield
-        finally:
-            self.strength = before
-
 
 class CorrectedEncoder(nn.Module):
     def __init__(self, path: LinearPath, correction: nn.Module) -> None:
@@ -96,7 +83,7 @@ class CorrectedEncoder(nn.Module):
     def parts(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """The linear latents, and the change to them."""
         change = evaluate(self.correction, x, Inputs(gain=self.path.input_scale, reach=REACH))
-        return product(x, self.path.encoding()), self.path.applied(self.path.latent_gain) * change
+        return product(x, self.path.encoding()), self.path.strength * self.path.latent_gain * change
 
 
 class CorrectedDecoder(prefixes.PrefixAware):
@@ -131,7 +118,7 @@ class CorrectedDecoder(prefixes.PrefixAware):
         return prefixes.Factored(hidden, weight, None if inner.bias is None else gain * inner.bias)
 
     def _gain(self) -> Tensor:
-        return self.path.applied(self.path.output_gain)
+        return self.path.strength * self.path.output_gain
 
     def _corrected(self, linear: Tensor, change: Tensor) -> Tensor:
         return torch.addcmul(linear, self._gain(), change.to(linear.dtype))
@@ -148,22 +135,30 @@ class Ensemble(nn.ModuleList, prefixes.PrefixAware):
         return torch.stack([self(z[:, :length]) for length in lengths])
 
 
-def start_at_zero(network: nn.Module, inputs: int) -> nn.Module:
-    """Zeroes the last layer, so that the correction starts as none at all."""
+def start_at_zero(encoder: nn.Module, decoder: nn.Module) -> None:
+    """Makes the corrections start as none at all, by zeroing their last layers. Where the two share
+    weights that would silence both for good, so their strength is trained up from 0 instead."""
+    assert isinstance(encoder, CorrectedEncoder)
+    path, members = encoder.path, [*decoder] if isinstance(decoder, Ensemble) else [decoder]
+    if set(encoder.correction.parameters()) & set(
+        members[0].get_submodule("correction").parameters()
+    ):
+        path.strength = nn.Parameter(torch.zeros_like(path.strength))
+        return
+    width, k = path.weight.shape
+    sizes = [width, *range(k + 1 - len(members), k + 1)]
+    for corrected, inputs in zip([encoder, *members], sizes, strict=True):
+        _zero_last_layer(corrected.get_submodule("correction"), inputs)
+
+
+@torch.no_grad()
+def _zero_last_layer(network: nn.Module, inputs: int) -> None:
     owners = [module for module in network.modules() if list(module.parameters(recurse=False))]
-    with torch.no_grad():
-        for parameter in owners[-1].parameters(recurse=False) if owners else ():
-            parameter.zero_()
-        if network.eval()(torch.ones(2, inputs, dtype=torch.float32)).any():
-            raise ValueError(
-                "a network that corrects a linear path must give zero once its last layer is "
-                "zeroed; for one that ends in a sigmoid or the like, use init='random'"
-            )
-    return network.train()
-
-
-def tolerates_float32(encoder: nn.Module) -> bool:
-    """Whether float32's rounding of the strongest component stays far below the weakest latent."""
-    if not isinstance(encoder, CorrectedEncoder):
-        return True
-    return bool(encoder.path.spread.max() * encoder.path.inverse_spread.max() < _WIDEST_RANGE)
+    for parameter in owners[-1].parameters(recurse=False) if owners else ():
+        parameter.zero_()
+    if network.eval()(torch.ones(2, inputs, dtype=torch.float32)).any():
+        raise ValueError(
+            "a network that corrects a linear path must give zero once its last layer is "
+            "zeroed; for one that ends in a sigmoid or the like, use init='random'"
+        )
+    network.train()

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from odin_fast.ops import filtering, native_networks
+from odin_fast.ops import bumps, filtering, native_networks
 from odin_fast.ops.interface import twins
 from odin_fast.ops.networks import Adam, Evaluated, Inputs, Layer, Program, Steps
 from odin_fast.ops.pointers import DTYPE_CODES, Pointers, address
@@ -192,6 +192,11 @@ class NativeKernels:
 
     def filter(self, x: Tensor, how: filtering.Filter, out: Tensor, threads: int) -> None:
         filtering.call_kernel(self._backend.filter, x, how, out, threads)
+
+    def bumps(
+        self, x: Tensor, scales: Tensor, centres: Tensor, heights: Tensor, reach: Tensor
+    ) -> Tensor:
+        return bumps.call_kernel(self._backend.bumps, x, scales, centres, heights, reach)
 
     def _gradient(
         self,

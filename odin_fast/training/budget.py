@@ -1,20 +1,16 @@
-"""How the rows, the steps and the precision of a run are chosen."""
+"""How the batches, the steps and the precision of a run are chosen."""
 
 import math
 from dataclasses import dataclass
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import nn
 
 from odin_fast.data.group import Group
 from odin_fast.data.rows import Rows
-from odin_fast.data.splitter import RUNS, Splitter
 from odin_fast.training.optimiser import Schedule
 
 _DEFAULT_EPOCHS = 500
-_DEFAULT_STEPS = 2000
 _FEWEST_ROUNDS, _MOST_ROUNDS = 10, 25
 _VALIDATION_SHARE = 0.1
 
@@ -37,25 +33,6 @@ class Plan:
     show_progress: bool
 
 
-def split(
-    rows: Rows,
-    splitter: Splitter,
-    fraction: float,
-    keep_at_least: int,
-    is_barred: NDArray[np.bool_] | None = None,
-) -> tuple[Rows, Rows]:
-    """Training and validation rows; with none to spare, the same rows serve as both."""
-    spare = rows.total - max(keep_at_least, 2)
-    most = min(2**15, max(2**25 // rows.width, 256))
-    wanted = min(round(fraction * rows.total), most, spare)
-    if wanted < 1 or not (is_held := splitter.held_out(wanted, spare, is_barred)).any():
-        return rows, rows.where(splitter.sample(max(min(most, spare), 256), RUNS))
-    # One group may be more than there is need to measure.
-    return rows.where(~is_held), rows.where(is_held).where(
-        splitter.among(is_held).sample(most, RUNS)
-    )
-
-
 def batch_rows(rows: Rows, batch_size: int, sharing: Group) -> tuple[int, int]:
     """This rank's share of each batch, in proportion to its rows, and the whole batch."""
     share = min(batch_size, rows.total) / rows.total
@@ -68,10 +45,8 @@ def count_weights(network: nn.Module) -> int:
     return sum(p.numel() for p in network.parameters())
 
 
-def steps(per_epoch: float, epochs: int | None) -> int:
-    return math.ceil(
-        epochs * per_epoch if epochs else min(_DEFAULT_EPOCHS * per_epoch, _DEFAULT_STEPS)
-    )
+def steps(per_epoch: float, epochs: int | None, most: int) -> int:
+    return math.ceil(epochs * per_epoch if epochs else min(_DEFAULT_EPOCHS * per_epoch, most))
 
 
 def steps_per_round(steps: int, batch: int, held_out: int, k: int, schedule: Schedule) -> int:

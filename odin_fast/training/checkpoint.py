@@ -1,8 +1,9 @@
 """Everything that a run needs in order to carry on as if it had never stopped."""
 
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from torch import Tensor, nn
@@ -10,7 +11,10 @@ from torch import Tensor, nn
 from odin_fast.data import archive
 from odin_fast.data.files import PathLike, check_writable
 from odin_fast.data.group import Group
+from odin_fast.model import migrate
 from odin_fast.training.optimiser import Optimiser
+
+_Value = TypeVar("_Value")
 
 
 @dataclass
@@ -24,9 +28,6 @@ class Progress:
     rounds_on_plateau: int = 0
     stop_reason: str | None = None
     history: list[dict[str, Any]] = field(default_factory=list)
-
-    def best_entry(self) -> dict[str, Any]:
-        return next(entry for entry in self.history if entry["step"] == self.best_step)
 
 
 class Checkpoint:
@@ -42,21 +43,23 @@ class Checkpoint:
         self._saved = archive.read(path, "checkpoint") if found and path is not None else None
         if len({flag for (flag,) in group.gather(found)}) > 1:
             raise FileNotFoundError(f"only some ranks can see {path}; put it on shared storage")
-        self.is_version_1 = self._saved is not None and not self.saved("start.")
-        if self._saved and self.is_version_1:  # its digest of the data hangs on its own rounding
-            self._saved[0]["run"]["data size"] = self._saved[0]["run"].pop("data")[:2]
-        if self._saved:  # earlier releases had none
-            self._saved[0]["run"].setdefault("weight_decay", 0.0)
-        # Such a run stays one through later saves: it trains by Adam alone, on its plain split.
-        self.is_from_before_ridge = bool(
-            self._saved and self._saved[0]["run"].get("before ridge", True)
-        )
-        self._run: dict[str, Any] = {"before ridge": self.is_from_before_ridge}
+        self._further_options = migrate.checkpoint(*self._saved) if self._saved else {}
+        self._run: dict[str, Any] = {}
         self._start: dict[str, Tensor] = {}
 
     @property
-    def seed(self) -> int | None:
-        return None if self._saved is None else int(self._saved[0]["run"]["seed"])
+    def is_resumed(self) -> bool:
+        return self._saved is not None
+
+    def settled(self, name: str, value: _Value) -> _Value:
+        """What the run began with: this JSON value, unless a saved run has its own."""
+        settled: _Value = self._saved[0]["run"].get(name, value) if self._saved else value
+        self._run[name] = settled
+        return settled
+
+    def options(self, seed: int) -> dict[str, Any]:
+        """Those that hold for the whole of a run, whatever a later call would choose."""
+        return self.settled("options", {"seed": seed}) | self._further_options
 
     def saved(self, prefix: str) -> dict[str, Tensor]:
         return archive.under_prefix(prefix, self._saved[1]) if self._saved else {}
@@ -67,12 +70,6 @@ class Checkpoint:
         saved = self._saved[0]["run"] if self._saved else {}
         if changed := [name for name in run if saved.get(name, run[name]) != run[name]]:
             raise self.refusal(", ".join(changed))
-
-    def had_errors(self, errors: list[float], entry: int) -> bool:
-        """Knows the data by what the weights of one validation make of its held-out rows."""
-        assert self._saved is not None
-        saved = self._saved[0]["progress"]["history"][entry]["errors"]
-        return np.allclose(errors, saved, rtol=0.01, atol=1e-6 * saved[0], equal_nan=True)
 
     @staticmethod
     def refusal(changed: str) -> ValueError:
@@ -98,13 +95,24 @@ class Checkpoint:
         archive.write(self._path, "checkpoint", header, tensors)
 
     def restore(
-        self, objective: nn.Module, optimiser: Optimiser
+        self, objective: nn.Module, optimiser: Optimiser, errors: Callable[[], list[float]]
     ) -> tuple[Progress, dict[str, Tensor]] | None:
+        """A run with no digest of its data is known by the held-out `errors`: those of its start, if
+        that is not random, or else those of its last weights."""
         if self._saved is None:
             return None
+        progress = Progress(**self._saved[0]["progress"])
+
+        def are_as_at(entry: int) -> bool:
+            then = progress.history[entry]["errors"]
+            return np.allclose(errors(), then, rtol=0.01, atol=1e-6 * then[0], equal_nan=True)
+
+        is_known = "data" in self._saved[0]["run"] or are_as_at(0)
         try:
             objective.load_state_dict(self.saved("current."))
         except RuntimeError as error:
             raise self.refusal("networks") from error
+        if not (is_known or are_as_at(-1)):
+            raise self.refusal("data")
         optimiser.restore(self.saved("optimiser."))
-        return Progress(**self._saved[0]["progress"]), self.saved("best.")
+        return progress, self.saved("best.")

@@ -72,15 +72,14 @@ def train(
         if is_watched and plan.ranks.any(is_flag and bool(reply)):
             progress.stop_reason = progress.stop_reason or "stopped"
 
-    # A linear start can be measured again; a random one was drawn differently in version 1.
-    is_same = not checkpoint.is_version_1 or checkpoint.had_errors(judged().details["errors"], 0)
-    progress, best = checkpoint.restore(objective, optimiser) or (Progress(), {})
-    if not (is_same or checkpoint.had_errors(judged().details["errors"], -1)):
-        raise checkpoint.refusal("data")
+    restored = checkpoint.restore(objective, optimiser, lambda: judged().details["errors"])
+    progress, best = restored or (Progress(), {})
     if not progress.history:
         validate(None, 0.0)
         report()
-    description = "none, as no step was taken"
+    description = (
+        f"none, as {'the checkpoint had taken every step' if restored else 'the start is exact'}"
+    )
     if progress.stop_reason is None:
         feed = Feed(source, objective, plan, progress.step)
         stepper = steppers.choose(objective.train(), optimiser, plan, feed.blank())

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from sklearn.linear_model import LinearRegression
 
-from bench.experiments.verdicts import CASES, judged, simulate
+from bench.experiments.verdicts import CASES, judged, right, simulate
 from odin_fast import Autoencoder, LinearODIN, analysis
 from odin_fast.analysis import blocked, explaining, noise
 from odin_fast.analysis.known import as_numbers
@@ -18,7 +18,7 @@ WALKS = "five random walks, each with its own spectrum"
 
 @pytest.mark.parametrize("linear", [True, False])
 def test_planted_answers(linear):
-    assert judged("planted", 0, linear) == CASES["planted"]
+    assert judged("planted", 0, linear) == right("planted", linear)
 
 
 @pytest.mark.parametrize("case", list(CASES)[1:])

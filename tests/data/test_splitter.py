@@ -7,7 +7,12 @@ from scipy import ndimage
 from odin_fast.data import replicates
 from odin_fast.data.rows import CPU, Rows
 from odin_fast.data.splitter import Splitter, splitter_of
-from odin_fast.training import budget
+from odin_fast.fitting.split import Split
+
+
+def split(*given):
+    found = Split.of(*given)
+    return found.training, found.held_out
 
 
 def splitter(x, groups=None, arrangement="series"):
@@ -50,7 +55,7 @@ def test_a_giant_group_stays_in_training():
 
 def test_one_of_a_few_large_groups_is_held_out_and_sampled():
     rows, groups = Rows.of(np.zeros((150_000, 1))), np.arange(150_000) % 3
-    training, held_out = budget.split(rows, Splitter.in_order(150_000).grouped(groups), 0.1, 2)
+    training, held_out = split(rows, Splitter.in_order(150_000).grouped(groups), 0.1, 2)
     assert (training.total, held_out.total) == (100_000, 2**15)
     assert len({start % 3 for start, _ in held_out.spans}) == 1
 

@@ -410,16 +410,7 @@ def test_a_gzipped_map_in_any_order_keeps_its_positions(tmp_path):
 
 def test_one_frame_of_a_long_table_is_one_spectrum_but_a_blank_stays(load):
     assert_clean(load(text_of(TABLES["long-with-bookkeeping"][:13])), VALUES[:1])
-    with pytest.warns(UserWarning, match="1 of the 8 spectra are all zeros, from row 7"):
-        load(text_of([["nm", *NAMES, "blank"], *([*row, 0] for row in COLUMNS)]))
-
-
-def test_a_saturated_spectrum_is_remarked_on(tmp_path):
-    values = np.random.default_rng(0).poisson(100, (30, 20))
-    values[[4, 9]] = 65535
-    np.save(tmp_path / "x.npy", values)
-    with pytest.warns(UserWarning, match="2 of the 30 spectra are stuck at one value, from row 4"):
-        read(tmp_path / "x.npy")
+    assert len(load(text_of([["nm", *NAMES, "blank"], *([*row, 0] for row in COLUMNS)]))) == 8
 
 
 def test_padding_of_nuls_and_a_system_without_sysconf(load, monkeypatch):

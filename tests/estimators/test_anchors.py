@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 from sklearn.linear_model import LinearRegression
 
-from odin_fast import ODIN, load
+from odin_fast import ODIN, LinearODIN, load
 from odin_fast.data import simulate_nv
 from odin_fast.training import feed
 from tests.estimators.test_odin import quick
@@ -35,7 +35,7 @@ def test_the_simulated_fibre_drift_lands_in_the_first_free_latent():
     z = model.transform(x)
     assert size(z[:, 2], data.drift) > 0.95
     assert np.std(z[:, 1] - data.temperature) < 3
-    assert size(quick(4, epochs=1).fit_transform(x)[:, 2], data.drift) < 0.3
+    assert size(LinearODIN(4).fit_transform(x)[:, 2], data.drift) < 0.3
 
 
 @pytest.mark.parametrize(

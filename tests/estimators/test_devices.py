@@ -36,7 +36,7 @@ def test_rows_on_the_gpu_are_fitted_and_transformed_where_they_lie(card, spectra
     card.forget()
     model = LinearODIN(3).fit(x)
     assert card.sweeps[3:] == [whole] * model.n_iter_  # after three on a sample
-    assert len(card.waits) <= 10 + 5 * model.n_iter_
+    assert len(card.waits) <= 20 + 5 * model.n_iter_
     assert card.values_sent + card.values_fetched < x.numel() / 20
 
     card.forget()

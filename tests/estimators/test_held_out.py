@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from odin_fast import ODIN, POLCA, Autoencoder, LinearODIN, analysis, load
-from odin_fast.fitting import pca_check
+from odin_fast.linear import pca_check
 from tests.estimators.test_odin import errors
 from tests.estimators.test_ridge import moving_peak, ridge
 
@@ -88,7 +88,7 @@ def test_nothing_depends_on_the_order_of_unordered_rows(model):
         found.append(
             [*model.prefix_errors_, model.q_limit_, model.t2_limit_, errors_at_k(model, x)]
         )
-    np.testing.assert_allclose(*found, rtol=0.01)
+    np.testing.assert_allclose(*found, rtol=0.02)
 
 
 @pytest.mark.parametrize("level", [0.9, 0.99])

@@ -58,7 +58,7 @@ def test_rows_that_do_not_span_their_space_still_have_a_score():
 def test_a_grid_search_needs_no_scorer(curved):
     search = GridSearchCV(LinearODIN(), {"n_components": [1, 2, 3, 8, 20]}, cv=3)
     assert search.fit(factors(150, 30)).best_params_ == {"n_components": 3}
-    search = GridSearchCV(quick(), {"epochs": [1, 12]}, cv=2).fit(curved)
+    search = GridSearchCV(quick(solver="adam"), {"epochs": [1, 12]}, cv=2).fit(curved)
     assert search.best_params_ == {"epochs": 12}
 
 

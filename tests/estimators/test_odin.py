@@ -16,13 +16,14 @@ from odin_fast.data import simulate_nv
 from odin_fast.data.rows import Rows
 from odin_fast.data.splitter import splitter_of
 from odin_fast.estimators.base import model_of
+from odin_fast.fitting.split import Split
 from odin_fast.nn import MLP, Conv
-from odin_fast.training import budget
 
 SMALL = MLP((24, 24))
 
 
 def quick(k=2, **options):
+    """The default fit, with a short training whatever the number of rows."""
     defaults = {
         "network": SMALL,
         "epochs": 12,
@@ -47,14 +48,15 @@ def errors(model, x):
 
 def split(x):
     rows = Rows.of(x)
-    return budget.split(rows, splitter_of(rows, None, "series", rows.device), 0.1, 2)
+    found = Split.of(rows, splitter_of(rows, None, "series", rows.device), 0.1, 2)
+    return found.training, found.held_out
 
 
 def over_pca(model, train, test):
     return errors(model, test) / errors(PCA(model.n_components_).fit(train.astype(float)), test)
 
 
-@parametrize_with_checks([ODIN(epochs=2), ODIN(init="random", network=SMALL, epochs=2)])
+@parametrize_with_checks([ODIN(), ODIN(epochs=2), ODIN(init="random", network=SMALL, epochs=2)])
 def test_scikit_learn(estimator, check):
     check(estimator)
 
@@ -77,8 +79,10 @@ def test_real_spectra_with_defaults(indian_pines):
         model = ODIN(6, random_state=seed).fit(train)
         ratios = over_pca(model, train, test)
         assert ratios.max() < 0.75
+        assert ratios.prod() ** (1 / 6) < 0.46
         z = model.transform(train)
         assert np.abs(np.corrcoef(z.T) - np.eye(6)).max() < 0.05
+        np.testing.assert_allclose(model.prefix_errors_, errors(model, test), rtol=0.15)
         mode = (z - z.mean(0)).T @ (train - train.mean(0))
         modes.append(mode / np.linalg.norm(mode, axis=1, keepdims=True))
     assert (modes[0] * modes[1]).sum(1).min() > 0.99
@@ -98,7 +102,7 @@ def test_a_correction_that_would_harm_one_prefix_still_serves_the_others():
     random = np.random.default_rng(0)
     first, second = random.standard_normal(6000), random.uniform(-1.7, 1.7, 6000)
     x = np.c_[3 * first, second, 0.35 * second**2, 0.05 * random.standard_normal((6000, 3))]
-    model = quick(epochs=10).fit(x[:4000])
+    model = quick(epochs=10, solver="adam").fit(x[:4000])
     ratios = over_pca(model, x[:4000], x[4000:])
     assert model.history_[-1]["errors"][0] > 1.03 * model.pca_prefix_errors_[0]
     assert model.decoders_ == ["linear", "network"]
@@ -114,9 +118,10 @@ HARD = {
 
 
 @pytest.mark.parametrize("make", HARD.values(), ids=HARD)
-def test_it_is_never_worse_than_pca(make):
+@pytest.mark.parametrize("solver", ["auto", "adam"])
+def test_it_is_never_worse_than_pca(solver, make):
     train, test = np.split(make(np.random.default_rng(0)), 2)
-    model = ODIN(3, epochs=100, random_state=0).fit(train)
+    model = ODIN(3, solver=solver, epochs=100, random_state=0).fit(train)
     assert len(model.history_) > 1  # it did train, and so could have done harm
     assert over_pca(model, train, test).max() <= 1.05
     assert (np.diff(errors(model, test)) < 0).all()
@@ -133,6 +138,7 @@ def test_degenerate_data_is_reconstructed(x):
 
 OPTIONS = {
     "defaults": {},
+    "adam": {"solver": "adam"},
     "exact": {"prefixes": "exact"},
     "weighted-subset": {"prefix_weights": [2.0, 0.0, 1.0], "n_components": 3},
     "all-channels": {"subspace": None, "prefixes": "exact"},
@@ -220,7 +226,7 @@ def test_your_own_networks(curved, tmp_path):
         quick(network=pair(3)).fit(curved)
 
 
-@pytest.mark.parametrize("options", [{"subspace": 2}, {"init": "random"}])
+@pytest.mark.parametrize("options", [{"subspace": 2, "solver": "adam"}, {"init": "random"}])
 def test_reported_errors_are_the_true_held_out_ones(options, curved):
     model = quick(**options).fit(curved)
     train, held_out = (torch.cat(list(rows.blocks())).numpy() for rows in split(curved))
@@ -264,7 +270,7 @@ def test_the_data_scale_does_not_matter(curved):
 def test_a_seed_fixes_the_model_and_leaves_the_global_state_alone(curved):
     before = torch.get_rng_state()
     first, again, other = (
-        quick(prefixes="sampled", random_state=s).fit_transform(curved) for s in (0, 0, 1)
+        quick(solver="adam", random_state=s).fit_transform(curved) for s in (0, 0, 1)
     )
     np.testing.assert_array_equal(first, again)
     assert not np.array_equal(first, other)
@@ -277,11 +283,13 @@ def test_scores_do_not_depend_on_the_batch(curved):
     np.testing.assert_array_equal(alone, model.transform(curved)[:40])
 
 
-def test_divergence_stops_with_a_message_and_keeps_the_best_state(curved):
+@pytest.mark.parametrize("solver", ["auto", "adam"])
+def test_divergence_stops_with_a_message_and_keeps_the_best_state(solver, curved):
     with pytest.warns(ConvergenceWarning, match="diverged .* lower learning_rate"):
-        model = quick(learning_rate=1e4).fit(curved)
+        model = quick(learning_rate=1e4, solver=solver).fit(curved)
     assert (model.stop_reason_, model.best_step_) == ("diverged", 0)
-    np.testing.assert_allclose(over_pca(model, curved, curved), 1, rtol=1e-3)
+    start = ODIN(solver="ridge") if solver == "auto" else PCA(2)
+    np.testing.assert_allclose(errors(model, curved), errors(start.fit(curved), curved), rtol=2e-3)
 
 
 @pytest.mark.parametrize("row", [0, 40])  # a training row, and a validation row

@@ -11,7 +11,8 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 from torch import nn
 from torch.nn import functional as F
 
-from odin_fast import POLCA, Autoencoder, BetaVAE, analysis, load
+from odin_fast import ODIN, POLCA, Autoencoder, BetaVAE, analysis, load
+from odin_fast.data import archive
 from odin_fast.data.group import Group
 from odin_fast.nn import MLP, Conv, DendriticDecoder
 from odin_fast.nn.gaussian import Gaussian
@@ -194,8 +195,35 @@ def test_mistakes_are_named(model, y, cause, curved):
         model.fit(curved, y)
 
 
-def test_weights_that_the_networks_share_are_not_untied_in_silence(curved):
-    encoder, decoder = torch.nn.Linear(36, 2), torch.nn.Linear(2, 36)
-    decoder.register_parameter("borrowed", encoder.weight)
-    with pytest.warns(UserWarning, match="share weights"):
-        Autoencoder(2, network=(encoder, decoder), epochs=1).fit(curved[:100])
+class Transposed(torch.nn.Module):
+    def __init__(self, layer):
+        super().__init__()
+        self.layer, self.bias = layer, torch.nn.Parameter(torch.randn(layer.in_features))
+
+    def forward(self, x):
+        return x @ self.layer.weight + self.bias
+
+
+def tied():
+    outer, inner = torch.nn.Linear(36, 12), torch.nn.Linear(12, 2)
+    return (
+        torch.nn.Sequential(outer, torch.nn.Tanh(), inner),
+        torch.nn.Sequential(Transposed(inner), torch.nn.Tanh(), Transposed(outer)),
+    )
+
+
+@pytest.mark.parametrize("kind", [Autoencoder, ODIN])
+def test_weights_that_the_networks_share_stay_tied(kind, curved, tmp_path):
+    network = tied()
+    model = kind(2, network=network, epochs=30, batch_size=128, learning_rate=0.02, random_state=0)
+    assert model.fit(curved).best_step_ > 0
+    model.save(tmp_path / "model")
+    saved = archive.read(tmp_path / "model", "model")[1]
+    first, last = (
+        next(t for key, t in saved.items() if side in key and key.endswith(name))
+        for side, name in (("encoder", "0.weight"), ("decoder", "2.layer.weight"))
+    )
+    assert torch.equal(first, last)
+    assert not torch.allclose(first.float(), network[0][0].weight)
+    loaded = load(tmp_path / "model", network=tied())
+    np.testing.assert_array_equal(loaded.transform(curved), model.transform(curved))

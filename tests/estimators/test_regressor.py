@@ -11,7 +11,7 @@ from sklearn.utils.estimator_checks import check_estimator
 
 from odin_fast import ODINRegressor, load
 from odin_fast.data import simulate_nv
-from odin_fast.fitting import calibrating, kernel_ridge
+from odin_fast.fitting import calibration, regression
 from odin_fast.preprocessing import Crop
 from tests.analysis.test_reporting import Page
 from tests.test_cli import run  # noqa: F401
@@ -40,11 +40,11 @@ def test_the_held_out_misses_are_those_of_refitting(count):
     x, y, runs = random.normal(size=(60, 6)) + 5, random.normal(size=60), np.arange(60) % count
     features, targets, folds = torch.tensor(x), torch.tensor(y), PredefinedSplit(runs)
     ridge = Ridge(np.linalg.svd(x - x.mean(0))[1][0] ** 2 / 10)
-    path = kernel_ridge.ridge_path(features, targets[:, None], runs)
+    path = regression.ridge_path(features, targets[:, None], runs)
     np.testing.assert_allclose(path.misses[-2, :, 0], y - cross_val_predict(ridge, x, y, cv=folds))
     pls = cross_val_predict(PLSRegression(3, scale=False), x, y, cv=folds)
     np.testing.assert_allclose(
-        calibrating._pls_path(features, targets, runs).misses[2, :, 0], y - pls
+        calibration._pls_path(features, targets, runs).misses[2, :, 0], y - pls
     )
 
 

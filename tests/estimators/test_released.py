@@ -4,6 +4,7 @@ import shutil
 
 import numpy as np
 import pytest
+import torch
 
 from odin_fast import ODIN, Autoencoder, analysis, load
 from odin_fast.data import archive
@@ -12,7 +13,7 @@ from odin_fast.training import feed
 from tests.estimators import released
 from tests.estimators.released import FOLDER
 
-THEN = dict(np.load(FOLDER / "823e3a9-results.npz"))
+THEN, SECOND = (dict(np.load(FOLDER / f"{at}-results.npz")) for at in ("823e3a9", "838dcd7"))
 
 
 def opened(name):
@@ -62,7 +63,39 @@ def test_saving_a_model_again_loses_nothing(name, tmp_path):
     assert now[0]["class"] == then[0]["class"]
     for part in ("parameters", "attributes"):
         assert now[0][part].items() >= then[0][part].items()
-    np.testing.assert_equal(*({key: t.numpy() for key, t in f[1].items()} for f in (now, then)))
+    assert all(torch.equal(now[1][key], tensor) for key, tensor in then[1].items())
+
+
+@pytest.mark.filterwarnings("ignore:the limits rest on")
+@pytest.mark.parametrize("name", released.second_models())
+def test_version_2_gives_the_same_numbers_and_again_once_saved(name, tmp_path):
+    first = load(FOLDER / f"838dcd7-{name}.model").set_params(device="cpu")
+    first.save(tmp_path / "model")
+    few = released.second_models()[name][1][:8].astype(float)
+    for model in (first, load(tmp_path / "model")):
+        z = model.transform(few)
+        now = {f"decoded {j}": model.inverse_transform(z[:2, :j]) for j in range(1, z.shape[1] + 1)}
+        now |= {"latents": z, "held-out errors": model.prefix_errors_}
+        now["outliers"] = analysis.outliers(model, few)[["q", "t2"]]
+        now |= {"predicted": model.predict(few)} if name == "calibration" else {}
+        for what, values in now.items():
+            np.testing.assert_allclose(values, SECOND[f"{name} {what}"], 1e-8, 1e-10, err_msg=what)
+        assert not len(model.set_aside_)
+
+
+@pytest.mark.parametrize("name", released.second_runs())
+def test_a_checkpoint_of_version_2_takes_the_steps_that_it_would_have(name, tmp_path):
+    model, x, y = released.second_runs()[name]
+    path = shutil.copy(FOLDER / f"838dcd7-{name}.checkpoint", tmp_path)
+    with pytest.raises(ValueError, match="different data"):
+        model.fit(1.1 * x, y, checkpoint=path, resume=True)
+    model.fit(x, y, checkpoint=path, resume=True, callback=lambda entry: True)  # as version 3 now
+    model.fit(x, y, checkpoint=path, resume=True)
+    last, then = model.history_[-1]["errors"], SECOND[f"{name} unbroken history"]
+    assert len(model.history_) == len(then)
+    if name != "weakened":  # whose history is of a weakened correction
+        np.testing.assert_allclose(last, then[-1], rtol=0.1 if name == "anchored" else 2e-3)
+    assert model.prefix_errors_[-1] < 1.1 * SECOND[f"{name} unbroken errors"][-1]
 
 
 def test_what_was_saved_before_there_was_a_solver_is_adam(tmp_path):

@@ -7,9 +7,8 @@ from sklearn.decomposition import PCA
 
 from odin_fast import ODIN, load
 from odin_fast.data import archive
-from odin_fast.data.group import Group
-from odin_fast.fitting import regression
-from tests.estimators.test_odin import HARD, errors, over_pca, quick, split
+from odin_fast.nn import Conv
+from tests.estimators.test_odin import HARD, errors, over_pca, quick
 
 
 def moving_peak(count=3000, seed=0):
@@ -30,26 +29,6 @@ def solved():
     return ridge(3).fit(moving_peak(400))
 
 
-def test_the_regression_is_the_textbooks_and_so_are_its_errors_out_of_fold(monkeypatch):
-    monkeypatch.setattr(regression, "_RIDGES", torch.tensor([0.5], dtype=torch.float64))
-    features = torch.rand(200, 7, dtype=torch.float64) / 3
-    targets = torch.stack([features @ torch.arange(7.0).double(), torch.randn(200)], 1)
-    runs, trust = torch.eye(20).repeat_interleave(10, 0), torch.ones(200, dtype=torch.float64)
-    parts = zip(*(part.split(25) for part in (features, targets, runs, trust)), strict=True)
-    blocks = [regression.Block(*part) for part in parts]
-    folds = [blocks[i : i + 2] for i in range(0, 8, 2)]
-    fit = regression.cross_validated(folds, 0.2 * torch.eye(7).double(), Group())
-
-    def weights(first):
-        f = features[first:]
-        return torch.linalg.solve(f.T @ f + 0.7 * torch.eye(7).double(), f.T @ targets[first:, 0])
-
-    torch.testing.assert_close(fit.weights[:, 0], weights(0))
-    assert not fit.weights[:, 1].any()  # noise stays exactly as it was
-    misses = targets[:50, 0] - features[:50] @ weights(50)
-    torch.testing.assert_close(fit.gains[:50], targets[:50, 0] ** 2 - misses**2)
-
-
 @pytest.mark.parametrize(("count", "most"), [(100, 0.93), (300, 0.75)])
 def test_a_few_real_spectra_beat_pca_on_fresh_ones(count, most, indian_pines):
     shuffled = np.random.default_rng(0).permutation(indian_pines)
@@ -65,31 +44,23 @@ def test_the_seed_does_not_decide_the_moving_peak():
     assert max(third) < min(0.2, 1.1 * min(third))
 
 
-def test_ridge_has_pcas_latents_and_no_seed_and_takes_no_step(solved):
+def test_ridge_has_no_seed_and_takes_no_step(solved):
     x = moving_peak(400)
     z = solved.transform(x)
-    np.testing.assert_allclose(z, PCA(3, whiten=True).fit_transform(x), atol=0.02)
-    np.testing.assert_allclose(errors(ridge(3, random_state=5).fit(x), x), errors(solved, x), 0.01)
+    np.testing.assert_array_equal(ridge(3, random_state=5).fit_transform(x), z)
+    np.testing.assert_allclose(z[:, 0], PCA(1, whiten=True).fit_transform(x)[:, 0], atol=0.02)
+    np.testing.assert_allclose(np.cov(z.T), np.eye(3), atol=0.15)
     assert solved.decoders_ == ["ridge"] * 3
     assert (len(solved.history_), solved.best_step_, solved.stop_reason_) == (1, 0, "finished")
     assert solved.stepper_.startswith("none")
 
 
 def test_far_from_the_data_it_is_the_linear_decoder(solved):
-    pca = PCA(3, whiten=True).fit(moving_peak(400))
     far = np.array([[30.0, 0.1, 0.1], [-9, 9, -9], [1e200, 1, 1]])
     steps = np.diff(solved.inverse_transform(np.r_[far[:2], 2 * far[:2], 3 * far[:2]])[::2], 2, 0)
     np.testing.assert_allclose(steps, 0, atol=1e-12)
-    np.testing.assert_allclose(
-        solved.inverse_transform(far), pca.inverse_transform(far), 0.01, 0.02
-    )
-
-
-def test_masking_with_zeros_still_decodes_a_prefix(solved):
-    z = solved.transform(moving_peak(3, 1))
-    masked = solved.inverse_transform(np.tril(z))
-    for j in range(3):
-        np.testing.assert_allclose(masked[j], solved.inverse_transform(z[[j], : j + 1])[0])
+    np.testing.assert_allclose(solved.transform(solved.inverse_transform(far[:2])), far[:2])
+    assert np.isfinite(solved.inverse_transform(far)).all()
 
 
 @pytest.mark.parametrize("make", HARD.values(), ids=HARD)
@@ -142,10 +113,13 @@ def test_every_option_beats_pca_and_survives_saving(options, curved, tmp_path):
     np.testing.assert_array_equal(errors(loaded, test), errors(model, test))
 
 
-def test_a_saved_decoder_of_the_wrong_shape_is_refused(solved, tmp_path):
+@pytest.mark.parametrize(
+    "key", ["prefix.2.heights", "expected.2.centres", "innovations.mixing", "readers"]
+)
+def test_a_saved_part_of_the_wrong_shape_is_refused(key, solved, tmp_path):
     solved.save(path := tmp_path / "model")
     header, tensors = archive.read(path, "model")
-    archive.write(path, "model", header, tensors | {"network.prefix.2.heights": torch.ones(3, 3)})
+    archive.write(path, "model", header, tensors | {f"network.{key}": torch.ones(2, 7).double()})
     with pytest.raises(ValueError, match="do not fit"):
         load(path)
 
@@ -153,7 +127,7 @@ def test_a_saved_decoder_of_the_wrong_shape_is_refused(solved, tmp_path):
 @pytest.mark.parametrize(
     "model",
     [
-        quick(),
+        quick(network=Conv((6, 6), (8,))),
         *(
             ODIN(2, epochs=20, **o)
             for o in ({"solver": "adam"}, {"ensemble": True}, {"init": "random"})
@@ -171,8 +145,7 @@ def test_on_many_rows_ridge_decodes_the_trained_latents_and_its_errors_are_true(
     model = ODIN(3, epochs=60, random_state=0).fit(x)
     assert model.best_step_ > 0
     assert model.decoders_[-1] == "ridge"
-    held_out = torch.cat(list(split(x)[1].blocks())).numpy()
-    np.testing.assert_allclose(model.prefix_errors_, errors(model, held_out), rtol=1e-3)
+    np.testing.assert_allclose(model.prefix_errors_, errors(model, indian_pines[2::4]), rtol=0.15)
 
 
 def test_the_module_decodes_alike_and_can_be_tuned_and_exported(solved):

@@ -37,12 +37,24 @@ def test_it_encodes_and_decodes_as_the_model_does(name, dtype, tolerance):
         LinearODIN(2, scaling="channel"),
         quick(epochs=2, ensemble=True),
         quick(epochs=2, network=Conv((4, 6), (3,))),
-        quick(epochs=2, remove_mean=True, scaling="channel"),
+        quick(epochs=2, solver="adam", remove_mean=True, scaling="channel"),
     ],
     ids=["linear", "ensemble", "conv", "own mean"],
 )
 def test_a_large_offset_costs_float32_nothing(model):
     assert_same(model.fit(X + 1e6), X + 1e6, torch.float32, 1e-4)
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float64, 1e-9), (torch.float32, 3e-3)])
+@pytest.mark.parametrize(
+    "model",
+    [ODIN(3), quick(3, remove_mean=True), quick(3, anchors=[1], subspace=None)],
+    ids=["solved", "trained", "anchored"],
+)
+def test_so_does_the_default_fits(model, dtype, tolerance):
+    model.fit(X + 1e6, released.spectra()[1])
+    assert "ridge" in model.decoders_
+    assert_same(model, X + 1e6, dtype, tolerance)
 
 
 @pytest.mark.parametrize("name", ["linear", "odin", "own"])
@@ -76,7 +88,7 @@ def test_torch_export_with_any_batch(name):
 def test_onnx_with_any_batch(kind):
     from onnx.reference import ReferenceEvaluator
 
-    model = opened("anchored") if kind == "trained" else ODIN(1, solver="ridge").fit(X)
+    model = opened("anchored") if kind == "trained" else ODIN(2, solver="ridge").fit(X)
     assert model.decoders_[-1] == ("network" if kind == "trained" else "ridge")
     module = model.to_module()
     both_ways = torch.nn.Sequential(module.encoder, module.decoder).eval()

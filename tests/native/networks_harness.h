@@ -1,7 +1,8 @@
-// Runs the CPU's own kernels on exactly sized, poisoned buffers. The forward pass and the filter
-// are compared with plain loops, and the training step's gradient with the slope of its own loss.
+// Runs the CPU's own kernels on exactly sized, poisoned buffers. The training step's gradient is
+// compared with the slope of its own loss, and the others with plain loops.
 #pragma once
 
+#include "../../csrc/bumps.h"
 #include "../../csrc/filter.h"
 #include "harness.h"
 #include "networks.h"
@@ -20,6 +21,7 @@ class NetworkCheck {
   int run() {
     evaluates();
     filters();
+    sums_bumps();
     if (trained({3}) != trained({1, 2})) fail("cutting a run in two changed it");
     if (sizeof(Real) == 8) descends();
     return failures_;
@@ -86,6 +88,36 @@ class NetworkCheck {
           sum += weights[t * m + j] * (x[r * n + kept[firsts[j] + t]] - mean);
         }
         expect("filter", out.data()[r * m + j], variance ? sum / std::sqrt(variance) : 0);
+      }
+    }
+  }
+
+  // Of k inputs that are a column short of their rows, about m centres.
+  void sums_bumps() {
+    const auto [rows, m, hidden, k, anchors] = case_;
+    const double *x = random<double>(rows * (k + 1)), *scales = random<double>(k, 0.5);
+    const double *centres = random<double>(m * k, 0.3), *heights = random<double>(hidden * m);
+    const double limit = 1, reach = 1.5;
+    const Buffer<double> out(machine_, rows * hidden);
+    call(machine_, machine_.backend->bumps,
+         Bumps{rows, k, m, hidden, x, k + 1, scales, limit, centres, heights, reach, out.data()});
+    for (Index r = 0; r < rows; ++r) {
+      Values bumps(m);
+      double nearest = reach;
+      for (Index c = 0; c < m; ++c) {
+        double square = 0;
+        for (Index i = 0; i < k; ++i) {
+          const double point = std::clamp(x[r * (k + 1) + i] * scales[i], -limit, limit);
+          square += std::pow(point - centres[c * k + i], 2);
+        }
+        nearest = std::min(nearest, std::sqrt(square));
+        bumps[c] = (1 + std::sqrt(square)) * std::exp(-std::sqrt(square));
+      }
+      const double fade = std::pow(1 - std::pow(nearest / reach, 4), 2);
+      for (Index o = 0; o < hidden; ++o) {
+        double sum = 0;
+        for (Index c = 0; c < m; ++c) sum += heights[o * m + c] * bumps[c];
+        expect("bumps", out.data()[r * hidden + o], fade * sum, 1e-11);
       }
     }
   }

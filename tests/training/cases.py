@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import torch
 
 from odin_fast.data.group import Group
-from odin_fast.model.codec import built, correcting
+from odin_fast.model.codec import built
 from odin_fast.nn import MLP, DendriticDecoder, OrthogonalityPenalty
-from odin_fast.nn.corrected import FixedAxes, LinearPath, Scales
+from odin_fast.nn.corrected import CorrectedDecoder, CorrectedEncoder, FixedAxes, LinearPath, Scales
 from odin_fast.nn.objectives import Anchors, OdinObjective
 from odin_fast.training.budget import Plan
 from odin_fast.training.feed import Draws
@@ -46,12 +46,16 @@ class Case:
     def objective(self, dtype=torch.float64):
         """With random weights: at the real start, most of the gradients are zero."""
         torch.manual_seed(0)
-        (encoder, decoder), k, anchors = built(self.network, self.width, self.k), self.k, None
+        (encoder, decoder), k, anchors = (
+            built(self.network, self.width, self.k, keeps_ties=True),
+            self.k,
+            None,
+        )
         if self.is_corrected:
             scales = Scales(*(0.5 + torch.rand_like(s) for s in Scales.neutral(self.width, k)))
             axes, readers = torch.randn(2, self.width, k) / self.width**0.5
             path = LinearPath(FixedAxes(axes), scales, readers if self.anchors else None)
-            encoder, decoder = correcting(path, encoder, decoder)
+            encoder, decoder = CorrectedEncoder(path, encoder), CorrectedDecoder(path, decoder)
         for parameter in (*encoder.parameters(), *decoder.parameters()):
             parameter.detach().normal_(std=parameter.shape[-1] ** -0.5)
         weights = 0.5 + torch.rand(k)

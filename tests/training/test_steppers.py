@@ -11,7 +11,6 @@ from tests.estimators.test_odin import quick
 from tests.training.test_loop import with_dropout
 
 
-@pytest.mark.filterwarnings("ignore:no correction was better")
 @pytest.mark.parametrize(
     ("model", "stepper"),
     [
@@ -28,13 +27,23 @@ from tests.training.test_loop import with_dropout
         (ODIN(network=with_dropout()), "eager, as the network is your own"),
         (POLCA(), "eager"),
         (BetaVAE(), "eager"),
-        (ODIN(validation_fraction=0.01), "none"),
+        (ODIN(solver="ridge"), "none"),
     ],
 )
 def test_the_choice_and_its_reason(model, stepper, curved, capsys):
     model.set_params(epochs=1, device="cpu", verbose=True).fit(curved[:200], curved[:200, 22])
     assert model.stepper_.startswith(stepper)
     assert (f"Stepper: {model.stepper_}." in capsys.readouterr().err) == (stepper != "none")
+
+
+def test_few_rows_are_not_trained_on_unless_that_is_asked_for(curved):
+    assert ODIN().fit(curved[:200]).stepper_.startswith("none, as so few independent rows")
+
+
+def test_resuming_a_finished_run_says_so(curved, tmp_path):
+    model, where = quick(epochs=1), {"checkpoint": tmp_path / "state", "resume": True}
+    model.fit(curved, **where).fit(curved, **where)
+    assert model.stepper_ == "none, as the checkpoint had taken every step"
 
 
 def test_a_saved_model_remembers_it(curved, tmp_path):

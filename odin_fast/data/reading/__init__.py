@@ -20,8 +20,6 @@ from odin_fast.data.spectra import Spectra, axis_difference, only_rows, taken
 
 _MOST_CHANNELS = 2**20
 _MOST_MISSING = 0.25  # of a spectrum, for it to be worth filling
-_FEWEST_FOR_FLAT = 16  # channels
-_MOST_CHECKED = 2**24  # values that are looked through for blank spectra
 _COORDINATES = [
     [re.compile(rf"(.*/)?#?\s*({name})\s*([(\[/].*)?", re.IGNORECASE) for name in pair]
     for pair in (
@@ -100,7 +98,6 @@ def read(
         spectra, positions=_positions(spectra), files=tuple(dict.fromkeys([*files, *behind]))
     )
     spectra = _without_bad_rows(spectra, _MOST_MISSING * keep_missing) if drop_bad_rows else spectra
-    _remark_on_blanks(spectra)
     return spectra
 
 
@@ -153,24 +150,6 @@ def _positions(spectra: Spectra) -> NDArray[np.float64] | None:
             if np.isfinite(found).all() and np.ptp(found, axis=0).any():
                 return found
     return None
-
-
-def _remark_on_blanks(spectra: Spectra) -> None:
-    if len(spectra) * spectra.values.shape[1] > _MOST_CHECKED:
-        return
-    values = np.asarray(spectra.values)
-    is_zero = ~values.any(1)
-    is_stuck = (values == values[:, :1]).all(1) & ~is_zero
-    # Where flat rows are common, or a row is only a few values, they are no sign of a fault.
-    is_stuck &= is_stuck.mean() < 0.5 and values.shape[1] >= _FEWEST_FOR_FLAT
-    for what, is_blank in ("all zeros", is_zero), ("stuck at one value", is_stuck):
-        if len(blank := np.flatnonzero(is_blank)):
-            warnings.warn(
-                f"{len(blank):,} of the {len(spectra):,} spectra are {what}, from row {blank[0]}; "
-                "if nothing was measured there they will distort a fit, so set them to NaN and "
-                "use drop_bad_rows=True",
-                stacklevel=3,
-            )
 
 
 def _without_bad_rows(spectra: Spectra, most_missing: float) -> Spectra:

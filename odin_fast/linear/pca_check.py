@@ -1,4 +1,4 @@
-"""PCA's errors and limits, from a sample of its own rows, each taken as if it had been held out.
+"""PCA's errors and latents, from a sample of its own rows, each taken as if it had been held out.
 
 The sample is kept, in few numbers a row, so that it can still speak for its rows after later
 batches have turned the axes.
@@ -12,10 +12,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from odin_fast.data.splitter import Splitter
-from odin_fast.fitting import limits
-from odin_fast.fitting.pca import Array, Summary
+from odin_fast.linear.pca import Array, Summary
 from odin_fast.linear.scatter import Standardised
-from odin_fast.model.limits import Cloud, Limits
 
 _MOST_ROWS = 1024
 _FOLDS, _SAMPLED_RUNS = 5, 64
@@ -50,7 +48,7 @@ def with_batch(
     random = np.random.default_rng(summary.rows)
     size = min(_MOST_ROWS, summary.rows, scatter.rows.largest_sample)
     old = int((random.choice(summary.rows, size, replace=False) < before.rows).sum())
-    staying = np.sort(random.permutation(len(kept))[:old])  # the first release kept none
+    staying = np.sort(random.permutation(len(kept))[:old])
     vectors, values, mean = (torch.tensor(part) for part in summary[:3])
     new = _compressed(_sample(scatter, size - len(staying)).cpu().sub_(mean), vectors)
     table = torch.cat([_moved(torch.tensor(kept[staying]), before, summary), new])
@@ -61,17 +59,6 @@ def with_batch(
     points = table[:, :-1] / table[:, :-1].abs().max().clamp(min=1e-300)
     splitter = Splitter.in_order(len(table)).with_replicates(points.float())
     return _cross_validated(centred, splitter, axes, values[:k], summary.rows), table.numpy()
-
-
-def limits_of(
-    checked: Array, summary: Summary, spread: Array, dtype: torch.dtype, level: float
-) -> Limits:
-    z, q = torch.tensor(checked[:, :-1]), torch.tensor(checked[:, -1])
-    floor = limits.rounding_floor(torch.tensor(summary.mean), summary.trace / summary.rows, dtype)
-    cloud = Cloud.of_components(spread)
-    q_limit, t2_limit = (limits.limit(values, level) for values in (q, cloud.t_squared(z)))
-    t2_limit = max(t2_limit, limits.limit_under_drift(z[:, torch.tensor(spread > 0)], level))
-    return Limits(max(q_limit, floor), t2_limit, cloud, level, summary.rows)
 
 
 def summed_errors(checked: Array) -> Array:

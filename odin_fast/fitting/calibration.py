@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from scipy.optimize import nnls
 from torch import Tensor
 
-from odin_fast.fitting.kernel_ridge import Path, evenly, kernel_path, principal_axes, ridge_path
+from odin_fast.fitting.regression import Path, evenly, kernel_path, principal_axes, ridge_path
 from odin_fast.model.calibration import Calibration
 
 _LINEAR_RANK, _SMOOTH_RANK, _KNOTS = 512, 48, 512

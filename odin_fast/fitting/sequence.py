@@ -1,0 +1,114 @@
+"""ODIN's loss, minimised one latent at a time. docs/theory.md has the mathematics.
+
+Each step takes a coordinate along what the decoder so far leaves, makes the latent only that part
+of it which the decoder did not predict, and solves the next decoder.
+"""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from tqdm.auto import trange
+
+from odin_fast.fitting.bend import fitted_bend
+from odin_fast.fitting.compare import is_clear_gain
+from odin_fast.fitting.sample import Sample
+from odin_fast.linear.scatter import with_fixed_signs
+from odin_fast.nn.closed_form import Bumps, ClosedForm
+
+# PCA's next direction is the more repeatable, so it stays while this share of it is not a bend.
+_NEW = 0.25
+# After so many prefixes in a row that no new bend improves, the rest are noise, or too many to bend.
+_PATIENCE = 4
+_ROUNDING = 1e-13  # of a variance
+
+
+class Sequence(NamedTuple):
+    """In terms of the sample's p columns, and its N rows."""
+
+    readers: Tensor  # (p, k) to the coordinates, which are white
+    patterns: Tensor  # (k, p) and back, as well as a linear map can
+    mixing: Tensor  # with the next, as `Innovations` has them
+    expected: dict[int, Bumps]
+    decoders: list[ClosedForm]  # from each prefix of the coordinates
+    latents: Tensor  # (N, k) out of fold
+    errors: Tensor  # (k, N) out of fold
+
+
+class _Decoding(NamedTuple):
+    decoder: ClosedForm
+    left: Tensor  # (N, p) out of fold
+    support: Tensor | None = None  # as its bend has it
+
+
+@torch.no_grad()
+def one_at_a_time(
+    sample: Sample, k: int, given: Mapping[int, Tensor] | None = None, show_progress: bool = False
+) -> Sequence:
+    """`given` has a direction for any coordinate that is not to be sought."""
+    x, covariance, given = sample.values, sample.covariance, given or {}
+    readers, patterns = x.new_zeros(x.shape[1], k), x.new_zeros(k, x.shape[1])
+    mixing, spreads = torch.eye(k, dtype=x.dtype), x.new_zeros(k)
+    latents, errors = x.new_zeros(len(x), k), x.new_zeros(k, len(x))
+    best, straight = _Decoding(ClosedForm(patterns[:0]), x), x
+    expected, decoders, failures = {}, [], 0
+
+    for j in trange(k, unit="latent", disable=not show_progress, delay=1):
+        unexplained = covariance - patterns.T @ patterns
+        direction = given[j] if j in given else _direction(sample, j, unexplained, best)
+        variance = direction @ unexplained @ direction
+        if variance > _ROUNDING * (direction.abs() @ covariance.diagonal().sqrt()) ** 2:
+            readers[:, j] = (direction - readers @ (patterns @ direction)) / variance.sqrt()
+            patterns[j] = unexplained @ direction / variance.sqrt()
+        reader, coordinates = readers[:, j], x @ readers[:, : j + 1]
+        straight = straight.addr(coordinates[:, j], patterns[j], alpha=-1)
+
+        # The decoder so far, with the new latent as one more linear term, is never the worse.
+        new, (decoder, left, support) = best.left @ reader, best
+        if decoder.bend is None or not new.any():
+            size, step = x.new_ones(()), patterns[j]
+        else:
+            size, step = new.square().mean().sqrt(), new @ left / (new @ new)
+            mixing[:j, j], mixing[j, j] = -decoder.patterns @ reader / size, 1 / size
+            expected[j] = decoder.bend.mixed(decoder.directions @ reader[:, None] / size)
+        latents[:, j], spreads[j] = new / size, size * step[: sample.rank].norm()
+        best = _Decoding(_extended(decoder, reader, step), left.addr(new, step, alpha=-1), support)
+
+        errors[j] = sample.errors(best.left)
+        is_open = failures < _PATIENCE and errors[j].mean() > _ROUNDING * covariance.trace()
+        failures += 1
+        if is_open and spreads[j] > 0:
+            bend = fitted_bend(coordinates, spreads[: j + 1], straight, sample.runs, sample.folds)
+            if bend and is_clear_gain(own := sample.errors(bend.misses), errors[j], sample.runs):
+                decoder = ClosedForm(patterns[: j + 1].clone(), bend.bumps, bend.directions)
+                best, errors[j], failures = _Decoding(decoder, bend.misses, bend.support), own, 0
+        decoders.append(best.decoder)
+    return Sequence(readers, patterns, mixing, expected, decoders, latents, errors)
+
+
+def _direction(sample: Sample, j: int, unexplained: Tensor, so_far: _Decoding) -> Tensor:
+    """PCA's next one, unless that is mostly a bend; then the leading one of what is left."""
+    variances, axes = torch.linalg.eigh(unexplained)
+    left = so_far.left
+    if so_far.support is not None and (left @ axes[:, -1]).square().mean() < _NEW * variances[-1]:
+        # In the outskirts what is left is mostly the regression's own miss, which is no cause.
+        left = left * so_far.support[:, None]
+        axes = torch.linalg.eigh(left.T @ left).eigenvectors
+    axes = with_fixed_signs(axes[:, -2:])
+    if j < sample.earlier.shape[1]:  # a refit keeps the order of two that are of like strength
+        along = left @ axes
+        likeness = (sample.earlier[:, j] @ along).abs() / along.norm(dim=0)
+        is_tie = not is_clear_gain(-along[:, -1].square(), -along[:, 0].square(), sample.runs)
+        if is_tie and likeness[0] > likeness[-1]:
+            return axes[:, 0]
+    return axes[:, -1]
+
+
+def _extended(decoder: ClosedForm, reader: Tensor, step: Tensor) -> ClosedForm:
+    """With `step` times what it misses of the next coordinate."""
+    patterns = decoder.patterns.addr(decoder.patterns @ reader, step, alpha=-1)
+    directions = decoder.directions
+    if directions is not None:
+        directions = directions.addr(directions @ reader, step, alpha=-1)
+    return ClosedForm(torch.cat([patterns, step[None]]), decoder.bend, directions)

@@ -1,0 +1,80 @@
+"""Brings what earlier releases saved up to date, as it is read. No other code knows of old versions.
+
+docs/model-file.md says what each version holds.
+"""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from odin_fast.data.scaling import faint_level
+from odin_fast.model.limits import LEVEL
+
+Header = dict[str, Any]
+Tensors = dict[str, Tensor]
+
+
+def model(header: Header, tensors: Tensors) -> None:
+    """In place."""
+    if header["version"] >= 3:
+        return
+    kind, parameters, attributes = header["class"], header["parameters"], header["attributes"]
+    added: Header = {"n_components_reason_": None, "axis_unit_": None, "repairs_": {}, "_steps": []}
+    if "q_limit_" in attributes:
+        added |= {"_limit_level": LEVEL, "_limit_rows": None}
+    if kind == "ODIN":  # all were trained, and had one decoder, before there was a choice
+        parameters.setdefault("solver", "adam")
+        is_linear = parameters.get("init", "linear") == "linear" and attributes["best_step_"] == 0
+        added["decoders_"] = ["linear" if is_linear else "network"] * attributes["n_components_"]
+    if kind in ("LinearODIN", "ODINRegressor"):
+        tensors.setdefault("attribute._checked", torch.empty(0, 1, dtype=torch.float64))
+    header["attributes"] = added | attributes
+    tensors["attribute.set_aside_"] = torch.empty(0, dtype=torch.int64)
+    tensors.pop("attribute._fingerprints", None)  # for refits that took over its weights
+
+
+def checkpoint(header: Header, tensors: Tensors) -> dict[str, Any]:
+    """In place. Returns any further options that finding its subspace again will need."""
+    if header["version"] >= 3:
+        return {}
+    run, has_start = header["run"], "start.mean" in tensors
+    had_no_solve = run.pop("before ridge", True)
+    run.setdefault("weight_decay", 0.0)
+    if had_no_solve:
+        run.pop("solver", None)
+        run |= {"groups": False, "arrangement": True}  # which says whether it is a series
+    # The solve was only for the default network, and it followed the training.
+    is_solved = run.get("solver", "adam") == "auto" and run["network"] is None
+    is_solved = is_solved and run["init"] == "linear" and not run["ensemble"]
+    run["options"] = {
+        "seed": run.pop("seed"),
+        "solver": "auto" if is_solved else "adam",
+        "seeks_replicates": not had_no_solve,
+        "most_steps": 2000,
+        "keeps_ties": False,
+        "starts_from_pca": True,
+    }
+    if has_start:
+        if run.get("anchors"):  # its digest of the variables hangs on its own regression
+            del run["data"]
+        is_null, rank = tensors["start.is_null"], len(tensors["start.variances"])
+        tensors["start.is_null"] = is_null[np.arange(rank).clip(max=len(is_null) - 1)]
+        tensors["start.set_aside"] = torch.empty(0, dtype=torch.int64)
+        return {}
+
+    run["data size"] = run.pop("data")[:2]  # its digest of the data hangs on its own rounding
+    options: dict[str, Any] = {"sets_aside": False, "subspace_passes": 20}
+    is_corrected = (
+        run.get("init") == "linear" and (run["network"] or {}).get("type", "MLP") == "MLP"
+    )
+    if run["subspace"] == "auto" and is_corrected:
+        options["subspace"] = len(tensors["current.encoder.path.input_scale"])
+    if run["scaling"] == "poisson":
+        options["scaling"] = _shot_noise_in_version_1
+    return options
+
+
+def _shot_noise_in_version_1(mean: Tensor, variance: Tensor) -> Tensor:
+    return mean.clamp(min=faint_level(mean)).sqrt()
