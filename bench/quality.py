@@ -93,7 +93,7 @@ def latents(data: Data, draws: int) -> dict[str, float]:
     for name, kind in ("ODIN", ODIN), ("PCA", LinearODIN):
         halves = ([half.fitted(kind) for half in data.split(0.5, 100 + s)] for s in range(draws))
         both = np.array([agreement(*pair, data.x) for pair in halves])[..., 1:5]
-        found[f"Halves, {name}"], found[f"Their modes, {name}"] = np.median(both, (0, 2))
+        found[f"Halves, {name}"] = np.median(both[:, 0])
     pairs = itertools.combinations([data.fitted(ODIN, seed) for seed in (3, 4, 5)], 2)
     least = np.min([agreement(*pair, data.x) for pair in pairs], (0, 2))
     return found | {"Seeds": least[0], "Their modes": least[1]}
@@ -106,7 +106,7 @@ def stated(data: Data, draws: int) -> dict[str, float]:
         ratios = []
         for seed in range(4 * draws * (len(data.x) >= 2 * rows)):
             test, train = data.split(rows / len(data.x), 100 + seed)
-            model = train.fitted(kind)
+            model = train.where(np.random.default_rng(seed).permutation(len(train.x))).fitted(kind)
             ratios.append(
                 model.prefix_errors_[-1]
                 / prefix_errors(model, test.x[:: 1 + len(test.x) // 4000])[-1]
@@ -122,7 +122,7 @@ def geometric_mean(values: Array) -> float:
 # With what sums up each column.
 TABLES: dict[str, tuple[Callable[[Data, int], dict[str, float]], list[Callable[..., Any]]]] = {
     "errors": (errors, [geometric_mean, np.max] * 2),
-    "latents": (latents, [np.mean] * 2 + [np.median] * 4 + [np.min] * 2),
+    "latents": (latents, [np.mean] * 2 + [np.median] * 2 + [np.min] * 2),
     "stated": (stated, [np.nanmean] * 4),
 }
 

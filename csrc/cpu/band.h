@@ -10,6 +10,9 @@
 namespace odin {
 namespace {
 
+// With nothing subtracted, R W is the tied latents over again.
+bool needs_rw_product(const Sweep& args) { return args.rw && (args.subtract || !args.tied); }
+
 // A tile's latents lie between two columns of ones: [1 Z 1]. The decoder is the offset on top of
 // W', so [1 Z] takes off the offset and then Z W' in one product, and [Z 1] is Z1.
 template <class Data>
@@ -42,7 +45,7 @@ class Band {
     ahead_ = {};
     if (args_.channel_stride == 1 && args_.row_stride == width_) {
       const Index bytes = rows * width_ * sizeof(Data);
-      const Index products = 1 + args_.tied + args_.subtract + (args_.rw != nullptr);
+      const Index products = 1 + args_.tied + args_.subtract + needs_rw_product(args_);
       ahead_ = {address_of(x_) + bytes, bytes,
                 products * args_.latents * rows * ceil_div(width_, kLanes<Real>)};
     }

@@ -80,7 +80,11 @@ class Sweeper {
         args_.tied ? part.band.project(z) : copy_given(z, first, 0, rows);
         part.zz.add(z.data, z.stride, rows);
         part.band.absorb(part.padded_z);
-        if (args_.rw) part.band.project_residual(rw(first));
+        if (needs_rw_product(args_)) {
+          part.band.project_residual(rw(first));
+        } else if (args_.rw) {
+          for (Index r = 0; r < rows; ++r) __builtin_memcpy(rw(first)[r], z[r], k_ * sizeof(Real));
+        }
       }
       part.band.finish();
     });
@@ -110,7 +114,7 @@ class Sweeper {
       });
       together([&](Part& part, Index) {
         part.band.absorb(parts_[0].padded_z);
-        if (args_.rw) part.band.project_residual(part.dots);
+        if (needs_rw_product(args_)) part.band.project_residual(part.dots);
       });
       if (args_.rw) together([&](Part&, Index i) { add_up_dots(rw(first), edge(i), edge(i + 1)); });
     }

@@ -131,8 +131,8 @@ class LinearODIN(PrincipalEstimator):
             searched = _ROWS_A_LEAK * int(wanted) if is_count(wanted) else MOST_SEARCHED
             splitter = splitter_of(rows, labels, arrangement, device, searched)
 
-            self._fit_components(rows, splitter, device, seed, earlier)
-            self._warn_of_odd_rows(X, rows, device)
+            solved = self._fit_components(rows, splitter, device, seed, earlier)
+            self._warn_of_odd_rows(X, rows, solved)
         return self
 
     def partial_fit(self, X: Any, y: object = None) -> Self:

@@ -36,6 +36,9 @@ _ATTRIBUTES = (
     *("noise_variance_", "mean_", "n_samples_", "n_iter_"),
 )
 _SUMMARY_KEYS = "_summary_vectors", "_summary_values", "_centre", "_trace", "n_samples_"
+# Looking for odd rows adds a pass to the solver's three. So more values than this are searched only
+# if the solver met a row that is farther out than so many standard deviations.
+_ALWAYS_SEARCHED, _TOO_NEAR_TO_STEER = 2**23, 7
 
 
 class PrincipalEstimator(base.Estimator):
@@ -55,7 +58,7 @@ class PrincipalEstimator(base.Estimator):
         device: torch.device,
         seed: int,
         earlier: Model | None,
-    ) -> None:
+    ) -> Scatter:
         wanted = self.n_components or min(rows.total, rows.width)
         base.check_enough_rows(rows, least_latents(wanted))
         scatter = Standardised(Scatter(rows, device), chosen_scaling(self, self._chain))
@@ -78,11 +81,14 @@ class PrincipalEstimator(base.Estimator):
         self.scale_ = None if self.scaling is None else scatter.scale.cpu().numpy()
         checked = pca_check.of_all_rows(scatter, splitter, summary, k)
         self._adopt(components, scatter, *checked, signed_like=axes.T.numpy())
+        return scatter.raw
 
-    def _warn_of_odd_rows(self, X: Any, rows: Rows, device: torch.device) -> None:
+    def _warn_of_odd_rows(self, X: Any, rows: Rows, solved: Scatter) -> None:
         """PCA stays that of all the rows, but the user should know what may be steering it."""
-        components = self._model().affine
-        if len(odd := wild.odd_rows(rows, components.to(device))):
+        is_small = rows.total * rows.width <= _ALWAYS_SEARCHED
+        if not rows.group.any(is_small or solved.farthest > _TOO_NEAR_TO_STEER):
+            return
+        if len(odd := wild.odd_rows(rows, self._model().affine.to(solved.device))):
             warnings.warn(
                 f"{wild.named(intake.row_numbers(X, rows, odd))}. PCA counts every row, so leave "
                 "out any that is a fault",

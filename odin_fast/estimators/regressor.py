@@ -110,8 +110,10 @@ class ODINRegressor(RegressorMixin, PrincipalEstimator):
             used = {name: _used(name, column, rows, splitter) for name, column in columns.items()}
             # A spectrum is usual only if it is like those that the calibrations saw.
             has = known.isfinite().any(1).numpy()
-            self._fit_components(rows.where(has), splitter.among(has), device, seed, earlier=None)
-            self._warn_of_odd_rows(X, rows, device)
+            solved = self._fit_components(
+                rows.where(has), splitter.among(has), device, seed, earlier=None
+            )
+            self._warn_of_odd_rows(X, rows, solved)
             fits = [self._calibrated(columns[n], used[n], rows, splitter) for n in columns]
             self._calibrations = [fit.calibration for fit in fits]
             self.cv_errors_ = np.array([fit.calibration.error() for fit in fits])

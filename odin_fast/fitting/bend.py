@@ -94,5 +94,7 @@ def _centres(points: Tensor) -> Numbers:
     while len(chosen) < wanted:
         chosen.append(row := int(squares.argmax()))
         # Not by a matrix product, which would wake a second library's threads.
-        np.minimum(squares, np.einsum("i,ij", rows[row], columns) + lengths + lengths[row], out=squares)
+        np.minimum(
+            squares, np.einsum("i,ij", rows[row], columns) + lengths + lengths[row], out=squares
+        )
     return np.unique(chosen)

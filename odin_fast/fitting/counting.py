@@ -17,7 +17,9 @@ from odin_fast.linear.scatter import Standardised
 _FIRST_TRIED, _MOST_TRIED = 32, 128
 _WORTHWHILE = 0.1
 _APART, FEWEST_LATER = 3.0, 3
-_NEW = 0.25  # of a component's gain, what must be left once the earlier latents' decoder bends
+# Of a coordinate's variance, what must be new. In simulations a cause has over 0.15 of it, and the
+# misfit of the earlier latents' bend under 0.03.
+_NEW = 0.06
 _ROUNDING = 1e-11  # of the variance
 
 
@@ -44,10 +46,9 @@ def by_held_out_error(scatter: Standardised, splitter: Splitter, seed: int) -> C
         tried *= 2
 
 
-def with_bends(linear: Count, errors: Array, width: int) -> Count:
+def with_bends(linear: Count, errors: Array, new_shares: Array, width: int) -> Count:
     """Fewer, if the solve, whose errors these are, needs fewer than PCA."""
-    is_new = np.diff(errors) < _NEW * np.diff(linear.errors[: len(errors)])
-    count = _count(errors, width, np.arange(len(is_new)) < linear.k)
+    count = _count(errors, width, (new_shares > _NEW) & (np.arange(len(new_shares)) < linear.k))
     if count.k == linear.k:
         return linear
     reason = (

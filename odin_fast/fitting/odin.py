@@ -120,7 +120,7 @@ def _candidate(
     signs = peak_signs(subspace.leading @ steps).double()
     signs[anchoring.latents] = 1
     units = anchoring.units(torch.eye(k, dtype=torch.float64)[:, anchoring.latents], shift)
-    innovations = Innovations(centre, whitening, sequence.mixing, sequence.expected)
+    innovations = Innovations(centre, whitening, sequence.mixing, sequence.merged())
     to_inputs = nn.functional.pad(subspace.in_inputs.T, (0, 0, 0, len(sequence.readers) - rank))
     decoders = [decoder.mixed(to_inputs) for decoder in sequence.decoders]
     codec = Codec(encoder, None, signs, units, innovations, decoders).eval()

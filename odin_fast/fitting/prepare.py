@@ -86,5 +86,6 @@ def _latents_needed(split: Split, options: Options) -> tuple[int, str | None]:
         tried = min(count.k + counting.FEWEST_LATER, len(count.errors) - 1)
         sample = gathered(Problem(options, split, subspace.principal(rows, options, tried)))
         sequence = one_at_a_time(sample, tried, show_progress=options.show_progress)
-        count = counting.with_bends(count, sample.stated(sequence.errors).numpy(), rows.width)
+        errors, new_shares = sample.stated(sequence.errors), sequence.mixing.diagonal() ** -2
+        count = counting.with_bends(count, errors.numpy(), new_shares.numpy(), rows.width)
     return count.k, count.reason

@@ -30,10 +30,22 @@ class Sequence(NamedTuple):
     readers: Tensor  # (p, k) to the coordinates, which are white
     patterns: Tensor  # (k, p) and back, as well as a linear map can
     mixing: Tensor  # with the next, as `Innovations` has them
-    expected: dict[int, Bumps]
+    expected: dict[int, Bumps]  # with one output each
     decoders: list[ClosedForm]  # from each prefix of the coordinates
     latents: Tensor  # (N, k) out of fold
     errors: Tensor  # (k, N) out of fold
+
+    def merged(self) -> dict[int, Bumps]:
+        """`expected`, with one sum over the bumps for neighbouring latents that share them."""
+        merged: dict[int, Bumps] = {}
+        for j, own in self.expected.items():
+            if j - 1 in self.expected and own.centres is self.expected[j - 1].centres:
+                j, last = merged.popitem()
+                own = Bumps(
+                    own.scales, own.centres, own.reach, torch.cat([last.heights, own.heights], 1)
+                )
+            merged[j] = own
+        return merged
 
 
 class _Decoding(NamedTuple):

@@ -32,6 +32,7 @@ class Scatter:
 
     mean: Tensor
     trace: float
+    farthest: float = 0.0  # of our rows along any vector so far, in standard deviations
 
     def __init__(self, rows: Rows, device: torch.device) -> None:
         self.rows, self.device, self.passes = rows, device, 0
@@ -51,9 +52,16 @@ class Scatter:
 
     def __call__(self, block: Tensor) -> Tensor:
         self.passes += 1
-        product, miss, squares = self._sweep(self.rows.blocks(self.device), self.rows.total, block)
-        # The product with 0 brings any overflow into the one number that is read back.
-        trace = float(squares - self.rows.total * miss @ miss + (0 * product).sum())
+        count = self.rows.total
+        product, miss, squares, peaks = self._sweep(self.rows.blocks(self.device), count, block)
+        spreads = ((block * product).sum(0) / count).sqrt() * self._scale
+        # The product with 0 brings any overflow into the numbers that are read back.
+        sizes = (
+            squares[0] - count * miss @ miss + (0 * product).sum(),
+            (peaks / spreads).nan_to_num().max(),
+        )
+        trace, farthest = torch.stack(sizes).tolist()
+        self.farthest = max(self.farthest, farthest)
         if not math.isfinite(trace):
             raise self.rows.refuse_non_finite()
         self.mean, self.trace = self._centre + miss / self._scale, max(trace, 0) / self._scale**2
@@ -69,25 +77,30 @@ class Scatter:
 
     def _sweep(
         self, blocks: Iterable[Tensor], count: int, block: Tensor
-    ) -> tuple[Tensor, Tensor, Tensor]:
-        """The product; and, scaled, the mean and the sum of squares about the centre."""
+    ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """The product; and, scaled, the mean, the sum of squares and each vector's largest score,
+        about the centre."""
         (n, b), backend = block.shape, kernels(self.device)
         weight = block.to(self.rows.dtype).contiguous()
         sums, sizes = block.new_zeros((b + 1) * n + b + 1), [(b + 1) * n, b, 1]
         products, latent_sums, squares = sums.split(sizes)
+        peaks = weight.new_zeros(b)
         for x in blocks:
             moments = backend.sweep(
-                x, None, weight, self._centre, subtract=False, scale=self._scale
+                x, None, weight, self._centre, with_rw=True, subtract=False, scale=self._scale
             )
             products += moments.zr.flatten()
             latent_sums += moments.zz[-1, :-1]
             squares += moments.rr
+            if moments.rw is not None and len(x):
+                peaks = peaks.maximum(moments.rw.abs_().amax(0))
 
         # This is all that the ranks exchange in a pass.
         products, latent_sums, squares = self.rows.group.sum(sums).split(sizes)
         products = products.view(b + 1, n)
         miss = products[-1] / count
-        return (products[:-1].T - miss[:, None] * latent_sums) / self._scale**2, miss, squares
+        product = (products[:-1].T - miss[:, None] * latent_sums) / self._scale**2
+        return product, miss, squares, peaks
 
 
 class Standardised:

@@ -67,8 +67,9 @@ class Innovations(nn.Module):
     """Makes each latent only what the earlier ones do not predict.
 
     The encoder's outputs u give the coordinates s = (u - centre) @ whitening, and latent j is
-    (s @ mixing)[j] - expected[j](s). Every step is triangular, so a prefix of the latents gives
-    back that prefix of the coordinates.
+    (s @ mixing)[j], less a bend in the coordinates before it. `expected[j]` gives the bends of one
+    or more latents from j on. Every step is triangular, so a prefix of the latents gives back that
+    prefix of the coordinates.
     """
 
     centre: Tensor
@@ -88,21 +89,21 @@ class Innovations(nn.Module):
         times = product if natively else nn.functional.linear
         s = times(u - self.centre, self.whitening.T)
         latents = times(s, self.mixing.T)
-        if not self.expected:
-            return latents
-        columns = list(latents.split(1, 1))
-        for j, bend in self.expected.items():
-            columns[int(j)] = columns[int(j)] - bend(s, natively)
-        return torch.cat(columns, 1)
+        for first, bend in self.expected.items():
+            latents = latents - self._placed(int(first), bend(s, natively))
+        return latents
 
     def coordinates(self, latents: Tensor, natively: bool = False) -> Tensor:
-        s = latents[:, :1] / self.mixing[0, 0]
-        for j in range(1, latents.shape[1]):
-            own = latents[:, j : j + 1] - s @ self.mixing[:j, j : j + 1]
+        length, s = latents.shape[1], latents[:, :1] / self.mixing[0, 0]
+        for j in range(1, length):
             if str(j) in self.expected:
-                own = own + self.expected[str(j)](s, natively)
+                latents = latents + self._placed(j, self.expected[str(j)](s, natively))[:, :length]
+            own = latents[:, j : j + 1] - s @ self.mixing[:j, j : j + 1]
             s = torch.cat([s, own / self.mixing[j, j]], 1)
         return s
+
+    def _placed(self, first: int, bends: Tensor) -> Tensor:
+        return nn.functional.pad(bends, (first, len(self.mixing) - first - bends.shape[1]))
 
 
 def _fixed(values: Tensor) -> nn.Parameter:

@@ -33,11 +33,12 @@ def test_each_cause_gets_a_latent(name):
     (x, hidden), (fresh, truth) = causes.simulated(name, 400, 0), causes.simulated(name, 1000, 1)
     d = hidden.shape[1]
     assert causes.recovery(ODIN(d).fit(x).transform(fresh), truth).min() > 0.85
+    assert ODIN("auto").fit(x).n_components_ == d
     assert causes.recovery(LinearODIN(d).fit(x).transform(fresh), truth).min() < 0.6
 
 
 def test_training_keeps_the_causes_and_lowers_the_error():
-    name = "doublet"
+    name = "fringes"
     (x, hidden), (fresh, truth) = causes.simulated(name, 3000, 0), causes.simulated(name, 1000, 1)
     d = hidden.shape[1]
     model, solved = ODIN(d, random_state=0).fit(x), ODIN(d, solver="ridge").fit(x)

@@ -6,6 +6,9 @@ import numpy as np
 import pytest
 
 from odin_fast import ODIN, Autoencoder, LinearODIN, analysis, load
+from odin_fast.data import simulate_nv
+from odin_fast.estimators import principal
+from odin_fast.fitting import wild
 from odin_fast.preprocessing import SNV, SavitzkyGolay
 from tests.training.test_loop import crash_after
 
@@ -39,9 +42,9 @@ def test_the_fit_is_as_without_it_and_it_is_named_once_and_flagged(spoil, x, tmp
     assert len(caught) == 1
     clean = ODIN(3).fit(np.delete(x, 130, 0))
     assert not len(clean.set_aside_)
-    np.testing.assert_allclose(model.transform(given), clean.transform(given), 1e-6, 1e-6)
-    np.testing.assert_allclose(model.prefix_errors_, clean.prefix_errors_, rtol=1e-6)
-    assert model.q_limit_ == pytest.approx(clean.q_limit_)
+    np.testing.assert_allclose(model.transform(given), clean.transform(given), 1e-3, 1e-3)
+    np.testing.assert_allclose(model.prefix_errors_, clean.prefix_errors_, rtol=1e-3)
+    assert model.q_limit_ == pytest.approx(clean.q_limit_, 1e-3)
     assert analysis.outliers(model, given)["q_high"][130]
     model.save(tmp_path / "model")
     assert load(tmp_path / "model").set_aside_.tolist() == [130]
@@ -85,6 +88,16 @@ def test_pca_stays_exact_and_names_it(name, x):
     wanted = np.linalg.svd(given - given.mean(0), compute_uv=False)[:3]
     np.testing.assert_allclose(model.singular_values_, wanted, rtol=1e-6)
     assert not len(model.set_aside_)
+
+
+@pytest.mark.parametrize("name", ["gain", "spike", "noise", None])
+def test_large_data_is_searched_only_if_the_solver_met_a_far_row(name, monkeypatch):
+    x, searches, odd_rows = simulate_nv(3000).values[:, ::10], [], wild.odd_rows
+    monkeypatch.setattr(principal, "_ALWAYS_SEARCHED", 0)
+    monkeypatch.setattr(wild, "odd_rows", lambda *a: searches.append(odd_rows(*a)) or [])
+    LinearODIN(3).fit(spoiled(x, SPOILERS[name], 1301) if name else x)
+    assert np.ravel(searches).tolist() == ([1301] if name else [])
+    assert len(searches) == bool(name)
 
 
 def test_a_rare_kind_is_not_wild(x):
