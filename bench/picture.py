@@ -1,5 +1,6 @@
-"""Draws the README's pictures into docs/. Run `make bench` first, for the timings."""
+"""Draws the README's pictures into docs/. For `speed`, run `make bench` first."""
 
+import argparse
 import json
 from pathlib import Path
 from statistics import median
@@ -8,8 +9,9 @@ import numpy as np
 from matplotlib.figure import Figure
 from tensorly.datasets import load_indian_pines
 
+from bench.causes import AXIS, simulated
 from bench.report import ratio
-from odin_fast import ODIN
+from odin_fast import ODIN, LinearODIN
 
 HERE = Path(__file__).parent
 LARGE = "144,000 x 1,340"
@@ -61,6 +63,28 @@ def indian_pines() -> Figure:
     return figure
 
 
+def latents() -> Figure:
+    (x, _), (fresh, causes) = (simulated("moving_line", 1000, seed) for seed in (0, 1))
+    figure = Figure((10, 3.9), layout="constrained")
+    left, right = figure.subfigures(1, 2, width_ratios=(1, 2.4))
+    spectra, band = left.subplots(2)
+    spectra.plot(AXIS, x[:12].T, linewidth=0.8)
+    spectra.set(title="a line that moves and widens", xticks=[], yticks=[])
+    is_near = abs(AXIS - 0.8) < 0.15
+    band.plot(AXIS[is_near], x[:12, is_near].T, linewidth=0.8)
+    band.set(title="its weak band, enlarged", xticks=[], yticks=[])
+    models = {"PCA's score": (LinearODIN, "0.45"), "ODIN's latent": (ODIN, "C0")}
+    names = "the line's place", "its width", "the weak band"
+    for axes, (label, (kind, colour)) in zip(right.subplots(2, 3), models.items(), strict=True):
+        for j, (ax, z) in enumerate(zip(axes, kind(3).fit(x).transform(fresh).T, strict=True)):
+            ax.scatter(causes[:, j], z, s=2, color=colour)
+            ax.set(xlabel=names[j], ylabel=f"{label} {j + 1}", xticks=[], yticks=[])
+    return figure
+
+
 if __name__ == "__main__":
-    for name, draw in (("speed", speed), ("indian-pines", indian_pines)):
-        draw().savefig(HERE.parent / "docs" / f"{name}.png", dpi=100)
+    pictures = {"latents": latents, "indian-pines": indian_pines, "speed": speed}
+    parser = argparse.ArgumentParser(prog="python -m bench.picture", description=__doc__)
+    parser.add_argument("names", nargs="+", choices=pictures)
+    for name in parser.parse_args().names:
+        pictures[name]().savefig(HERE.parent / "docs" / f"{name}.png", dpi=100)

@@ -1,4 +1,7 @@
-"""`ODIN` at its defaults beside PCA, on fresh rows of real spectra. docs/benchmarks.md has the terms."""
+"""`ODIN` at its defaults beside PCA, on fresh rows of real spectra.
+
+docs/benchmarks.md defines the terms.
+"""
 
 import argparse
 import itertools

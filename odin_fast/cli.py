@@ -122,7 +122,7 @@ def _parser() -> argparse.ArgumentParser:
         "baseline[=STIFFNESS], snv, savgol=WINDOW,ORDER[,DERIVATIVE], resample[=FIRST:LAST:STEP]",
     )
     add("--seed", type=int, default=0)
-    add("--epochs", type=int, help="by default 500, or 2,000 steps if that is less")
+    add("--epochs", type=int, help="passes over the data in training; by default the fit decides")
     add(
         "--scaling",
         metavar="{channel,poisson,FILE}",

@@ -63,6 +63,7 @@ class LinearODIN(PrincipalEstimator):
         prefix_errors_: (k,) mean squared errors of up to 1,024 rows, as if left out of the fit.
         q_limit_, t2_limit_: the outlier limits, from those rows; see `analysis.outliers`.
         n_components_reason_: why `"auto"` chose as it did; otherwise None.
+        set_aside_: always empty, as PCA counts every row. A warning names any blank or wild one.
         n_iter_: the passes over the data that the last fit took.
 
     `explained_variance_`, `explained_variance_ratio_`, `singular_values_`, `noise_variance_`,

@@ -26,22 +26,22 @@ class ODIN(NeuralEstimator):
     """A non-linear counterpart of PCA: an autoencoder whose latents come out in order.
 
     An encoder turns each spectrum into k numbers, its latents, which are like PCA's scores. A
-    decoder turns any prefix of them (the first one, the first two, ...) back into a spectrum. The
-    latents are nearly uncorrelated, and nearly the same from every seed.
+    decoder turns any prefix of them (the first one, the first two, ...) back into a spectrum.
 
-    By default it starts from PCA, trains a non-linear correction, and also solves a regression as
-    each prefix's decoder. It holds some rows out of the training, and each prefix keeps the best
-    decoder that those show to be safe: no worse than PCA, to within 3%.
+    By default the latents are found one at a time, and each is only what the earlier ones do not
+    predict. So a cause that bends the spectra takes one latent, where PCA gives it several. Where
+    nothing bends, the latents are PCA's scores with unit variance.
 
     Args:
         n_components: the number of latents, k; or a fraction, for as many as PCA needs in order to
             explain that share of the variance; or `"auto"`, to go by the held-out error.
-        solver: `"ridge"` solves the decoders on the linear latents, with no training and no seed.
-            `"adam"` only trains. `"auto"` does both, unless you give a `network`, an `ensemble` or
-            a random `init`: those keep their trained decoders.
+        solver: `"ridge"` solves for the latents and decoders, with no training and no seed.
+            `"auto"` then also trains the encoder, if there are 2,000 independent rows or you give
+            `epochs` or another `MLP`, and keeps that if it is a clear gain. `"adam"` is the paper's
+            training alone, as is `"auto"` with other networks, an `ensemble` or a random `init`.
         preprocessing: steps from `odin_fast.preprocessing`, which every method then applies.
         network: `MLP(...)` (the default), `Conv(...)`, or your own (encoder, decoder) modules.
-        init: `"linear"` corrects PCA; `"random"` trains the bare network, as the paper does.
+        init: `"linear"` corrects a linear model; `"random"` trains the bare network, as the paper does.
         subspace: train within this many leading principal components, or None for all channels.
             `"auto"` chooses 32 to 256 for an MLP with `init="linear"`, and otherwise None.
         ensemble: one decoder for each prefix, instead of a shared one.
@@ -50,23 +50,24 @@ class ODIN(NeuralEstimator):
             row, which is unbiased; a heavily weighted prefix is drawn more often. `"auto"` samples,
             except for an ensemble or a decoder with batch normalisation.
         prefix_weights: k weights on the prefixes; 0 leaves one out. With a linear start they
-            apply to each error divided by PCA's, so weak latents count as much as strong ones.
+            apply to each error over that start's, so weak latents count as much as strong ones.
         penalty, orth_weight: the kind and weight of the `OrthogonalityPenalty` on pairs of latents.
-        tether: with a linear start, the charge on moving the latents away from PCA's. Less gives
+        tether: with a linear start, the charge on moving the latents away from it. Less gives
             lower errors, and less agreement between seeds.
         anchors: the latents, counting from 0, that the columns of `fit`'s `y` supervise. They come
             out in their variables' units, and the other latents order what is left.
         scaling: divide each channel by its standard deviation (`"channel"`), the root of its mean
             (`"poisson"`), or its entry in an array of noise levels, as standard deviations.
         remove_mean: subtract each spectrum's own mean first.
-        epochs: passes over the data; by default 500, or 2,000 steps if that is less.
+        epochs: passes over the data; by default 500, or if that is less, 1,200 steps after a solve
+            and otherwise 2,000.
         batch_size, learning_rate: for the Adam optimiser. Several processes share out each batch.
         weight_decay: each step shrinks the networks' weights by this times the learning rate.
             It helps a large network on few rows, and makes it forget its random start.
         schedule: how the rate falls: `"cosine"`, or `"step"`, which halves it four times and stops
             on a plateau.
-        validation_fraction: the share held out, up to 32,768 rows; `fit` says how it is chosen.
-            With 0 the training rows judge the model, so nothing guards against overfitting.
+        validation_fraction: the share held out of the training, up to 32,768 rows. With 0 the
+            training rows judge a network, so nothing guards against its overfitting.
         limit_level: the share of ordinary spectra that should stay under each outlier limit.
         precision: `"auto"` uses bfloat16 for large networks, where the hardware has it.
         device: `"auto"`, `"cpu"` or a CUDA device.
@@ -76,18 +77,19 @@ class ODIN(NeuralEstimator):
 
     Attributes:
         prefix_errors_, pca_prefix_errors_: (k,) held-out mean squared errors, after `scaling`.
+        set_aside_: the rows that the fit left out as blank, stuck at one value, or wild.
         axis_, axis_unit_: the input's spectral axis and its unit, or None.
         preprocessed_axis_: the axis that `preprocessing` leaves, and that decoded spectra are on.
         repairs_: how many of the training values `FillGaps` and `Despike` changed.
         decoders_: for each prefix, `"ridge"`, `"network"` or `"linear"`.
         n_components_reason_: why `"auto"` chose as it did; otherwise None.
         explained_variance_ratio_: (k,) the share of the held-out variance that each latent adds.
-        anchor_errors_: with anchors, their root mean squared errors on a stretch of rows that the
-            fit did not see: the linear start's, times what training gains on the held-out rows.
+        anchor_errors_: with anchors, their root mean squared errors on rows that the fit did not
+            see.
         q_limit_, t2_limit_: the outlier limits, from the held-out rows; see `analysis.outliers`.
         history_: a dict for each validation: step, learning_rate, loss, score, and the network's
             errors. A validation measures the held-out rows, every so many steps of training.
-        best_step_: the step whose latents and network were kept; 0 is the start.
+        best_step_: the step whose weights were kept; 0 if no training was.
         stop_reason_: `"finished"`, `"plateau"`, `"diverged"`, `"interrupted"`, or `"stopped"` by
             the callback.
         stepper_: what took the steps, such as `"native, on the avx2 kernels"`. Its first word is
@@ -96,7 +98,7 @@ class ODIN(NeuralEstimator):
     Example:
         >>> from odin_fast import ODIN, data
         >>> x = data.simulate_nv(300).values[:, ::10]
-        >>> model = ODIN(n_components=2, epochs=5, random_state=0).fit(x)
+        >>> model = ODIN(n_components=2).fit(x)
         >>> model.transform(x).shape
         (300, 2)
         >>> print(model.prefix_errors_[-1] < model.pca_prefix_errors_[-1])
@@ -137,8 +139,8 @@ class ODIN(NeuralEstimator):
             arrangement: `"series"` holds out runs of neighbouring rows; `"unordered"`, rows that do
                 not depend on their order; and an image's `(height, width)`, tiles. By default a
                 cube or a map is an image, and all else a series.
-            start_from: an earlier model. Its signs are kept, and training starts from its weights
-                if its networks have the same shape and are still safe.
+            start_from: an earlier model, whose signs are kept, and the order of any two latents of
+                like strength.
             checkpoint: a file to keep the run's state in.
             resume: carry on from that file if it exists, to the same model as an unbroken run.
             callback: called after each validation with its entry of `history_`. If it returns

@@ -39,9 +39,11 @@ class Anchoring(NamedTuple):
     drifts: bool = False  # whether one of them mostly varies from run to run
 
     def directions(self, sample: Sample, k: int, all_read: bool = False) -> dict[int, Tensor]:
-        """The anchored coordinates. A free one before an anchor must be what that leaves too, though
-        its prefix lacks it. So it is found with the anchors first, and then read as a variable is;
-        as they all are for a model whose latents are its coordinates."""
+        """The anchored coordinates, and any free ones that must be linear readings too.
+
+        Such is one before an anchor, as its prefix lacks what it is to be free of. It is found with
+        the anchors first, and then read as a variable is.
+        """
         given = dict(zip(self.latents, self.slopes.T, strict=True))
         count, last = len(given), k if all_read or self.drifts else max(given, default=0)
         if not (early := [j for j in range(last) if j not in given]):

@@ -37,7 +37,7 @@ class Bend(NamedTuple):
 def fitted_bend(
     coordinates: Tensor, spreads: Tensor, left: Tensor, runs: Numbers, folds: Numbers
 ) -> Bend | None:
-    """None if no direction gains. The coordinates are white; `spreads` is what each adds to a row."""
+    """None if no direction gains. `spreads` is what each white coordinate adds to a row."""
     weights = spreads**_STRONG_ONES_COUNT
     weights = weights.clamp(min=_LEAST_WEIGHT * float(weights.max())) * (spreads > 0)
     scales = weights / (_WIDTH * weights.norm())

@@ -1,4 +1,4 @@
-"""ODIN's joint training of an encoder and a decoder, as in its paper, from a linear start or none."""
+"""The paper's joint training of an encoder and a decoder, from a linear start or none."""
 
 from functools import partial
 from typing import NamedTuple
@@ -101,7 +101,7 @@ def prefix_weights(problem: Problem) -> Tensor:
 
 
 def is_exact(problem: Problem, errors: Tensor) -> bool:
-    """Whether a prefix that counts is already right to rounding, which a correction could only harm."""
+    """Whether a prefix that counts is right to rounding, so a correction could only harm it."""
     return not errors[prefix_weights(problem) > 0].min() > 1e-10 * problem.subspace.errors[0]
 
 

@@ -19,7 +19,7 @@ _DRIFT = 8  # the F ratio between the fifths, which chance all but never gives
 
 
 def out_of_fold(problem: Problem, z: Tensor, q: Tensor, folds: Numbers) -> Limits:
-    """From rows in the order of the splitter's line. Each fold's T² is by the other folds' cloud."""
+    """From rows in the order of the line. Each fold's T² is by the other folds' cloud."""
     level, cloud, t2 = float(problem.options.limit_level), Cloud.of(z), torch.empty_like(q)
     for fold in np.unique(folds):
         is_own = torch.from_numpy(folds == fold)

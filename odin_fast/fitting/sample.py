@@ -59,8 +59,8 @@ class Sample:
 
     @cached_property
     def _of_pca(self) -> tuple[Tensor, Tensor]:
-        """(rank + 1, N) from 0 components up: as PCA of all the rows leaves them, and as that of the
-        other folds does."""
+        """(rank + 1, N) from 0 components up: what PCA of all the rows leaves of each, and what PCA
+        of the other folds does."""
         scores, count = self.values[:, : self.rank], len(self.values)
         turned, products, sums = scores.clone(), scores.T @ scores, scores.sum(0)
         for rows in members_of(self.folds) if self.folds.any() else ():
@@ -73,7 +73,7 @@ class Sample:
         return later_sums(scores).T + self.outside, later_sums(turned).T + growth * self.outside
 
     def as_fresh(self, errors: Tensor) -> Tensor:
-        """A regression's (k, N) errors are out of fold, but its directions have seen every row. They
+        """The solve's (k, N) errors are out of fold, but its directions have seen every row. They
         flatter it about as much as PCA's do, and exactly as much where nothing bends."""
         seen, fresh = (part[1 : len(errors) + 1] for part in self._of_pca)
         return errors + (fresh - seen) * torch.where(errors < seen, errors / seen, 1)

@@ -19,7 +19,7 @@ from odin_fast.nn.closed_form import Bumps, ClosedForm
 
 # PCA's next direction is the more repeatable, so it stays while this share of it is not a bend.
 _NEW = 0.25
-# After so many prefixes in a row that no new bend improves, the rest are noise, or too many to bend.
+# After so many prefixes in a row that no new bend improves, none is tried: each costs a regression.
 _PATIENCE = 4
 _ROUNDING = 1e-13  # of a variance
 

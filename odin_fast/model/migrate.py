@@ -1,4 +1,4 @@
-"""Brings what earlier releases saved up to date, as it is read. No other code knows of old versions.
+"""Updates what earlier releases saved, as it is read. No other code knows of old versions.
 
 docs/model-file.md says what each version holds.
 """

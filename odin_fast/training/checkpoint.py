@@ -97,8 +97,8 @@ class Checkpoint:
     def restore(
         self, objective: nn.Module, optimiser: Optimiser, errors: Callable[[], list[float]]
     ) -> tuple[Progress, dict[str, Tensor]] | None:
-        """A run with no digest of its data is known by the held-out `errors`: those of its start, if
-        that is not random, or else those of its last weights."""
+        """A run with no digest of its data is known by the held-out `errors`: those of its start,
+        if that is not random, or else those of its last weights."""
         if self._saved is None:
             return None
         progress = Progress(**self._saved[0]["progress"])
