@@ -11,6 +11,7 @@ from odin_fast.analysis.order import Order
 from odin_fast.analysis.subject import Fitted, subject
 from odin_fast.analysis.survey import Array, Survey, latent_index, row_index, survey
 from odin_fast.data.splitter import Arrangement
+from odin_fast.fitting.counting import LEAST_NEW
 
 FOLLOWS, UNEXPLAINED, DEPENDENT, NOISE = "follows", "unexplained", "dependent", "noise"
 _STRONG, _WORTH_NOTING = 0.7, 0.3  # correlations
@@ -27,6 +28,7 @@ class _Evidence(NamedTuple):
     links: pd.DataFrame  # by variable, the strongest first
     r2_from_earlier: float
     beneath: dict[str, float]  # if that is high, as `beneath_the_bend` gives it
+    new_share: float  # of its coordinate, in a solved model; or 1
     over_noise: float
     recurs: bool
     refits: float
@@ -95,6 +97,9 @@ def verdicts_of(
     if (anchors := getattr(model, "anchors", None)) is not None:
         anchor_errors[list(anchors)] = model.anchor_errors_
 
+    solved = seen.model.codec.innovations
+    new_shares = np.ones(k) if solved is None else solved.new_shares().numpy()
+
     line, modes = seen.order.rows, seen.modes() * seen.model.affine.scale.numpy()
     latents, known = seen.latents[line], {name: values[line] for name, values in known.items()}
     records: list[tuple[str, str, str, float]] = []
@@ -108,6 +113,7 @@ def verdicts_of(
             own.iloc[np.argsort(-own["correlation"].abs().to_numpy(), kind="stable")],
             r2,
             explaining.beneath_the_bend(latents, earlier, j, known) if r2 >= _DETERMINED else {},
+            float(new_shares[j]),
             over_noise[j],
             recurrence[j] >= by_chance,
             refits[j],
@@ -160,6 +166,9 @@ def _judged(evidence: _Evidence, known: dict[str, Array]) -> tuple[str, str, str
         return FOLLOWS, joint.names[0], reason
     if doubt:
         return NOISE, "", doubt
+    if evidence.new_share < LEAST_NEW:
+        reason = f"Earlier latents predict {1 - evidence.new_share:.1%} of what varies along it"
+        return DEPENDENT, "", f"{reason}, so it probably only mends their bend."
     if is_the_mean:
         return FOLLOWS, THE_MEAN, _following_the_mean(evidence, real)
     return UNEXPLAINED, *_unexplained(evidence, real, event)

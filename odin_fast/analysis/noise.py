@@ -16,6 +16,7 @@ from odin_fast.preprocessing import Baseline, Despike, Resample, SavitzkyGolay
 from odin_fast.preprocessing.step import apply
 
 _PASSES = 4
+_DECODED_ROWS = 2048
 _SHARPEST = 9  # a channel that varies this many times more than its neighbours holds a line
 
 
@@ -27,14 +28,28 @@ def over_noise_floor(seen: Survey) -> Array:
     """
     count, n = len(seen.latents), len(seen.variances)
     left, passed, ratios, colour = seen.variances, 0, [], colour_of(seen, count)
+    gains, weights = np.square(seen.innovations), np.ones(len(seen.innovations))
+    if seen.model.codec.innovations is not None:
+        left, gains, weights = _by_decoding(seen)
     rounding = 100 * torch.finfo(seen.rows.dtype).eps ** 2 * left.sum() + 1e-13 * left.sum()
-    for pattern in seen.innovations:
+    for gain, weight in zip(gains, weights, strict=True):
         spare = max(n - passed, 1) / n * max(count - 1 - passed, 1) / count
         floor = colour * _floor(left / spare, count)
-        ratios.append(pattern @ pattern / max(floor, rounding, 1e-300))
+        ratios.append(weight * gain.sum() / max(floor, rounding, 1e-300))
         if ratios[-1] > 1:
-            left, passed = left - pattern**2, passed + 1
+            left, passed = left - gain, passed + 1
     return np.array(ratios)
+
+
+def _by_decoding(seen: Survey) -> tuple[Array, Array, Array]:
+    """The channels' variances, and what each latent takes off them, on some of the rows; and how
+    much more each varies on all. A solved latent takes its bend out too, which is no noise."""
+    model, x = seen.model, seen.rows.sample(_DECODED_ROWS)
+    z = model.encode(x)
+    left = [(model.as_decoded(x) / model.affine.scale).var(0, correction=0)]
+    left += [model.residuals(x, z[:, : j + 1]).var(0, correction=0) for j in range(z.shape[1])]
+    weights = seen.latents.var(0) / z.numpy().var(0).clip(min=1e-300)
+    return left[0].numpy(), -torch.stack(left).diff(dim=0).numpy(), weights
 
 
 def colour_of(seen: Survey, count: int) -> float:

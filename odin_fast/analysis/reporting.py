@@ -125,7 +125,8 @@ def report(
 
 
 def _errors(seen: Survey) -> pd.DataFrame:
-    if seen.model.reference is None:  # the first release saved no PCA to compare with
+    # A file need not hold a PCA to compare with, and one wild row would decide the comparison.
+    if seen.model.reference is None or len(seen.estimator.set_aside_):
         errors, rows = prefix_errors(seen.estimator), "the rows that the fit held out"
     else:
         some = seen.rows.spread(len(seen.rows))

@@ -175,16 +175,18 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
                 # Rank 0's draw, so that all ranks start alike.
                 seed = group.gather(check_random_state(self.random_state).randint(2**31 - 1))[0][0]
                 yield rows, device, seed
-                self._note_the_data(rows, is_first=reset)
+                self._note_repairs(rows, is_first=reset)
         except BaseException:
             self.__dict__.clear()
             self.__dict__.update(before)
             raise
 
-    def _note_the_data(self, rows: Rows, *, is_first: bool) -> None:
+    def _note_repairs(self, rows: Rows, *, is_first: bool) -> None:
         counts = rows.preprocessed.counts() if rows.preprocessed is not None else {}
         before = {} if is_first else self.repairs_
         self.repairs_ = {name: before.get(name, 0) + count for name, count in counts.items()}
+
+    def _warn_of_spikes(self, rows: Rows) -> None:
         if (model := self._model()).reference is not None:
             warn_of_spikes(rows, model.reference.axes, model.reference.centre, model.affine.scale)
 

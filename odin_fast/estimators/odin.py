@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, Self
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from odin_fast.data.files import PathLike
@@ -19,6 +20,12 @@ from odin_fast.model.codec import Pair, bare_path, odin_networks
 from odin_fast.nn import MLP
 from odin_fast.nn.moments import Kind
 from odin_fast.training.loop import Callback
+
+# Setting any of these asks for the training, or it would be ignored on few rows.
+_OF_TRAINING = (
+    *("network", "stiefel", "prefixes", "prefix_weights", "penalty", "orth_weight", "tether"),
+    *("anchors", "epochs", "batch_size", "learning_rate", "weight_decay", "schedule", "precision"),
+)
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -36,12 +43,12 @@ class ODIN(NeuralEstimator):
         n_components: the number of latents, k; or a fraction, for as many as PCA needs in order to
             explain that share of the variance; or `"auto"`, to go by the held-out error.
         solver: `"ridge"` solves for the latents and decoders, with no training and no seed.
-            `"auto"` then also trains the encoder, if there are 2,000 independent rows or you give
-            `epochs` or another `MLP`, and keeps that if it is a clear gain. `"adam"` is the paper's
-            training alone, as is `"auto"` with other networks, an `ensemble` or a random `init`.
+            `"auto"` then also trains the encoder, if there are 2,000 independent rows or you set
+            any option of the training, and keeps that if it is a clear gain. `"adam"` is the
+            paper's training alone. So is `"auto"` with no MLP, an `ensemble` or a random `init`.
         preprocessing: steps from `odin_fast.preprocessing`, which every method then applies.
         network: `MLP(...)` (the default), `Conv(...)`, or your own (encoder, decoder) modules.
-        init: `"linear"` corrects a linear model; `"random"` trains the bare network, as the paper does.
+        init: `"linear"` corrects a linear map; `"random"` trains a bare network, as in the paper.
         subspace: train within this many leading principal components, or None for all channels.
             `"auto"` chooses 32 to 256 for an MLP with `init="linear"`, and otherwise None.
         ensemble: one decoder for each prefix, instead of a shared one.
@@ -167,7 +174,9 @@ class ODIN(NeuralEstimator):
         is_plain = self.init == "linear" and not self.ensemble
         if self.solver == "adam" or not (is_plain and isinstance(self._network(), MLP)):
             return {"solver": "adam"}
-        return {"most_steps": ENCODER_STEPS}
+        plain = ODIN(network=MLP() if self.network else None)
+        is_asked = any(np.any(getattr(self, name) != getattr(plain, name)) for name in _OF_TRAINING)
+        return {"most_steps": ENCODER_STEPS, "insists_on_training": is_asked}
 
     def _networks(self, width: int, k: int, seed: int = 0, keeps_ties: bool = False) -> Pair:
         path = bare_path(width, k, self.stiefel) if self.stiefel or self.init == "linear" else None

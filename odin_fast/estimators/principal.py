@@ -144,6 +144,7 @@ class PrincipalEstimator(base.Estimator):
         self.q_limit_, self.t2_limit_ = found.q, found.t2
         self.prefix_errors_ = pca_check.summed_errors(checked) / rows.width
 
+        self._warn_of_spikes(rows)
         resolved, how = int((~is_null).sum()), self._solving(seed=0)
         is_exact = how.solver == "krylov" and resolved < k
         if is_exact and pca_check.is_more_than_rounding(kept, summary, resolved, scatter.epsilon):

@@ -19,7 +19,7 @@ _WORTHWHILE = 0.1
 _APART, FEWEST_LATER = 3.0, 3
 # Of a coordinate's variance, what must be new. In simulations a cause has over 0.15 of it, and the
 # misfit of the earlier latents' bend under 0.03.
-_NEW = 0.06
+LEAST_NEW = 0.06
 _ROUNDING = 1e-11  # of the variance
 
 
@@ -38,7 +38,7 @@ def by_held_out_error(scatter: Standardised, splitter: Splitter, seed: int) -> C
         summary = pca.solve(scatter, tried, pca.Solving("krylov", 1e-3, 10, seed)).summary
         checked = pca_check.of_all_rows(scatter, splitter, summary, tried)[0]
         errors = pca_check.summed_errors(np.c_[np.zeros(len(checked)), checked])
-        count = _count(errors, width, np.ones(tried, bool))
+        count = _count(errors, width)
         # Many components of like strength each take little, and may end beyond those tried.
         is_flat = errors[count.k] > 0.5 * errors[0] > errors[-1] / (1 - tried / (width + 1))
         if tried == most or not is_flat:
@@ -46,31 +46,43 @@ def by_held_out_error(scatter: Standardised, splitter: Splitter, seed: int) -> C
         tried *= 2
 
 
-def with_bends(linear: Count, errors: Array, new_shares: Array, width: int) -> Count:
-    """Fewer, if the solve, whose errors these are, needs fewer than PCA."""
-    count = _count(errors, width, (new_shares > _NEW) & (np.arange(len(new_shares)) < linear.k))
-    if count.k == linear.k:
+def with_bends(linear: Count, solved: Array, errors: Array, new_shares: Array, width: int) -> Count:
+    """Up to the last of the solve's latents that counts, and is not just the misfit of a bend.
+
+    It goes by the solve's own errors. In the stated `errors`, noise gains next to nothing, and one
+    such latent would stand apart from the rest by chance.
+    """
+    is_worthwhile, is_apart = _counting(solved, width)
+    counted = np.flatnonzero(((is_worthwhile | is_apart) & (new_shares > LEAST_NEW))[: linear.k])
+    k, last = int(counted.max(initial=0)) + 1, min(linear.k, len(new_shares))
+    if k == linear.k:
         return linear
     reason = (
-        f"PCA would need {linear.k}, but those past {count.k} mostly follow a bend. With decoders "
-        f"that bend, the cross-validated error is {_percent(errors[count.k] / errors[0])} of the "
-        f"variance, and {_percent(errors[linear.k] / errors[0])} with {linear.k}."
+        f"PCA would need {linear.k}, but each latent past {k} only mends a bend, or gains little. "
+        f"The cross-validated error is {_percent(errors[k] / errors[0])} of the variance, and "
+        f"{_percent(errors[last] / errors[0])} with {last}."
     )
-    return count._replace(reason=reason)
+    return Count(k, reason, errors)
 
 
-def _count(errors: Array, width: int, is_eligible: NDArray[np.bool_]) -> Count:
+def _counting(errors: Array, width: int) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
+    """Which latents are worthwhile, and which stand apart."""
     gains, left, tried = -np.diff(errors), errors[:-1], len(errors) - 1
-    is_real = left > _ROUNDING * errors[0]
-    shares = np.divide(gains, left, out=np.zeros(tried), where=is_real)
+    is_real, is_apart = left > _ROUNDING * errors[0], np.zeros(tried, bool)
     of_noise = 1 / (width - np.arange(tried))  # even a direction of white noise takes its share
     least = np.minimum(2 * of_noise, (1 + of_noise) / 2).clip(min=_WORTHWHILE)
-    is_worthwhile = np.r_[is_eligible & (shares > least), False, False]
-    in_a_row = int(np.flatnonzero(~is_worthwhile[:-1] & ~is_worthwhile[1:])[0])  # bar single misses
+    for j in range(tried - (1 if tried == width else FEWEST_LATER)):
+        is_apart[j] = gains[j] > _APART * gains[j + 1 :].max()
+    return is_real & (gains > least * left), is_real & is_apart
 
-    compared = range(tried - (1 if tried == width else FEWEST_LATER))
-    is_apart = [is_real[j] and gains[j] > _APART * gains[j + 1 :].max() for j in compared]
-    k = max(in_a_row, *(j + 1 for j in compared if is_apart[j] and is_eligible[j]), 0)
+
+def _count(errors: Array, width: int) -> Count:
+    (is_worthwhile, is_apart), tried = _counting(errors, width), len(errors) - 1
+    is_real = errors[:-1] > _ROUNDING * errors[0]
+    shares = np.divide(-np.diff(errors), errors[:-1], out=np.zeros(tried), where=is_real)
+    misses = ~np.r_[is_worthwhile, False, False]
+    in_a_row = int(np.flatnonzero(misses[:-1] & misses[1:])[0])  # bar single misses
+    k = max(in_a_row, int(np.flatnonzero(is_apart).max(initial=-1)) + 1)
     if k == 0:
         reason = (
             f"None of the first {tried} latents stands out. Together they take "

@@ -44,17 +44,19 @@ def start_from(problem: Problem, anchoring: Anchoring, sequence: Sequence | None
         no_mixing = torch.zeros(problem.k, 0, dtype=torch.float64)
         return Start(LinearPath(holder, scales), subspace.errors[1:], no_mixing)
 
-    sizes, mixing = (
-        sequence.patterns.norm(dim=1),
-        anchoring.mixing(sequence.patterns, anchoring.slopes),
+    patterns, readers = (
+        (subspace.in_inputs @ m).float() for m in (sequence.patterns.T, sequence.readers)
     )
+    if "readers" in (saved := options.checkpoint.saved("current.encoder.path.")):  # as it began
+        patterns, readers = saved["axes.weight"], saved["readers"]
+    in_components = patterns.double().T @ subspace.in_inputs
+    sizes, mixing = in_components.norm(dim=1), anchoring.mixing(in_components, anchoring.slopes)
     mixing[[j not in anchoring.latents for j in range(problem.k)]] = 0  # only rounding
     errors = (subspace.errors[0] - sizes.square().cumsum(0)).maximum(subspace.errors[1:])
     gain = torch.where(sizes > 0, subspace.errors[1:].sqrt() / sizes, 0)
     misses = anchoring.misses.clamp(min=_LEAST_MISS)
     gain[anchoring.latents] = misses.sqrt() / mixing[anchoring.latents].diagonal()
     scales = scales._replace(spread=torch.ones_like(sizes), latent_gain=gain.clamp(max=1))
-    patterns, readers = (subspace.in_inputs @ m for m in (sequence.patterns.T, sequence.readers))
     return Start(LinearPath(FixedAxes(patterns), scales, readers), errors, mixing)
 
 

@@ -14,8 +14,6 @@ from odin_fast.fitting.sequence import Sequence, one_at_a_time
 from odin_fast.linear.scatter import peak_signs
 from odin_fast.model.codec import Codec, linear_layer
 from odin_fast.model.model import Model
-from odin_fast.nn import MLP
-from odin_fast.nn.closed_form import Innovations
 from odin_fast.nn.dense import evaluate
 
 # Of rows or groups. With fewer, a trained encoder is seldom kept, and takes most of the time.
@@ -65,8 +63,7 @@ def _why_not_to_train(problem: Problem, sequence: Sequence) -> str | None:
         return "the solver is ridge"
     if joint.is_exact(problem, sequence.errors.mean(1)):
         return "the solve leaves nothing to gain"
-    is_asked = options.epochs or options.network != MLP() or options.stiefel
-    is_asked = is_asked or options.checkpoint.is_resumed
+    is_asked = options.insists_on_training or options.checkpoint.is_resumed
     if not is_asked and split.splitter.among(split.is_kept).n_places < _ENOUGH_TO_TRAIN:
         return "so few independent rows seldom gain from training"
     return None
@@ -79,7 +76,7 @@ def _solved(problem: Problem, sample: Sample, anchoring: Anchoring) -> tuple[_Ca
     encoder = linear_layer((problem.subspace.in_inputs @ sequence.readers).T)
     as_they_are = torch.zeros(k, dtype=torch.float64), torch.eye(k, dtype=torch.float64)
     readings = anchoring.as_readings(sequence, sample, anchoring.slopes)
-    return _candidate(problem, anchoring, readings, encoder, *as_they_are), sequence
+    return _candidate(problem, sample, anchoring, readings, encoder, *as_they_are), sequence
 
 
 @torch.no_grad()
@@ -102,11 +99,15 @@ def _solved_again(
     )
     sequence = anchoring.as_readings(sequence, sample, to_outputs @ mixing)
     whitening = sizes[:, None] * sequence.readers[rank:]
-    return _candidate(problem, anchoring, sequence, encoder, centre, whitening, centre @ mixing)
+    return _candidate(
+        problem, sample, anchoring, sequence, encoder, centre, whitening, centre @ mixing
+    )
 
 
+@torch.no_grad()
 def _candidate(
     problem: Problem,
+    sample: Sample,
     anchoring: Anchoring,
     sequence: Sequence,
     encoder: nn.Module,
@@ -120,11 +121,11 @@ def _candidate(
     signs = peak_signs(subspace.leading @ steps).double()
     signs[anchoring.latents] = 1
     units = anchoring.units(torch.eye(k, dtype=torch.float64)[:, anchoring.latents], shift)
-    innovations = Innovations(centre, whitening, sequence.mixing, sequence.merged())
+    innovations, latents = sequence.innovations(centre, whitening, sample.values)
     to_inputs = nn.functional.pad(subspace.in_inputs.T, (0, 0, 0, len(sequence.readers) - rank))
     decoders = [decoder.mixed(to_inputs) for decoder in sequence.decoders]
     codec = Codec(encoder, None, signs, units, innovations, decoders).eval()
-    return _Candidate(codec, codec.in_units(sequence.latents), sequence.errors, anchoring.misses)
+    return _Candidate(codec, codec.in_units(latents), sequence.errors, anchoring.misses)
 
 
 def _if_better(

@@ -51,6 +51,7 @@ class Options:
     orth_weight: float = 0.0
     tether: float = 0.0
     anchors: Sequence[int] | None = None
+    insists_on_training: bool = False
 
     # A run goes on as it began, so a checkpoint may set these, or any of the above.
     most_steps: int = 2000  # where no `epochs` are given

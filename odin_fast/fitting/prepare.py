@@ -31,7 +31,8 @@ def prepared(rows: Rows, options: Options) -> Problem:
     elif isinstance(options.n_components, int):
         k = options.n_components
     else:
-        split = _tamed(split, options, min(_USUAL_K, rows.width, rows.total - 1)).split
+        size = options.subspace if isinstance(options.subspace, int) else rows.width
+        split = _tamed(split, options, min(_USUAL_K, size, rows.width, rows.total - 1)).split
         k, reason = _latents_needed(split, options)
     if isinstance(options.subspace, int) and options.subspace < k:
         raise ValueError(
@@ -84,8 +85,10 @@ def _latents_needed(split: Split, options: Options) -> tuple[int, str | None]:
     count = counting.by_held_out_error(scatter, splitter, 0)
     if options.solver != "adam" and count.k > 1:
         tried = min(count.k + counting.FEWEST_LATER, len(count.errors) - 1)
+        tried = min(tried, options.subspace) if isinstance(options.subspace, int) else tried
         sample = gathered(Problem(options, split, subspace.principal(rows, options, tried)))
         sequence = one_at_a_time(sample, tried, show_progress=options.show_progress)
         errors, new_shares = sample.stated(sequence.errors), sequence.mixing.diagonal() ** -2
-        count = counting.with_bends(count, errors.numpy(), new_shares.numpy(), rows.width)
+        solved = np.r_[errors[:1], sequence.errors.mean(1)]
+        count = counting.with_bends(count, solved, errors.numpy(), new_shares.numpy(), rows.width)
     return count.k, count.reason

@@ -4,6 +4,7 @@ Each step takes a coordinate along what the decoder so far leaves, makes the lat
 of it which the decoder did not predict, and solves the next decoder.
 """
 
+import itertools
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -15,13 +16,14 @@ from odin_fast.fitting.bend import fitted_bend
 from odin_fast.fitting.compare import is_clear_gain
 from odin_fast.fitting.sample import Sample
 from odin_fast.linear.scatter import with_fixed_signs
-from odin_fast.nn.closed_form import Bumps, ClosedForm
+from odin_fast.nn.closed_form import Bumps, ClosedForm, Innovations
 
 # PCA's next direction is the more repeatable, so it stays while this share of it is not a bend.
 _NEW = 0.25
 # After so many prefixes in a row that no new bend improves, none is tried: each costs a regression.
 _PATIENCE = 4
 _ROUNDING = 1e-13  # of a variance
+_LEAST_VARIANCE = 0.01  # of a latent on its own rows, which a regression may all but interpolate
 
 
 class Sequence(NamedTuple):
@@ -35,17 +37,30 @@ class Sequence(NamedTuple):
     latents: Tensor  # (N, k) out of fold
     errors: Tensor  # (k, N) out of fold
 
-    def merged(self) -> dict[int, Bumps]:
-        """`expected`, with one sum over the bumps for neighbouring latents that share them."""
-        merged: dict[int, Bumps] = {}
-        for j, own in self.expected.items():
-            if j - 1 in self.expected and own.centres is self.expected[j - 1].centres:
-                j, last = merged.popitem()
-                own = Bumps(
-                    own.scales, own.centres, own.reach, torch.cat([last.heights, own.heights], 1)
-                )
-            merged[j] = own
-        return merged
+    def innovations(
+        self, centre: Tensor, whitening: Tensor, values: Tensor
+    ) -> tuple[Innovations, Tensor]:
+        """And the latents out of fold to go with them.
+
+        A latent that has had a bend taken out is made uncorrelated with the earlier ones, and of
+        unit variance, on the sample's `values`. Neighbours that share their bumps share one sum.
+        """
+        coordinates = values @ self.readers
+        latents, k = coordinates @ self.mixing, len(self.mixing)
+        for j, bend in self.expected.items():
+            latents[:, j] -= bend(coordinates, natively=True)[:, 0]
+        covariance, turn = latents.T.cov(correction=0).view(k, k), torch.eye(k).double()
+        for j in self.expected:
+            earlier = turn[:, :j]
+            own = torch.linalg.pinv(earlier.T @ covariance @ earlier, hermitian=True)
+            turn[:, j] -= earlier @ (own @ (earlier.T @ covariance[j]))
+            turn[:, j] /= (turn[:, j] @ covariance @ turn[:, j]).clamp(min=_LEAST_VARIANCE).sqrt()
+        expected = {}
+        for _, sharing in itertools.groupby(self.expected, lambda j: id(self.expected[j].centres)):
+            first = (places := list(sharing))[0]
+            heights = torch.cat([self.expected[j].heights for j in places], 1)
+            expected[first] = self.expected[first].with_heights(heights @ turn[places, first:])
+        return Innovations(centre, whitening, self.mixing @ turn, expected), self.latents @ turn
 
 
 class _Decoding(NamedTuple):
@@ -83,7 +98,8 @@ def one_at_a_time(
         else:
             size, step = new.square().mean().sqrt(), new @ left / (new @ new)
             mixing[:j, j], mixing[j, j] = -decoder.patterns @ reader / size, 1 / size
-            expected[j] = decoder.bend.mixed(decoder.directions @ reader[:, None] / size)
+            along = decoder.directions @ reader[:, None] / size
+            expected[j] = decoder.bend.with_heights(decoder.bend.heights @ along)
         latents[:, j], spreads[j] = new / size, size * step[: sample.rank].norm()
         best = _Decoding(_extended(decoder, reader, step), left.addr(new, step, alpha=-1), support)
 

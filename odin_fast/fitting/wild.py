@@ -15,7 +15,8 @@ from odin_fast.data.splitter import Numbers
 from odin_fast.linear.scatter import later_sums
 
 _FEWEST_CHANNELS = 16  # fewer may be equal by chance
-_MOST_SHARE, _MOST_WILD = 0.05, 1024
+_FLAT = 1e-5  # of the usual range, which a derivative's rounding stays under
+_MOST_WILD = 1024
 # Between squared distances. The gap must be this wide, and so many times as wide, in logarithms, as
 # the tail of the next rows leads one to expect: by chance that is one time in 400.
 _GAP, _UNEXPECTED, _TAIL = 9.0, 7.0, 20
@@ -26,19 +27,26 @@ _FOR_MEDIAN = 128  # rows
 @torch.no_grad()
 def odd_rows(rows: Rows, components: AffineMap) -> Numbers:
     """Their places among all the ranks' `rows`. `components` gives the leading scores. One pass."""
-    most = min(int(_MOST_SHARE * rows.total), _MOST_WILD, rows.largest_sample)
-    tail = min(_TAIL, rows.total // 4)
+    some = rows.sample(_FOR_MEDIAN, components.mean.device)
+    reduced, ranges = components.reduce(some), some.amax(1) - some.amin(1)
     # The mean has been pulled towards any wild row, and away from all the others.
-    some = components.reduce(rows.sample(_FOR_MEDIAN, components.mean.device))
-    centre = some.values.median(0).values
-    usual = _distances(some, centre).median(0).values.cpu()
-    flat, farthest, places = _surveyed(rows, components, centre, most + tail + 1)
+    centre = reduced.values.median(0).values
+    usual, count = (
+        _distances(reduced, centre).median(0).values.cpu(),
+        min(_MOST_WILD, rows.largest_sample),
+    )
+    flat, farthest, places = _surveyed(
+        rows, components, centre, _FLAT * ranges.median(), count + _TAIL + 1
+    )
+    others = rows.total - len(flat)
+    most, tail = min(max(others // 20, 3), others // 8, count), min(_TAIL, others // 4)
+    farthest = farthest[: most + tail + 1]
     rounding = max(_ROUNDING * float(farthest[-1, 0]), 1e-300)
     usual, farthest = usual.clamp(min=rounding), farthest.clamp(min=rounding)
     wild = [np.empty(0, np.int64)]
-    for j, count in enumerate(_above_a_gap(farthest, most, tail)):
-        if count:
-            suspects = np.sort(places[:count, j].numpy())
+    for j, above in enumerate(_above_a_gap(farthest, most, tail)):
+        if above:
+            suspects = np.sort(places[:above, j].numpy())
             chosen = rows.where(np.isin(np.arange(rows.total), suspects))
             wild.append(suspects[~_have_company(chosen, components, j, float(usual[j]))])
     return np.unique(np.concatenate([flat, *wild]))
@@ -53,13 +61,13 @@ def named(places: Numbers) -> str:
 
 
 def _surveyed(
-    rows: Rows, components: AffineMap, centre: Tensor, count: int
+    rows: Rows, components: AffineMap, centre: Tensor, ripple: Tensor, count: int
 ) -> tuple[Numbers, Tensor, Tensor]:
     """The flat rows. And of the others, for 0, 1, ... k components: the largest squared distances
     from those, in falling order, and whose they are."""
     flat, farthest, places, done = [], [], [], rows.first
     for block in components.blocks(rows):
-        distances, is_flat = _distances(components.reduce(block), centre), _is_flat(block)
+        distances, is_flat = _distances(components.reduce(block), centre), _is_flat(block, ripple)
         top = distances.masked_fill_(is_flat[:, None], 0).topk(min(count, len(block)), 0)
         flat.append(is_flat)
         farthest.append(top.values)
@@ -86,12 +94,12 @@ def _largest(values: list[Tensor], places: list[Tensor], count: int) -> tuple[Te
     return top.values, torch.cat(places).gather(0, top.indices)
 
 
-def _is_flat(block: Tensor) -> Tensor:
+def _is_flat(block: Tensor, ripple: Tensor) -> Tensor:
     """To within the rounding of any smoothing. A few channels rule out nearly every row."""
 
     def is_level(x: Tensor) -> Tensor:
         low, high = x.aminmax(dim=1)
-        return high - low <= 4 * torch.finfo(x.dtype).eps * high.abs()
+        return high - low <= 4 * torch.finfo(x.dtype).eps * high.abs() + ripple
 
     if block.shape[1] < _FEWEST_CHANNELS:
         return block.new_zeros(len(block), dtype=torch.bool)

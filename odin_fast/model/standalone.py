@@ -49,12 +49,13 @@ def standalone(model: Model, chain: Chain, dtype: torch.dtype) -> Standalone:
     if affine.basis is not None:
         before.append(linear_layer(affine.basis.T))
         after.insert(0, linear_layer(affine.basis))
-    before.append(_plain(codec.encoder))
-    if codec.innovations is not None:
-        before.append(copy.deepcopy(codec.innovations))
-    encoder = nn.Sequential(*before, _IntoUnits(offset, mixing))
-    decoder = nn.Sequential(_FromPrefix(offset, mixing, codec), *after)
-    return Standalone(encoder, decoder).to(dtype).requires_grad_().eval()
+    encoder = nn.Sequential(*before, _plain(codec.encoder), _IntoUnits(offset, mixing)).to(dtype)
+    decoder = nn.Sequential(from_prefix := _FromPrefix(offset, mixing, codec), *after).to(dtype)
+    # These stay in float64, as a weak latent is a small difference between large bumps.
+    if innovations := copy.deepcopy(codec.innovations):
+        encoder.insert(-1, innovations)
+        from_prefix.innovations = innovations
+    return Standalone(encoder, decoder).requires_grad_().eval()
 
 
 def _plain(part: nn.Module) -> nn.Module:
@@ -145,7 +146,7 @@ class _FromPrefix(_Fixed):
     def __init__(self, offset: Tensor, mixing: Tensor, codec: Codec) -> None:
         super().__init__(offset=offset, unmixing=mixing.inverse())
         self.closed_forms = copy.deepcopy(codec.closed_forms)
-        self.innovations = copy.deepcopy(codec.innovations)
+        self.innovations: Any = None
         is_needed = len(self.closed_forms) < len(offset)
         self.network: Any = (
             _plain(codec.decoder) if codec.decoder is not None and is_needed else None

@@ -33,8 +33,8 @@ class Bumps(nn.Module):
         summed = kernels.bumps if kernels else bumps.summed
         return summed(s[:, : len(self.scales)], self.scales, self.centres, self.heights, self.reach)
 
-    def mixed(self, matrix: Tensor) -> "Bumps":
-        return Bumps(self.scales, self.centres, self.reach, self.heights @ matrix)
+    def with_heights(self, heights: Tensor) -> "Bumps":
+        return Bumps(self.scales, self.centres, self.reach, heights)
 
 
 class ClosedForm(nn.Module):
@@ -67,8 +67,8 @@ class Innovations(nn.Module):
     """Makes each latent only what the earlier ones do not predict.
 
     The encoder's outputs u give the coordinates s = (u - centre) @ whitening, and latent j is
-    (s @ mixing)[j], less a bend in the coordinates before it. `expected[j]` gives the bends of one
-    or more latents from j on. Every step is triangular, so a prefix of the latents gives back that
+    (s @ mixing)[j], less a bend in the coordinates before it. `expected[j]` gives a bend of each
+    latent from j on. Every step is triangular, so a prefix of the latents gives back that
     prefix of the coordinates.
     """
 
@@ -87,23 +87,26 @@ class Innovations(nn.Module):
 
     def forward(self, u: Tensor, natively: bool = False) -> Tensor:
         times = product if natively else nn.functional.linear
-        s = times(u - self.centre, self.whitening.T)
+        s = times(u.to(self.centre.dtype) - self.centre, self.whitening.T)
         latents = times(s, self.mixing.T)
         for first, bend in self.expected.items():
-            latents = latents - self._placed(int(first), bend(s, natively))
-        return latents
+            latents = latents - nn.functional.pad(bend(s, natively), (int(first), 0))
+        return latents.to(u.dtype)
 
     def coordinates(self, latents: Tensor, natively: bool = False) -> Tensor:
+        dtype, latents = latents.dtype, latents.to(self.mixing.dtype)
         length, s = latents.shape[1], latents[:, :1] / self.mixing[0, 0]
         for j in range(1, length):
             if str(j) in self.expected:
-                latents = latents + self._placed(j, self.expected[str(j)](s, natively))[:, :length]
+                bends = self.expected[str(j)](s, natively)[:, : length - j]
+                latents = latents + nn.functional.pad(bends, (j, 0))
             own = latents[:, j : j + 1] - s @ self.mixing[:j, j : j + 1]
             s = torch.cat([s, own / self.mixing[j, j]], 1)
-        return s
+        return s.to(dtype)
 
-    def _placed(self, first: int, bends: Tensor) -> Tensor:
-        return nn.functional.pad(bends, (first, len(self.mixing) - first - bends.shape[1]))
+    def new_shares(self) -> Tensor:
+        """Of each coordinate's variance, what the earlier ones do not predict."""
+        return self.mixing.diagonal() ** -2
 
 
 def _fixed(values: Tensor) -> nn.Parameter:

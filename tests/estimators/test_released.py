@@ -94,7 +94,7 @@ def test_a_checkpoint_of_version_2_takes_the_steps_that_it_would_have(name, tmp_
     last, then = model.history_[-1]["errors"], SECOND[f"{name} unbroken history"]
     assert len(model.history_) == len(then)
     if name != "weakened":  # whose history is of a weakened correction
-        np.testing.assert_allclose(last, then[-1], rtol=0.1 if name == "anchored" else 2e-3)
+        np.testing.assert_allclose(last, then[-1], rtol=0.02 if name == "anchored" else 2e-3)
     assert model.prefix_errors_[-1] < 1.1 * SECOND[f"{name} unbroken errors"][-1]
 
 

@@ -45,7 +45,7 @@ def test_a_large_offset_costs_float32_nothing(model):
     assert_same(model.fit(X + 1e6), X + 1e6, torch.float32, 1e-4)
 
 
-@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float64, 1e-9), (torch.float32, 3e-3)])
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float64, 1e-9), (torch.float32, 1e-4)])
 @pytest.mark.parametrize(
     "model",
     [ODIN(3), quick(3, remove_mean=True), quick(3, anchors=[1], subspace=None)],

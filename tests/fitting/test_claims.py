@@ -8,7 +8,7 @@ from sklearn.decomposition import PCA
 
 from bench import causes
 from bench.quality import redundancy
-from odin_fast import ODIN, LinearODIN
+from odin_fast import ODIN, LinearODIN, analysis
 from odin_fast.fitting import sequence
 from odin_fast.nn import MLP
 from tests.estimators.test_odin import errors, over_pca
@@ -35,6 +35,13 @@ def test_each_cause_gets_a_latent(name):
     assert causes.recovery(ODIN(d).fit(x).transform(fresh), truth).min() > 0.85
     assert ODIN("auto").fit(x).n_components_ == d
     assert causes.recovery(LinearODIN(d).fit(x).transform(fresh), truth).min() < 0.6
+
+
+def test_a_weak_cause_beneath_a_strong_bend_is_no_noise_and_a_misfit_is_no_cause():
+    x = causes.simulated("moving_line", 1000, 0)[0]
+    verdicts = analysis.verdicts(ODIN(5).fit(x), x)["verdict"].tolist()
+    assert verdicts[:3] == ["unexplained"] * 3
+    assert set(verdicts[3:]) <= {"dependent", "noise"}
 
 
 def test_training_keeps_the_causes_and_lowers_the_error():
@@ -89,6 +96,29 @@ def test_errors_never_rise(indian_pines, seed, count, k):
     model = ODIN(k).fit(x)
     assert (np.diff(model.prefix_errors_) <= 0).all()
     assert (model.explained_variance_ratio_ >= 0).all()
+
+
+@settings(max_examples=6)
+@given(seeds, st.integers(60, 300))
+def test_the_training_rows_latents_are_white(indian_pines, seed, count):
+    x = indian_pines[np.random.default_rng(seed).choice(len(indian_pines), count, replace=False)]
+    z = ODIN(5).fit_transform(x.astype(float))
+    np.testing.assert_allclose(np.cov(z.T, ddof=0), np.eye(5), atol=1e-4)
+
+
+def test_a_chosen_k_fits_in_a_given_subspace():
+    assert (
+        ODIN("auto", subspace=10).fit(causes.simulated("moving_line", 300, 0)[0]).n_components_ == 3
+    )
+
+
+def test_few_rows_still_give_an_anchor_that_is_no_linear_reading():
+    (x, hidden), (fresh, truth) = (causes.simulated("absorption", 600, seed) for seed in (0, 1))
+    misses = [
+        np.std(m.fit(x, np.exp(2 * hidden[:, 1])).transform(fresh)[:, 1] - np.exp(2 * truth[:, 1]))
+        for m in (ODIN(3, anchors=[1], solver=s, random_state=0) for s in ("auto", "ridge"))
+    ]
+    assert misses[0] < 0.4 * misses[1]
 
 
 def test_fewer_latents_are_the_first_of_more():

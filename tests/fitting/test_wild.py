@@ -68,9 +68,16 @@ def test_a_very_wild_row_does_not_hide_the_others(model, x):
     assert model.prefix_errors_[-1] < 2 * x.var(0).mean()
 
 
-def test_a_stuck_row_is_found_after_preprocessing(x):
+@pytest.mark.parametrize("steps", [[SNV(), SavitzkyGolay(7, 2)], [SavitzkyGolay(7, 2, 1)]], ids=str)
+def test_a_stuck_row_is_found_after_preprocessing(steps, x):
     with pytest.warns(UserWarning, match="row 9 "):
-        ODIN(2, preprocessing=[SNV(), SavitzkyGolay(7, 2)]).fit(spoiled(x, SPOILERS["stuck"], 9))
+        ODIN(2, preprocessing=steps).fit(spoiled(x, SPOILERS["stuck"], 9))
+
+
+@pytest.mark.filterwarnings("ignore:rows? .* blank")
+def test_however_few_the_usual_rows_are(x):
+    assert ODIN(2).fit(spoiled(x[::28], SPOILERS["gain"], 5)).set_aside_.tolist() == [5]
+    assert len(ODIN(2).fit(np.r_[x[::20], 0 * x]).set_aside_) == len(x)
 
 
 def test_a_cubes_rows_are_its_pixels_holes_and_all(x):

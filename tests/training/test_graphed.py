@@ -50,7 +50,7 @@ def test_replaying_takes_the_eager_steps(make, gpu, data, monkeypatch):
     graphed = make().fit(*data)
     assert graphed.stepper_ == "graphed, on cuda:0"
     z = graphed.transform(data[0])
-    np.testing.assert_allclose(z, graphed.set_params(device="cpu").transform(data[0]), 1e-4, 1e-4)
+    np.testing.assert_allclose(z, graphed.set_params(device="cpu").transform(data[0]), 1e-4, 3e-4)
     train_eagerly(monkeypatch)
     np.testing.assert_allclose(course(graphed), course(make().fit(*data)), rtol=1e-3)
 

@@ -38,6 +38,7 @@ def test_the_choice_and_its_reason(model, stepper, curved, capsys):
 
 def test_few_rows_are_not_trained_on_unless_that_is_asked_for(curved):
     assert ODIN().fit(curved[:200]).stepper_.startswith("none, as so few independent rows")
+    assert ODIN(prefix_weights=[0, 1], device="cpu").fit(curved[:60]).stepper_.startswith("native")
 
 
 def test_resuming_a_finished_run_says_so(curved, tmp_path):
