@@ -15,6 +15,7 @@ from tensorly.datasets import load_indian_pines
 
 from bench import measure
 from bench.conftest import Race
+from bench.quality import prefix_errors
 from bench.steps import NV_NETWORK, steps_of
 from odin_fast import ODIN, LinearODIN
 from odin_fast.data import simulate_nv
@@ -86,9 +87,9 @@ def bench_indian_pines(race: Race) -> None:
 @pytest.mark.parametrize("rows", [300, 3000, 21_025])
 def bench_solvers(race: Race, rows: int) -> None:
     x = np.ascontiguousarray(load_indian_pines().tensor.reshape(-1, 200), np.float32)
-    x = x[np.linspace(0, len(x) - 1, race.size(rows, 300)).astype(int)]
+    others, x = x[5::10], x[np.linspace(0, len(x) - 1, race.size(rows, 300)).astype(int)]
     auto, adam, ridge = (odin(6, race, solver=name).fit(x) for name in ("auto", "adam", "ridge"))
-    assert (auto.prefix_errors_ / adam.prefix_errors_).mean() < 1
+    assert (prefix_errors(auto, others) / prefix_errors(adam, others)).mean() < 1
     rivals = {f"`{m.solver}`": {"": partial(m.fit, x)} for m in (adam, ridge)}
     work = f"`ODIN(6).fit` by `auto`, {len(x):,} rows of Indian Pines"
     race.run(work, partial(auto.fit, x), rivals, rounds=5, is_long=True)

@@ -154,7 +154,7 @@ class NeuralEstimator(base.Estimator):
         return self._fitted
 
     def _saved_parameters(self) -> dict[str, Any]:
-        return super()._saved_parameters() | getattr(self, "_shaped_by", {})
+        return super()._saved_parameters() | self._shaped_by
 
     def _contents(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
         attributes = base.own(self, *_ATTRIBUTES) | file.reference_attributes(

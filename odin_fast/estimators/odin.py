@@ -66,7 +66,7 @@ class ODIN(NeuralEstimator):
         scaling: divide each channel by its standard deviation (`"channel"`), the root of its mean
             (`"poisson"`), or its entry in an array of noise levels, as standard deviations.
         remove_mean: subtract each spectrum's own mean first.
-        epochs: passes over the data; by default 500, or if that is less, 1,200 steps after a solve
+        epochs: passes over the data; by default 500, or if that is less, 1,000 steps after a solve
             and otherwise 2,000.
         batch_size, learning_rate: for the Adam optimiser. Several processes share out each batch.
         weight_decay: each step shrinks the networks' weights by this times the learning rate.

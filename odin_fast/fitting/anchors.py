@@ -121,10 +121,8 @@ def read_anchors(problem: Problem, variables: Tensor, is_seen: Flags) -> Anchori
         drifts |= _drifts((known[:, 0] - centre) / scale[column], sample.runs)
         own, level, missed = _read(sample, (known - centre) / scale[column])
         is_read = missed.square().mean() < _WEAK  # any other variable is left wholly to a network
-        slopes[:, column], offset[column] = (
-            own[:, 0] * is_read,
-            centre + scale[column] * level * is_read,
-        )
+        slopes[:, column] = own[:, 0] * is_read
+        offset[column] = centre + scale[column] * level * is_read
         misses[column] = missed.square().mean() if is_read else 1
     targets = (variables - offset) / scale
     return Anchoring(latents, slopes, offset, scale, misses, labelled, targets, drifts)

@@ -90,7 +90,11 @@ def _centres(points: Tensor) -> Numbers:
     chosen = evenly(len(points), wanted // 2).tolist()
     rows = points.numpy()
     columns, lengths = np.ascontiguousarray(-2 * rows.T), np.square(rows).sum(1)
-    squares = distances(points, points[chosen]).amin(1).square().numpy()
+    sizes, even = torch.from_numpy(lengths[chosen]), points[chosen].T
+    squares = np.concatenate(
+        [torch.addmm(sizes, p, even, alpha=-2).amin(1) for p in points.split(512)]
+    )
+    squares += lengths
     while len(chosen) < wanted:
         chosen.append(row := int(squares.argmax()))
         # Not by a matrix product, which would wake a second library's threads.

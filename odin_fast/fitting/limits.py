@@ -18,13 +18,14 @@ _FEW_RUNS, _ODD = 3, 1.5  # how many may hold odd stretches, and how far those s
 _DRIFT = 8  # the F ratio between the fifths, which chance all but never gives
 
 
-def out_of_fold(problem: Problem, z: Tensor, q: Tensor, folds: Numbers) -> Limits:
-    """From rows in the order of the line. Each fold's T² is by the other folds' cloud."""
-    level, cloud, t2 = float(problem.options.limit_level), Cloud.of(z), torch.empty_like(q)
+def out_of_fold(problem: Problem, seen: Tensor, z: Tensor, q: Tensor, folds: Numbers) -> Limits:
+    """From rows in the order of the line: the latents that the model gives them, and their latents
+    and Q out of fold. Each fold's T² is by the other folds' cloud."""
+    level, cloud, t2 = float(problem.options.limit_level), Cloud.of(seen), torch.empty_like(q)
     for fold in np.unique(folds):
         is_own = torch.from_numpy(folds == fold)
-        t2[is_own] = (cloud if is_own.all() else Cloud.of(z[~is_own])).t_squared(z[is_own])
-    t2_limit = max(limit(t2, level), limit_under_drift(z, level))
+        t2[is_own] = (cloud if is_own.all() else Cloud.of(seen[~is_own])).t_squared(z[is_own])
+    t2_limit = max(limit(t2, level), limit_under_drift(seen, level))
     return _of_problem(problem, limit(_without_odd_stretches(q), level), t2_limit, cloud)
 
 

@@ -16,16 +16,17 @@ from odin_fast.model.codec import Codec, linear_layer
 from odin_fast.model.model import Model
 from odin_fast.nn.dense import evaluate
 
-# Of rows or groups. With fewer, a trained encoder is seldom kept, and takes most of the time.
+# Of rows or groups. With so many, training took 5% to 9% off real errors; with half, 0 to 5%.
 _ENOUGH_TO_TRAIN = 2000
 # Only the encoder is kept, and it settles sooner than a decoder does.
-ENCODER_STEPS = 1200
+ENCODER_STEPS = 1000
 
 
 class _Candidate(NamedTuple):
     codec: Codec
-    latents: Tensor  # (N, k) of the sample's rows, out of fold
-    errors: Tensor  # (k, N) the same
+    seen: Tensor  # (N, k) the latents of the sample's rows
+    latents: Tensor  # the same out of fold
+    errors: Tensor  # (k, N) out of fold
     anchor_misses: Tensor  # (a,) mean squares, over each variable's variance
 
 
@@ -44,9 +45,9 @@ def fit_odin(problem: Problem, variables: Tensor) -> Fitted:
         if outcome.progress.best_step > 0:
             rival = _solved_again(problem, sample, anchoring, trained, start.mixing)
             rival = _if_better(rival, best, problem, sample, anchoring)
-    codec, latents, errors, anchor_misses = rival or best
+    codec, seen, latents, errors, anchor_misses = rival or best
 
-    found = limits.out_of_fold(problem, latents, sample.as_fresh(errors)[-1], sample.folds)
+    found = limits.out_of_fold(problem, seen, latents, sample.as_fresh(errors)[-1], sample.folds)
     return Fitted(
         Model(problem.subspace.affine, codec, problem.subspace.reference, found),
         sample.stated(errors),
@@ -65,7 +66,7 @@ def _why_not_to_train(problem: Problem, sequence: Sequence) -> str | None:
         return "the solve leaves nothing to gain"
     is_asked = options.insists_on_training or options.checkpoint.is_resumed
     if not is_asked and split.splitter.among(split.is_kept).n_places < _ENOUGH_TO_TRAIN:
-        return "so few independent rows seldom gain from training"
+        return "so few independent rows gain little from training"
     return None
 
 
@@ -121,11 +122,12 @@ def _candidate(
     signs = peak_signs(subspace.leading @ steps).double()
     signs[anchoring.latents] = 1
     units = anchoring.units(torch.eye(k, dtype=torch.float64)[:, anchoring.latents], shift)
-    innovations, latents = sequence.innovations(centre, whitening, sample.values)
+    innovations, seen, latents = sequence.innovations(centre, whitening, sample.values)
     to_inputs = nn.functional.pad(subspace.in_inputs.T, (0, 0, 0, len(sequence.readers) - rank))
     decoders = [decoder.mixed(to_inputs) for decoder in sequence.decoders]
     codec = Codec(encoder, None, signs, units, innovations, decoders).eval()
-    return _Candidate(codec, codec.in_units(latents), sequence.errors, anchoring.misses)
+    seen, latents = codec.in_units(seen), codec.in_units(latents)
+    return _Candidate(codec, seen, latents, sequence.errors, anchoring.misses)
 
 
 def _if_better(

@@ -44,7 +44,7 @@ def ridge_path(
         features, targets = _with_column(features - centre, count**-0.5), targets - mean
     members = members_of(folds)
     parts = [(features.index_select(0, rows), targets.index_select(0, rows)) for rows in members]
-    grams = [own.T @ own for own, _ in parts]
+    grams, own_pulls = [own.T @ own for own, _ in parts], [own.T @ y for own, y in parts]
 
     products = functools.reduce(torch.add, grams)[: len(centre), : len(centre)]
     products = products + count * noise**2 * torch.eye(len(centre), dtype=products.dtype)
@@ -58,16 +58,16 @@ def ridge_path(
     if has_offset:
         axes, shrinkage = torch.block_diag(axes, axes.new_ones(1, 1)), _with_column(shrinkage, 1)
 
-    pulls = axes.T @ (features.T @ targets)
+    pulls = axes.T @ functools.reduce(torch.add, own_pulls)
     # Features that are less certain than float32 lose nothing by it in the largest product.
     dtype = torch.float32 if noise > torch.finfo(torch.float32).eps else torch.float64
     misses = torch.empty(count, len(_RIDGES), targets.shape[1], dtype=dtype)
-    for rows, (own, own_targets), gram in zip(members, parts, grams, strict=True):
+    for rows, (own, own_targets), gram, pull in zip(members, parts, grams, own_pulls, strict=True):
         if len(rows) <= len(pulls):
             own_misses = _undone(own @ axes, own_targets, pulls, shrinkage).transpose(0, 1)
         else:
             rest = torch.diag_embed(_WHOLE / shrinkage) - axes.T @ gram @ axes
-            others = _solved(rest, pulls - axes.T @ (own.T @ own_targets))
+            others = _solved(rest, pulls - axes.T @ pull)
             fits = own.to(dtype) @ (axes @ others.transpose(0, 1).flatten(1)).to(dtype)
             own_misses = fits.view(len(rows), *misses.shape[1:])
             torch.sub(own_targets.to(dtype)[:, None], own_misses, out=own_misses)

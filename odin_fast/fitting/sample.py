@@ -14,8 +14,8 @@ from odin_fast.fitting.problem import Problem
 from odin_fast.fitting.regression import members_of
 from odin_fast.linear.scatter import later_sums
 
-_MOST_ROWS = 6144
-_FEWEST_HELD_OUT = 512
+_MOST_ROWS = 6144  # a third fewer cost up to 2% in error on real images
+_FEWEST_HELD_OUT = 512  # to judge a trained encoder by, where a tenth is not held out
 
 
 @dataclass(frozen=True)

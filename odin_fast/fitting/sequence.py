@@ -21,7 +21,7 @@ from odin_fast.nn.closed_form import Bumps, ClosedForm, Innovations
 # PCA's next direction is the more repeatable, so it stays while this share of it is not a bend.
 _NEW = 0.25
 # After so many prefixes in a row that no new bend improves, none is tried: each costs a regression.
-_PATIENCE = 4
+_PATIENCE = 8
 _ROUNDING = 1e-13  # of a variance
 _LEAST_VARIANCE = 0.01  # of a latent on its own rows, which a regression may all but interpolate
 
@@ -39,8 +39,8 @@ class Sequence(NamedTuple):
 
     def innovations(
         self, centre: Tensor, whitening: Tensor, values: Tensor
-    ) -> tuple[Innovations, Tensor]:
-        """And the latents out of fold to go with them.
+    ) -> tuple[Innovations, Tensor, Tensor]:
+        """And the sample's latents by them, and out of fold.
 
         A latent that has had a bend taken out is made uncorrelated with the earlier ones, and of
         unit variance, on the sample's `values`. Neighbours that share their bumps share one sum.
@@ -60,7 +60,8 @@ class Sequence(NamedTuple):
             first = (places := list(sharing))[0]
             heights = torch.cat([self.expected[j].heights for j in places], 1)
             expected[first] = self.expected[first].with_heights(heights @ turn[places, first:])
-        return Innovations(centre, whitening, self.mixing @ turn, expected), self.latents @ turn
+        innovations = Innovations(centre, whitening, self.mixing @ turn, expected)
+        return innovations, latents @ turn, self.latents @ turn
 
 
 class _Decoding(NamedTuple):

@@ -31,13 +31,9 @@ def odd_rows(rows: Rows, components: AffineMap) -> Numbers:
     reduced, ranges = components.reduce(some), some.amax(1) - some.amin(1)
     # The mean has been pulled towards any wild row, and away from all the others.
     centre = reduced.values.median(0).values
-    usual, count = (
-        _distances(reduced, centre).median(0).values.cpu(),
-        min(_MOST_WILD, rows.largest_sample),
-    )
-    flat, farthest, places = _surveyed(
-        rows, components, centre, _FLAT * ranges.median(), count + _TAIL + 1
-    )
+    usual, ripple = _distances(reduced, centre).median(0).values.cpu(), _FLAT * ranges.median()
+    count = min(_MOST_WILD, rows.largest_sample)
+    flat, farthest, places = _surveyed(rows, components, centre, ripple, count + _TAIL + 1)
     others = rows.total - len(flat)
     most, tail = min(max(others // 20, 3), others // 8, count), min(_TAIL, others // 4)
     farthest = farthest[: most + tail + 1]
@@ -53,9 +49,8 @@ def odd_rows(rows: Rows, components: AffineMap) -> Numbers:
 
 
 def named(places: Numbers) -> str:
-    listed = ", ".join(map(str, places[:10])) + f" and {len(places) - 10:,} more" * (
-        len(places) > 10
-    )
+    more = f" and {len(places) - 10:,} more" if len(places) > 10 else ""
+    listed = ", ".join(map(str, places[:10])) + more
     subject = "rows {} (counting from 0) are" if places[1:].size else "row {} (counting from 0) is"
     return f"{subject.format(listed)} blank, stuck at one value or far from all the others"
 

@@ -44,6 +44,15 @@ def test_a_weak_cause_beneath_a_strong_bend_is_no_noise_and_a_misfit_is_no_cause
     assert set(verdicts[3:]) <= {"dependent", "noise"}
 
 
+def test_a_bend_is_found_beneath_several_straight_causes():
+    random = np.random.default_rng(0)
+    hidden = random.uniform(-1, 1, (1000, 5))
+    sizes = np.c_[hidden * (9, 7, 5, 3, 1), 0.8 * hidden[:, 4] ** 2]
+    x = sizes @ np.linalg.qr(random.normal(size=(20, 6))).Q.T + random.normal(0, 0.01, (1000, 20))
+    model = ODIN(5).fit(x)
+    assert model.prefix_errors_[-1] < 0.3 * model.pca_prefix_errors_[-1]
+
+
 def test_training_keeps_the_causes_and_lowers_the_error():
     name = "fringes"
     (x, hidden), (fresh, truth) = causes.simulated(name, 3000, 0), causes.simulated(name, 1000, 1)
@@ -165,5 +174,5 @@ def test_many_latents_cost_few_regressions_and_show_progress(monkeypatch, capsys
     monkeypatch.setattr(sequence, "fitted_bend", lambda *a: calls.append(1) or fitted_bend(*a))
     monkeypatch.setattr(sequence, "trange", lambda k, **how: trange(k, **how | {"delay": 0}))
     assert ODIN(30, verbose=True).fit(bent(0, 300)).transform(bent(0, 5)).shape == (5, 30)
-    assert len(calls) < 15
+    assert len(calls) < 20
     assert "30/30" in capsys.readouterr().err
