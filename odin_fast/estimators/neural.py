@@ -98,12 +98,11 @@ class NeuralEstimator(base.Estimator):
         with self._fitting(X) as (rows, device, seed), torch.enable_grad():
             base.check_enough_rows(rows, parameters.least_latents(k := self.n_components))
             given, checkpoint = self.get_params(deep=False), Checkpoint(path, resume, rows.group)
+            size: Any = self.subspace
             chosen |= {
                 "n_components": int(k) if parameters.is_count(k) else k,
                 "network": self._network(),
-                "subspace": self.subspace
-                if self.subspace in ("auto", None)
-                else int(self.subspace),
+                "subspace": int(size) if parameters.is_count(size) else size,
                 "scaling": parameters.chosen_scaling(self, self._chain),
                 "device": device,
                 "show_progress": rows.group.rank == 0 and _is_watched(self.verbose),
@@ -120,7 +119,7 @@ class NeuralEstimator(base.Estimator):
             is_series = arrangement is None or str(arrangement) == "series"
             checkpoint.claim(groups=groups is not None, arrangement=is_series)
             checkpoint.claim(**{"data size": [rows.total, rows.width]}, start_from=bool(start_from))
-            shared = {f.name: given[f.name] for f in fields(Options) if f.name in given}
+            shared = base.own(self, *(field.name for field in fields(Options)))
             problem = prepared(rows, Options(**shared | chosen | checkpoint.options(seed)))
             self.set_aside_ = intake.row_numbers(X, rows, np.flatnonzero(~problem.split.is_kept))
             yield problem

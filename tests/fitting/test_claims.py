@@ -148,6 +148,15 @@ def test_the_default_network_is_the_default():
     np.testing.assert_array_equal(named.transform(x), model.transform(x))
 
 
+def test_a_subclass_may_take_fewer_parameters():
+    class Mine(ODIN):
+        def __init__(self, n_components=2):
+            super().__init__(n_components, solver="ridge")
+
+    x = bent(0, 100)
+    np.testing.assert_array_equal(Mine().fit_transform(x), ODIN(2).fit_transform(x))
+
+
 def test_the_stated_error_of_100_rows_is_near_the_fresh_one(indian_pines):
     shuffled = np.random.default_rng(0).permutation(indian_pines)
     models = [ODIN(5).fit(x) for x in np.split(shuffled[:1000], 10)]
