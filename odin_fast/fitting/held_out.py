@@ -35,15 +35,8 @@ class HeldOut:
         split, device = problem.split, problem.options.device
         rows = split.held_out if rows is None else rows
         targets = torch.empty(len(split.rows), 0).double() if targets is None else targets
-        affine, score, parts = (
-            problem.subspace.affine.to(device),
-            problem.subspace.scorer(device),
-            [],
-        )
-        for block in affine.blocks(rows):
-            values, discarded = affine.reduce(block)
-            scores, lengths = score(values)
-            outside = discarded + (lengths - scores.square().sum(1)).clamp(min=0)
+        parts = []
+        for _, values, discarded, scores, outside in problem.subspace.scored(rows, device):
             left = later_sums(scores)[:, : problem.k + 1] + outside[:, None]
             parts.append((values.float(), discarded, left))
         inputs, discarded, errors = (torch.cat(part) for part in zip(*parts, strict=True))
@@ -57,7 +50,7 @@ class HeldOut:
             targets,
             split.splitter.of(rows).runs(),
             rows.group,
-            affine.unit**2 / rows.width,
+            problem.to_data_units,
         )
 
     def mean(self, by_row: Tensor) -> Tensor:

@@ -76,10 +76,8 @@ def fit_networks(problem: Problem, variables: Tensor) -> Fitted:
         sequence = one_at_a_time(
             sample, problem.k, anchoring.directions(sample, problem.k, all_read=True)
         )
-    start, held_out = (
-        start_from(problem, anchoring, sequence),
-        HeldOut.of(problem, anchoring.targets),
-    )
+    start = start_from(problem, anchoring, sequence)
+    held_out = HeldOut.of(problem, anchoring.targets)
     codec, outcome = _trained(problem, anchoring, start, held_out)
     codec = train.for_use(codec, problem.options.device)
 
@@ -112,13 +110,9 @@ def _trained(
 ) -> tuple[Codec, Outcome]:
     options, width, k = problem.options, problem.subspace.width, problem.k
     is_corrected, weights = options.init == "linear", prefix_weights(problem)
-    path = (
-        start.path
-        if is_corrected
-        else bare_path(width, k, True, options.seed)
-        if options.stiefel
-        else None
-    )
+    path = start.path if is_corrected else None
+    if path is None and options.stiefel:
+        path = bare_path(width, k, True, options.seed)
     pair = odin_networks(
         options.network, width, k, options.seed, path, options.ensemble, options.keeps_ties
     )

@@ -23,9 +23,13 @@ class Problem(NamedTuple):
     def k(self) -> int:
         return self.subspace.k
 
+    @property
+    def to_data_units(self) -> float:
+        """From a row's summed squared error in the network's units, to the data's mean one."""
+        return self.subspace.affine.unit**2 / self.split.rows.width
+
     def in_data_units(self, errors: Tensor) -> NDArray[np.float64]:
-        """From a row's summed squared errors in the network's units, to the data's mean ones."""
-        return errors.numpy() * (self.subspace.affine.unit**2 / self.split.rows.width)
+        return errors.numpy() * self.to_data_units
 
 
 class Fitted(NamedTuple):

@@ -90,12 +90,8 @@ def gathered(problem: Problem, among: NDArray[np.bool_] | None = None) -> Sample
     rows, splitter = split.rows.where(is_chosen), split.splitter.among(is_chosen)
     order = splitter.places.argsort(kind="stable")
 
-    affine, score = subspace.affine.to(options.device), subspace.scorer(options.device)
     parts = []
-    for block in affine.blocks(rows):
-        values, discarded = affine.reduce(block)
-        scores, squares = score(values)
-        outside = discarded + (squares - scores.square().sum(1)).clamp(min=0)
+    for block, _, _, scores, outside in subspace.scored(rows, options.device):
         earlier = scores[:, :0]
         if options.earlier:
             earlier = options.earlier.encode(block.cpu()).to(scores.device)

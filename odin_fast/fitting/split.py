@@ -1,6 +1,7 @@
 """Which rows a fit uses, and which of them a network trains on."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -31,15 +32,15 @@ class Split:
         is_measured[is_held] = splitter.among(is_held).sample(most, RUNS)
         return Split(rows, splitter, every, ~is_held, is_measured)
 
-    @property
+    @cached_property
     def kept(self) -> Rows:
         return self.rows.where(self.is_kept)
 
-    @property
+    @cached_property
     def training(self) -> Rows:
         return self.rows.where(self.is_training)
 
-    @property
+    @cached_property
     def held_out(self) -> Rows:
         return self.rows.where(self.is_held)
 

@@ -1,6 +1,6 @@
 """The leading principal components: where a model works, starts, and is measured against."""
 
-from collections.abc import Callable
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -33,6 +33,14 @@ _MOST_PASSES = 20
 _WIDE_PASSES = 2
 
 
+class Scored(NamedTuple):
+    block: Tensor  # as the user gave it
+    inputs: Tensor  # in the network's units
+    discarded: Tensor  # what those leave of each row, squared
+    scores: Tensor  # along the leading axes
+    outside: Tensor  # and what those leave
+
+
 class Subspace(NamedTuple):
     affine: AffineMap
     mean: Tensor  # of the rows; the affine map leaves it in for a decoder with a sigmoid
@@ -63,12 +71,18 @@ class Subspace(NamedTuple):
         """From the user's rows to their first k scores."""
         return replace(self.affine, mean=self.mean, basis=self.reference.axes)
 
-    def scorer(self, device: torch.device) -> Callable[[Tensor], tuple[Tensor, Tensor]]:
-        """From rows in the network's units to their leading scores and their squared lengths."""
-        if self.affine.basis is not None:
-            return lambda values: (values, values.square().sum(1))
-        centre, leading = (t.to(device) for t in (self.mean - self.affine.mean, self.leading))
-        return lambda values: ((centred := values - centre) @ leading, centred.square().sum(1))
+    def scored(self, rows: Rows, device: torch.device) -> Iterator[Scored]:
+        """These rows, a block at a time on the device."""
+        affine = self.affine.to(device)
+        if affine.basis is None:
+            centre, leading = (t.to(device) for t in (self.mean - self.affine.mean, self.leading))
+        for block in affine.blocks(rows):
+            values, discarded = affine.reduce(block)
+            scores, outside = values, discarded
+            if affine.basis is None:
+                scores = (centred := values - centre) @ leading
+                outside = (centred.square().sum(1) - scores.square().sum(1)).clamp(min=0)
+            yield Scored(block, values, discarded, scores, outside)
 
     def path(self) -> tuple[Tensor, Scales]:
         """PCA with unit-variance latents, and the scales that size a correction to it."""
