@@ -12,8 +12,10 @@
 #include "bumps.h"
 #include "cpu/dispatch.h"
 #include "filter.h"
+#include "gram.h"
 #include "kernels.h"
 #include "networks.h"
+#include "ridges.h"
 
 #ifdef ODIN_WITH_CUDA
 #include "cuda/backend.h"
@@ -64,8 +66,8 @@ void bind(py::class_<Backend>& type, const char* name, Kernel<Args> Backend::* k
   });
 }
 
-// Builds the structs of networks.h, filter.h and bumps.h from Python objects with their fields'
-// names. A field that is left out here does not compile, and one that Python leaves out raises.
+// Builds the structs of the CPU's own kernels from Python objects with their fields' names.
+// A field that is left out here does not compile, and one that Python leaves out raises.
 class Reader {
  public:
   template <class T>
@@ -122,6 +124,21 @@ class Reader {
     return {F(rows),   F(inputs), F(count),   F(outputs), F(x),     F(row_stride),
             F(scales), F(limit),  F(centres), F(heights), F(reach), F(out)};
   }
+  BumpTable fields(py::handle from, BumpTable like) {
+    return {F(rows),    F(inputs),        F(count),  F(points), F(folds),  F(limit),
+            F(centres), F(centres_folds), F(hidden), F(table),  F(nearest)};
+  }
+  Farthest fields(py::handle from, Farthest like) {
+    return {F(rows), F(inputs), F(points), F(given), F(count), F(chosen)};
+  }
+  Gram fields(py::handle from, Gram like) {
+    return {F(dtype),          F(rows),   F(channels), F(x),  F(row_stride),
+            F(channel_stride), F(offset), F(scale),    F(out)};
+  }
+  Ridges fields(py::handle from, Ridges like) {
+    return {F(systems), F(count),  F(size),  F(targets), F(grams),
+            F(penalty), F(ridges), F(pulls), F(out)};
+  }
 #undef F
 
   std::list<std::vector<Layer>> networks_;
@@ -151,6 +168,10 @@ void define(py::module_& module) {
   bind_named(type, "train", &Backend::train);
   bind_named(type, "filter", &Backend::filter);
   bind_named(type, "bumps", &Backend::bumps);
+  bind_named(type, "bump_table", &Backend::bump_table);
+  bind_named(type, "farthest", &Backend::farthest);
+  bind_named(type, "gram", &Backend::gram);
+  bind_named(type, "ridges", &Backend::ridges);
   type.def("can_sweep", [](const Backend& backend, int dtype, Index channels, Index latents) {
     return backend.can_sweep({DType(dtype), 0, channels, latents});
   });

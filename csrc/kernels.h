@@ -109,7 +109,11 @@ using Kernel = Index (*)(const Args&, const Context&);
 struct Forward;  // in networks.h
 struct Train;
 struct Filter;  // in filter.h
-struct Bumps;   // in bumps.h
+struct Bumps;   // in bumps.h, as are the next two
+struct BumpTable;
+struct Farthest;
+struct Gram;    // in gram.h
+struct Ridges;  // in ridges.h
 
 struct Backend {
   const char* name;
@@ -119,10 +123,15 @@ struct Backend {
   Kernel<Errors> errors;
   Kernel<Gradient> gradient;
   bool (*can_sweep)(const Problem&);  // the other kernels take every shape
-  Kernel<Forward> forward;            // CPU only, as are the next three
-  Kernel<Train> train;
-  Kernel<Filter> filter;
-  Kernel<Bumps> bumps;
+  // The rest are only for a CPU.
+  Kernel<Forward> forward = nullptr;
+  Kernel<Train> train = nullptr;
+  Kernel<Filter> filter = nullptr;
+  Kernel<Bumps> bumps = nullptr;
+  Kernel<BumpTable> bump_table = nullptr;
+  Kernel<Farthest> farthest = nullptr;
+  Kernel<Gram> gram = nullptr;
+  Kernel<Ridges> ridges = nullptr;
 };
 
 }  // namespace odin

@@ -6,6 +6,8 @@
 #include "filter.h"
 #include "finish.h"
 #include "forward.h"
+#include "gram.h"
+#include "ridges.h"
 #include "sweep.h"
 #include "train.h"
 
@@ -29,6 +31,10 @@ constexpr Backend kBackend{ODIN_QUOTE(ODIN_ISA),
                            forward,
                            train,
                            filter,
-                           bumps};
+                           bumps,
+                           bump_table,
+                           farthest,
+                           gram,
+                           ridges};
 }  // namespace ODIN_ISA
 }  // namespace odin

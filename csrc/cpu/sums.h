@@ -107,14 +107,19 @@ class GramSum {
 
   template <class Real>
   void add(const Real* rows, Index stride, Index count) {
+    add_rows(count, [&](Index row, double* to) {
+      for_vectors<double>(width_, [&](Index i, auto part) {
+        store(to + i, load_as<double>(rows + row * stride + i, part));
+      });
+    });
+  }
+
+  // write(row, to) gives each of them.
+  template <class Write>
+  void add_rows(Index count, Write write) {
     for (Index first = 0; first < count; first += kTileRows) {
       const Index depth = lesser(kTileRows, count - first);
-      for (Index r = 0; r < depth; ++r) {
-        const Real* row = rows + (first + r) * stride;
-        for_vectors<double>(width_, [&](Index i, auto part) {
-          store(tile_[r] + i, load_as<double>(row + i, part));
-        });
-      }
+      for (Index r = 0; r < depth; ++r) write(first + r, tile_[r]);
       for (Index column = 0; column < width_; column += kStrip<double>) {
         const Index end = lesser(width_, column + kStrip<double>);
         add_product(upper_.at(0, column), transposed(tile_), tile_.at(0, column), end, end - column,
@@ -139,7 +144,7 @@ class GramSum {
   }
 
  private:
-  static constexpr Index kTileRows = 32;
+  static constexpr Index kTileRows = 64;
   Matrix<double> tile_;
   Matrix<double> upper_;
   Index width_;

@@ -55,9 +55,8 @@ bool can_sweep(const Problem& problem) {
 }
 
 template <bool kHasSweeps>
-const Backend kBackend{
-    "cuda",  decode,  decode_backward, sweep,  errors, gradient, can_sweep<kHasSweeps>,
-    nullptr, nullptr, nullptr,         nullptr};
+const Backend kBackend{"cuda", decode,   decode_backward,      sweep,
+                       errors, gradient, can_sweep<kHasSweeps>};
 
 }  // namespace
 

@@ -204,7 +204,9 @@ class Rows:
 
     def read(self, span: Span) -> Tensor:
         """A view where the source allows one, so it must never be written to."""
-        block = self.source[span[0] : span[1]]
+        return self._as_tensor(self.source[span[0] : span[1]])
+
+    def _as_tensor(self, block: Any) -> Tensor:
         if isinstance(block, Tensor):
             return block.to(self.dtype)
         return as_tensor(np.asarray(block, np.float32 if self.dtype == torch.float32 else float))
@@ -215,16 +217,21 @@ class Rows:
         Rows that lie on this GPU come a whole span at a time, unless they have to be converted.
         `large` asks for fewer blocks of rows in memory, for work with a high cost a block.
         """
-        in_memory = isinstance(self.source, np.ndarray | Tensor)
-        nbytes = BLOCK_BYTES * (4 if self.width > _WIDE or (large and in_memory) else 1)
+        nbytes = BLOCK_BYTES * (4 if self.width > _WIDE or (large and self._is_array) else 1)
         size = max(1, nbytes // (self.width * self.dtype.itemsize))
         if device.type != "cpu" and device == self.device:
             size = max(len(self), 1) if self.source.dtype == self.dtype else 16 * size
         jobs = _packed(self.pieces(size), size)
-        for parts in (map if in_memory else prefetched)(self._parts, jobs):
+        for parts in (map if self._is_array else prefetched)(self._parts, jobs):
             yield (torch.cat(parts) if parts[1:] else parts[0]).to(device)
 
+    @property
+    def _is_array(self) -> bool:
+        return isinstance(self.source, np.ndarray | Tensor)
+
     def _parts(self, spans: Sequence[Span]) -> list[Tensor]:
+        if self._is_array and len(spans) > 1:
+            return [self._as_tensor(self.source[numbers_in(spans)])]
         parts = []
         for cluster in _clustered(spans, BLOCK_BYTES // (self.width * self.dtype.itemsize)):
             part = self.read((cluster[0][0], cluster[-1][1]))
@@ -241,7 +248,7 @@ class Rows:
         first is empty, so that a rank with no rows still gets results of the right shape."""
         values = values or (2**19 if device.type == "cpu" else 2**25)
         yield self.read((0, 0)).to(device)
-        for block in self.blocks(device):
+        for block in self.blocks(device, large=values * self.dtype.itemsize > BLOCK_BYTES):
             yield from block.split(max(1, values // self.width))
 
     def require_unit_interval(self) -> None:

@@ -24,6 +24,7 @@ from odin_fast.fitting.spikes import warn_of_spikes
 from odin_fast.model import file
 from odin_fast.model.model import Model
 from odin_fast.model.standalone import Standalone, standalone
+from odin_fast.ops.threads import sleeping_while_idle
 from odin_fast.preprocessing.chain import Chain
 
 _SHARED_ATTRIBUTES = (
@@ -165,7 +166,7 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         """The checked rows, the device and the seed. A fit that raises changes nothing."""
         before, group = dict(vars(self)), Group.current() if self.distributed else Group()
         try:
-            with torch.inference_mode(False):
+            with torch.inference_mode(False), sleeping_while_idle():
                 device = chosen_device(self.device, intake.values_of(X))
                 if reset:
                     self._chain, rows = intake.first_rows(self, X, group)

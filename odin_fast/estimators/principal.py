@@ -61,7 +61,8 @@ class PrincipalEstimator(base.Estimator):
     ) -> Scatter:
         wanted = self.n_components or min(rows.total, rows.width)
         base.check_enough_rows(rows, least_latents(wanted))
-        scatter = Standardised(Scatter(rows, device), chosen_scaling(self, self._chain))
+        raw = Scatter(rows, device, is_watched=not _is_always_searched(rows))
+        scatter = Standardised(raw, chosen_scaling(self, self._chain))
         reference = earlier.reference if earlier else None
         how = self._solving(seed)._replace(near=reference.axes if reference else None)
         self.n_components_reason_ = None
@@ -81,12 +82,11 @@ class PrincipalEstimator(base.Estimator):
         self.scale_ = None if self.scaling is None else scatter.scale.cpu().numpy()
         checked = pca_check.of_all_rows(scatter, splitter, summary, k)
         self._adopt(components, scatter, *checked, signed_like=axes.T.numpy())
-        return scatter.raw
+        return raw
 
     def _warn_of_odd_rows(self, X: Any, rows: Rows, solved: Scatter) -> None:
         """PCA stays that of all the rows, but the user should know what may be steering it."""
-        is_small = rows.total * rows.width <= _ALWAYS_SEARCHED
-        if not rows.group.any(is_small or solved.farthest > _TOO_NEAR_TO_STEER):
+        if not rows.group.any(_is_always_searched(rows) or solved.farthest > _TOO_NEAR_TO_STEER):
             return
         if len(odd := wild.odd_rows(rows, self._model().affine.to(solved.device))):
             warnings.warn(
@@ -189,6 +189,10 @@ class PrincipalEstimator(base.Estimator):
         self._spread, self.scale_ = attributes["_spread"], attributes.get("scale_")
         self._kept = attributes["_checked"]
         self._limits = _at_spread(file.limits_from(attributes), self._spread)
+
+
+def _is_always_searched(rows: Rows) -> bool:
+    return rows.total * rows.width <= _ALWAYS_SEARCHED
 
 
 def _at_spread(found: Limits | None, spread: NDArray[np.float64]) -> Limits | None:

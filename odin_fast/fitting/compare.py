@@ -39,7 +39,7 @@ def shares_of_best(errors: Tensor, is_heard: Tensor) -> Tensor:
     changes, heard = errors - errors[:, :1], is_heard.to(errors.dtype)
     draws = np.random.default_rng(0).exponential(size=(_RESAMPLES, len(errors)))
     sums = torch.tensordot(heard[:, None] * errors.new_tensor(draws), changes, 1)
-    best, counts = sums.argmin(2), errors.new_zeros(len(heard), *errors.shape[1:])
+    best, counts = sums.min(2).indices, errors.new_zeros(len(heard), *errors.shape[1:])
     return counts.scatter_add_(1, best, errors.new_ones(best.shape)) / _RESAMPLES
 
 

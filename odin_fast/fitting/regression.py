@@ -1,6 +1,6 @@
 """The one regression engine: ridge regression, with each fold predicted from all the others."""
 
-import functools
+import itertools
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,9 +10,14 @@ from torch import Tensor
 
 from odin_fast.fitting.compare import by_run, shares_of_best
 from odin_fast.model.calibration import matern_5_2
+from odin_fast.ops.backend import native_cpu
+from odin_fast.ops.gram import gram
+from odin_fast.ops.ridges import positive_solve, solved
 
 _RIDGES = torch.logspace(-11, 0, 12, dtype=torch.float64)  # as shares of the strongest direction
 _WHOLE = 1 + 1e-12  # so that a fold which holds all of a direction leaves a system to solve
+# With so many features to each of a fold's rows, undoing its pull is cheaper than fitting again.
+_SHORT_FOLD = 4
 
 
 class Path(NamedTuple):
@@ -23,57 +28,75 @@ class Path(NamedTuple):
     misses: Tensor  # (R, N, d): each target less its prediction without its fold
 
 
-def ridge_path(
+def ridge_path(features: Tensor, targets: Tensor, folds: NDArray[Any]) -> Path:
+    """With an offset that is not penalised, and ridges that suit any features."""
+    centre, mean, members = features.mean(0), targets.mean(0), members_of(folds)
+    features, targets = features - centre, targets - mean
+    if _SHORT_FOLD * len(features) <= len(members) * len(centre):
+        weights, misses = _by_undoing(features, targets, members)
+    else:
+        strongest = float(torch.linalg.eigvalsh(features.T @ features)[-1]) or 1.0
+        charged = _with_column(torch.ones_like(centre), 0).diag()
+        weights, _, misses = penalised_path(
+            _with_column(features, 1), targets, folds, charged, strongest * _RIDGES
+        )
+        weights = weights[:, :-1]
+    return Path(weights, mean - centre @ weights, misses)
+
+
+def penalised_path(
     features: Tensor,
     targets: Tensor,
     folds: NDArray[Any],
-    *,
-    whitening: Tensor | None = None,
+    penalty: Tensor,
+    ridges: Tensor,
     noise: float = 0.0,
-    has_offset: bool = True,
 ) -> Path:
-    """One eigendecomposition serves every ridge and every fold. The offset is not penalised.
+    """With no offset. A fit is charged its ridge times `weights.T @ penalty @ weights`.
 
     Args:
-        whitening: the weights are this times those whose squares the ridge charges for.
         noise: each feature counts as this uncertain, which keeps large weights from cancelling.
     """
-    count, centre, mean = len(features), features.new_zeros(features.shape[1]), 0 * targets[0]
-    if has_offset:
-        centre, mean = features.mean(0), targets.mean(0)
-        features, targets = _with_column(features - centre, count**-0.5), targets - mean
-    members = members_of(folds)
-    parts = [(features.index_select(0, rows), targets.index_select(0, rows)) for rows in members]
-    grams, own_pulls = [own.T @ own for own, _ in parts], [own.T @ y for own, y in parts]
-
-    products = functools.reduce(torch.add, grams)[: len(centre), : len(centre)]
-    products = products + count * noise**2 * torch.eye(len(centre), dtype=products.dtype)
-    strengths, axes = torch.linalg.eigh(
-        products if whitening is None else whitening.T @ products @ whitening
+    (count, m), d, members = features.shape, targets.shape[1], members_of(folds)
+    parts = [(features[rows], targets[rows]) for rows in members]
+    # What each fold adds to the normal equations. After them comes the fit that leaves out none.
+    grams, pulls = (features.new_zeros(len(parts) + 1, m, width) for width in (m, d))
+    native = native_cpu()
+    for fold, (own, own_targets) in enumerate(parts):
+        grams[fold] = (native.gram if native else gram)(own)[:m, :m]
+        torch.mm(own.T, own_targets, out=pulls[fold])
+    products = grams.sum(0).mul_(_WHOLE)
+    products.diagonal().add_(count * noise**2)
+    *others, weights = (native.ridges if native else solved)(
+        torch.sub(products, grams, out=grams), penalty, ridges, pulls.sum(0) - pulls
     )
-    is_kept = strengths > max(1e-13 * float(strengths[-1]), 1e-300)
-    strengths, axes = strengths[is_kept], axes[:, is_kept] / strengths[is_kept].sqrt()
-    axes = axes if whitening is None else whitening @ axes
-    shrinkage = strengths / (strengths + _RIDGES[:, None] * strengths[-1:].sum())
-    if has_offset:
-        axes, shrinkage = torch.block_diag(axes, axes.new_ones(1, 1)), _with_column(shrinkage, 1)
 
-    pulls = axes.T @ functools.reduce(torch.add, own_pulls)
     # Features that are less certain than float32 lose nothing by it in the largest product.
     dtype = torch.float32 if noise > torch.finfo(torch.float32).eps else torch.float64
-    misses = torch.empty(count, len(_RIDGES), targets.shape[1], dtype=dtype)
-    for rows, (own, own_targets), gram, pull in zip(members, parts, grams, own_pulls, strict=True):
-        if len(rows) <= len(pulls):
-            own_misses = _undone(own @ axes, own_targets, pulls, shrinkage).transpose(0, 1)
-        else:
-            rest = torch.diag_embed(_WHOLE / shrinkage) - axes.T @ gram @ axes
-            others = _solved(rest, pulls - axes.T @ pull)
-            fits = own.to(dtype) @ (axes @ others.transpose(0, 1).flatten(1)).to(dtype)
-            own_misses = fits.view(len(rows), *misses.shape[1:])
-            torch.sub(own_targets.to(dtype)[:, None], own_misses, out=own_misses)
-        misses.index_copy_(0, rows, own_misses.to(dtype))
-    weights = (axes @ (shrinkage[..., None] * pulls))[:, : len(centre)]
-    return Path(weights, mean - centre @ weights, misses.transpose(0, 1))
+    misses = torch.empty(count, len(ridges), d, dtype=dtype)
+    for rows, (own, own_targets), slopes in zip(members, parts, others, strict=True):
+        fits = (own.to(dtype) @ slopes.flatten(1).to(dtype)).view(-1, len(ridges), d)
+        misses[rows] = torch.sub(own_targets.to(dtype)[:, None], fits, out=fits)
+    return Path(weights.transpose(0, 1), targets.new_zeros(len(ridges), d), misses.transpose(0, 1))
+
+
+def _by_undoing(
+    features: Tensor, targets: Tensor, members: list[slice | Tensor]
+) -> tuple[Tensor, Tensor]:
+    """The weights and the misses, for centred rows. One eigendecomposition serves every ridge. A
+    fold's misses are those of the whole fit, undone by how much its rows pull that their way."""
+    strengths, axes = torch.linalg.eigh(features.T @ features)
+    is_kept = strengths > max(1e-13 * float(strengths[-1]), 1e-300)
+    strengths, axes = strengths[is_kept], axes[:, is_kept] / strengths[is_kept].sqrt()
+    shrinkage = _with_column(strengths / (strengths + _RIDGES[:, None] * strengths[-1:].sum()), 1)
+    white = _with_column(features @ axes, len(features) ** -0.5)
+    pulls, misses = white.T @ targets, targets.new_empty(len(_RIDGES), *targets.shape)
+    for rows in members:
+        own = white[rows]
+        shrunk = own * shrinkage[:, None]
+        rest = _WHOLE * torch.eye(len(own), dtype=own.dtype) - shrunk @ own.T
+        misses[:, rows] = positive_solve(rest, targets[rows] - shrunk @ pulls)
+    return axes @ (shrinkage[..., None] * pulls)[:, :-1], misses
 
 
 def averaged(
@@ -90,27 +113,21 @@ def averaged(
     shares, *by_fold = shares_of_best(torch.cat(errors, 1), is_heard)
     misses = torch.empty_like(unfitted)
     for rows, own in zip(members_of(folds), by_fold, strict=True):
-        fitted = tried.index_select(0, rows).mul_(own[1:].to(tried.dtype)).sum(1)
+        fitted = (tried[rows] * own[1:].to(tried.dtype)).sum(1)
         misses[rows] = fitted + own[0] * unfitted[rows]
     return (path.weights * shares[1:, None]).sum(0), (path.offsets * shares[1:]).sum(0), misses
 
 
-def members_of(folds: NDArray[Any]) -> list[Tensor]:
-    return [torch.from_numpy(np.flatnonzero(folds == fold)) for fold in np.unique(folds)]
-
-
-def _undone(own: Tensor, targets: Tensor, pulls: Tensor, shrinkage: Tensor) -> Tensor:
-    """For a few rows: their misses in the whole fit, undone by how much they pull it their way."""
-    shrunk = own * shrinkage[:, None]
-    rest = _WHOLE * torch.eye(len(own), dtype=own.dtype) - shrunk @ own.T
-    return _solved(rest, targets - shrunk @ pulls)
-
-
-def _solved(matrices: Tensor, sides: Tensor) -> Tensor:
-    root = torch.linalg.cholesky_ex(matrices).L
-    half = torch.linalg.solve_triangular(root, sides, upper=False)
-    solved: Tensor = torch.linalg.solve_triangular(root.mT, half, upper=True)
-    return solved
+def members_of(folds: NDArray[Any]) -> list[slice | Tensor]:
+    """Each fold's rows. Where they lie together they are a slice, and so need no copy."""
+    order = folds.argsort(kind="stable")
+    edges = [0, *(np.flatnonzero(np.diff(folds[order])) + 1), len(folds)]
+    return [
+        slice(int(rows[0]), int(rows[-1]) + 1)
+        if rows[-1] - rows[0] < len(rows)
+        else torch.from_numpy(rows)
+        for rows in (order[start:stop] for start, stop in itertools.pairwise(edges))
+    ]
 
 
 def _with_column(columns: Tensor, value: float) -> Tensor:

@@ -64,7 +64,8 @@ class Sample:
         scores, count = self.values[:, : self.rank], len(self.values)
         turned, products, sums = scores.clone(), scores.T @ scores, scores.sum(0)
         for rows in members_of(self.folds) if self.folds.any() else ():
-            own, rest = scores[rows], count - len(rows)
+            own = scores[rows]
+            rest = count - len(own)
             mean = (sums - own.sum(0)) / rest
             axes = torch.linalg.eigh((products - own.T @ own).addr_(mean, mean, alpha=-rest))[1]
             turned[rows] = (own - mean) @ axes.flip(1)

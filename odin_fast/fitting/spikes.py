@@ -7,12 +7,14 @@ import torch
 from scipy import ndimage
 from torch import Tensor
 
+from odin_fast.data.affine import AffineMap
 from odin_fast.data.rows import Rows
 
 _FEWEST_CHANNELS, _PEAKS = 16, 10
 _KURTOSIS = 12  # as of something that one spectrum in 12 has, or fewer
 
 
+@torch.no_grad()
 def warn_of_spikes(rows: Rows, axes: Tensor, centre: Tensor, scale: Tensor) -> None:
     """Such a component lies in a few lone channels, and in a few spectra. A real narrow line is
     in many. The rows are read only if the first holds."""
@@ -24,19 +26,17 @@ def warn_of_spikes(rows: Rows, axes: Tensor, centre: Tensor, scale: Tensor) -> N
     suspects = np.flatnonzero(peaks > 0.6 * np.square(patterns).sum(1))
     if not rows.group.any(len(suspects) > 0):
         return
-    weights, sums = (
-        torch.from_numpy(patterns / scale.numpy()).T,
-        torch.zeros(2, len(patterns)).double(),
-    )
-    for block in rows.small_blocks():
-        squares = ((block - centre) @ weights).square()
-        sums += torch.stack([squares.sum(0), squares.square().sum(0)])
+    along = AffineMap(centre, scale, basis=axes[:, suspects])
+    sums = centre.new_zeros(2, len(suspects))
+    for block in along.blocks(rows):
+        squares = along(block, rows.dtype).T.double().square()
+        sums += torch.stack([squares.sum(1), squares.square().sum(1)])
     second, fourth = rows.group.sum(sums).numpy() / rows.total
-    spiky = [j for j in suspects.tolist() if fourth[j] > _KURTOSIS * second[j] ** 2]
+    spiky = suspects[fourth > _KURTOSIS * second**2].tolist()
     if spiky:
         warnings.warn(
             f"component {spiky[0] + 1} is mostly single-channel spikes in a few spectra, such as "
             f"in channel {np.abs(sharp[spiky[0]]).argmax()} (counting from 0, after any "
             "preprocessing); remove them with Despike (--preprocess despike)",
-            stacklevel=5,
+            stacklevel=6,
         )

@@ -12,6 +12,9 @@ from odin_fast.linear.scatter import Solution, Standardised, random_basis, warm_
 
 MOST_PASSES = {"krylov": 100, "stiefel": 1000, "adam": 3000}
 _SUMMARY_RANK = 128
+# Forming the scatter matrix costs a row n² operations in float64, and iterating about 20 n for each
+# vector, in float32. Past the second limit, decomposing the matrix would take longer than either.
+_CHANNELS_A_VECTOR, _MOST_FORMED = 20, 512
 
 Array = NDArray[np.float64]
 
@@ -93,6 +96,10 @@ def _solution(scatter: Standardised, k: int, how: Solving) -> Solution:
     n, most = scatter.rows.width, how.max_passes or MOST_PASSES[how.solver]
     stopping = {"epsilon": scatter.epsilon, "tol": how.tol, "max_passes": most}
     size = k if how.solver == "adam" else krylov.block_size(k, n)
+    is_narrow = n <= min(_CHANNELS_A_VECTOR * size, _MOST_FORMED)
+    if how.solver == "krylov" and is_narrow and scatter.device.type == "cpu":
+        values, vectors = torch.linalg.eigh(scatter.matrix())
+        return Solution(vectors.flip(1), values.flip(0).clamp(min=0), values.new_zeros(k))
     noise = random_basis(n, size, how.seed, scatter.device)
     start = noise if how.solver == "adam" else warm_start(scatter.of_sample, noise)
     if how.near is not None:

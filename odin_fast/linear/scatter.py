@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable
+from functools import cached_property
 from typing import NamedTuple
 
 import torch
@@ -9,9 +10,12 @@ from torch import Tensor
 
 from odin_fast.data.rows import Rows
 from odin_fast.data.scaling import Scaling, channel_scales
-from odin_fast.ops.backend import kernels
+from odin_fast.ops.backend import kernels, native_cpu
+from odin_fast.ops.gram import gram
 
 Operator = Callable[[Tensor], Tensor]  # float64 (n, b) to (n, b), on the device of the solve
+
+_FOR_CENTRE = 256  # rows
 
 
 class Solution(NamedTuple):
@@ -32,28 +36,24 @@ class Scatter:
 
     mean: Tensor
     trace: float
-    farthest: float = 0.0  # of our rows along any vector so far, in standard deviations
+    farthest: float = 0.0  # if watched: of our rows along any vector so far, in standard deviations
 
-    def __init__(self, rows: Rows, device: torch.device) -> None:
-        self.rows, self.device, self.passes = rows, device, 0
+    def __init__(self, rows: Rows, device: torch.device, *, is_watched: bool = False) -> None:
+        self.rows, self.device, self.passes, self._is_watched = rows, device, 0, is_watched
         self.epsilon = torch.finfo(rows.dtype).eps
-        sample = rows.spread(max(64, min(rows.total // 16, 4096)))
-        self._sample, self._sample_size = sample.gathered(device, rows.dtype), sample.total
-
-        # On a CPU in parts, so that no float64 copy is large.
-        parts = self._sample.split(256 if device.type == "cpu" else sample.total)
-        sums = torch.stack([part.double().sum(0) for part in parts]).sum(0)
-        centre = rows.group.sum(sums) / sample.total
+        few = rows.spread(_FOR_CENTRE)
+        values = few.gathered(device, torch.float64)
+        centre = rows.group.sum(values.sum(0)) / few.total
         self._centre = centre.to(rows.dtype)
-        distance = torch.stack([(part - centre).abs().sum() for part in parts]).sum()
-        spread = float(rows.group.sum(distance)) / (sample.total * rows.width)
+        spread = float(rows.group.sum(values.sub_(centre).abs_().sum())) / (few.total * rows.width)
         exponent = math.frexp(spread or float(centre.abs().max()))[1]
         self._scale = 2.0 ** -max(-120, min(120, exponent))
 
     def __call__(self, block: Tensor) -> Tensor:
         self.passes += 1
         count = self.rows.total
-        product, miss, squares, peaks = self._sweep(self.rows.blocks(self.device), count, block)
+        blocks = self.rows.blocks(self.device, large=True)
+        product, miss, squares, peaks = self._sweep(blocks, count, block, self._is_watched)
         spreads = ((block * product).sum(0) / count).sqrt() * self._scale
         # The product with 0 brings any overflow into the numbers that are read back.
         sizes = (
@@ -62,10 +62,22 @@ class Scatter:
         )
         trace, farthest = torch.stack(sizes).tolist()
         self.farthest = max(self.farthest, farthest)
-        if not math.isfinite(trace):
-            raise self.rows.refuse_non_finite()
-        self.mean, self.trace = self._centre + miss / self._scale, max(trace, 0) / self._scale**2
+        self._note(miss, trace)
         return product
+
+    @cached_property
+    def matrix(self) -> Tensor:
+        """The (n, n) matrix itself, for few channels on a CPU: one pass, all of it in float64."""
+        self.passes, self.farthest = self.passes + 1, math.inf  # for all that this pass can tell
+        centre, native = self._centre.double(), native_cpu()
+        sums = centre.new_zeros(len(centre) + 1, len(centre) + 1)
+        for x in self.rows.blocks(large=native is not None):
+            sums += (native.gram if native else gram)(x, centre, self._scale)
+        sums = self.rows.group.sum(sums)
+        miss = sums[-1, :-1] / self.rows.total
+        matrix = sums[:-1, :-1].addr(miss, miss, alpha=-self.rows.total)
+        self._note(miss, float(matrix.trace()))
+        return matrix.div_(self._scale**2)
 
     def measure(self) -> None:
         """A pass for the sake of `mean` and `trace` alone."""
@@ -73,10 +85,22 @@ class Scatter:
 
     def of_sample(self, block: Tensor) -> Tensor:
         """The same product over a small sample of the rows, to start a solver cheaply."""
-        return self._sweep([self._sample], self._sample_size, block)[0]
+        sample, count = self._sample
+        return self._sweep([sample], count, block, False)[0]
+
+    @cached_property
+    def _sample(self) -> tuple[Tensor, int]:
+        sample = self.rows.spread(max(64, min(self.rows.total // 16, 4096)))
+        return sample.gathered(self.device, self.rows.dtype), sample.total
+
+    def _note(self, miss: Tensor, trace: float) -> None:
+        """From the mean and the trace of the scaled rows, about the centre."""
+        if not math.isfinite(trace):
+            raise self.rows.refuse_non_finite()
+        self.mean, self.trace = self._centre + miss / self._scale, max(trace, 0) / self._scale**2
 
     def _sweep(
-        self, blocks: Iterable[Tensor], count: int, block: Tensor
+        self, blocks: Iterable[Tensor], count: int, block: Tensor, with_peaks: bool
     ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """The product; and, scaled, the mean, the sum of squares and each vector's largest score,
         about the centre."""
@@ -87,7 +111,7 @@ class Scatter:
         peaks = weight.new_zeros(b)
         for x in blocks:
             moments = backend.sweep(
-                x, None, weight, self._centre, with_rw=True, subtract=False, scale=self._scale
+                x, None, weight, self._centre, with_rw=with_peaks, subtract=False, scale=self._scale
             )
             products += moments.zr.flatten()
             latent_sums += moments.zz[-1, :-1]
@@ -118,6 +142,12 @@ class Standardised:
 
     def __call__(self, block: Tensor) -> Tensor:
         return preprocessed(self.raw, self.scale, self.remove_mean)(block)
+
+    def matrix(self) -> Tensor:
+        matrix = self.raw.matrix
+        if self.remove_mean:
+            matrix = matrix - matrix.mean(0) - matrix.mean(1, keepdim=True) + matrix.mean()
+        return matrix / self.scale / self.scale[:, None]
 
     @property
     def mean(self) -> Tensor:
@@ -189,4 +219,4 @@ def null_components(variances: Tensor, mean: Tensor, epsilon: float) -> Tensor:
 
 def later_sums(scores: Tensor) -> Tensor:
     """(N, r + 1): the squared length of all the scores but the first 0, 1, ... r."""
-    return torch.nn.functional.pad(scores.square(), (0, 1)).flip(1).cumsum(1).flip(1)
+    return scores.square() @ scores.new_ones(scores.shape[1], scores.shape[1] + 1).tril_()

@@ -1,4 +1,4 @@
-"""A sum of Matérn 3/2 bumps that fades away from their centres. `csrc/bumps.h` has the contract."""
+"""Matérn 3/2 bumps: each kernel's twin, and the call of it. `csrc/bumps.h` has the contracts."""
 
 from collections.abc import Callable
 from types import SimpleNamespace as Struct
@@ -7,6 +7,8 @@ import torch
 from torch import Tensor
 
 from odin_fast.ops.pointers import Pointers, address
+
+Kernel = Callable[[int, Struct], None]
 
 _LIMIT = 1e6  # so that no square overflows
 
@@ -28,13 +30,31 @@ def fading(nearest: Tensor, reach: Tensor | float) -> Tensor:
 
 
 def summed(x: Tensor, scales: Tensor, centres: Tensor, heights: Tensor, reach: Tensor) -> Tensor:
-    """The kernel's twin, in stock ops. `heights` is (centres, outputs)."""
+    """A sum that fades away from the centres, in stock ops. `heights` is (centres, outputs)."""
     apart = distances(x * scales, centres)
     return bump(apart) @ heights * fading(apart.amin(1, keepdim=True), reach)
 
 
-def call_kernel(
-    kernel: Callable[[int, Struct], None],
+def table(
+    points: Tensor, folds: Tensor, centres: Tensor, centres_folds: Tensor, hidden: float
+) -> tuple[Tensor, Tensor]:
+    """(N, m) bumps, and each point's distance from the nearest centre of another fold."""
+    apart = distances(points, centres)
+    return bump(apart), (apart + hidden * (folds[:, None] == centres_folds)).amin(1)
+
+
+def farthest(points: Tensor, given: Tensor, count: int) -> Tensor:
+    """The `given` row numbers, and then so many more as make `count`."""
+    chosen, apart = given.tolist(), points.new_full((len(points),), torch.inf)
+    for place in range(1, count):
+        apart = apart.minimum((points - points[chosen[place - 1]]).square().sum(1))
+        if place >= len(given):
+            chosen.append(int(apart.argmax()))
+    return torch.tensor(chosen)
+
+
+def call_summed(
+    kernel: Kernel,
     x: Tensor,
     scales: Tensor,
     centres: Tensor,
@@ -64,3 +84,50 @@ def call_kernel(
     )
     kernel(torch.get_num_threads(), arguments)
     return out
+
+
+def call_table(
+    kernel: Kernel,
+    points: Tensor,
+    folds: Tensor,
+    centres: Tensor,
+    centres_folds: Tensor,
+    hidden: float,
+) -> tuple[Tensor, Tensor]:
+    call = Pointers(torch.float64, torch.device("cpu"))
+    (rows, inputs), count = points.shape, len(centres)
+    if count < 1:
+        raise ValueError("bumps need a centre")
+    values, nearest = call.new(rows, count), call.new(rows)
+    arguments = Struct(
+        rows=rows,
+        inputs=inputs,
+        count=count,
+        points=call.dense("points", points, (rows, inputs)),
+        folds=call.dense("folds", folds.double(), (rows,)),
+        limit=_LIMIT,
+        centres=call.dense("centres", centres, (count, inputs)),
+        centres_folds=call.dense("the centres' folds", centres_folds.double(), (count,)),
+        hidden=hidden,
+        table=address(values),
+        nearest=address(nearest),
+    )
+    kernel(torch.get_num_threads(), arguments)
+    return values, nearest
+
+
+def call_farthest(kernel: Kernel, points: Tensor, given: Tensor, count: int) -> Tensor:
+    call, (rows, inputs) = Pointers(torch.float64, torch.device("cpu")), points.shape
+    if not 1 <= len(given) <= count:
+        raise ValueError(f"from 1 to {count} rows must be given, got {len(given)}")
+    chosen = torch.nn.functional.pad(given, (0, count - len(given))).clone()
+    arguments = Struct(
+        rows=rows,
+        inputs=inputs,
+        points=call.dense("points", points, (rows, inputs)),
+        given=len(given),
+        count=count,
+        chosen=call.indices("given", chosen, (count,), rows),
+    )
+    kernel(1, arguments)
+    return chosen

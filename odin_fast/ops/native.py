@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from odin_fast.ops import bumps, filtering, native_networks
+from odin_fast.ops import bumps, filtering, gram, native_networks, ridges
 from odin_fast.ops.interface import twins
 from odin_fast.ops.networks import Adam, Evaluated, Inputs, Layer, Program, Steps
 from odin_fast.ops.pointers import DTYPE_CODES, Pointers, address
@@ -196,7 +196,22 @@ class NativeKernels:
     def bumps(
         self, x: Tensor, scales: Tensor, centres: Tensor, heights: Tensor, reach: Tensor
     ) -> Tensor:
-        return bumps.call_kernel(self._backend.bumps, x, scales, centres, heights, reach)
+        return bumps.call_summed(self._backend.bumps, x, scales, centres, heights, reach)
+
+    def bump_table(
+        self, points: Tensor, folds: Tensor, centres: Tensor, centres_folds: Tensor, hidden: float
+    ) -> tuple[Tensor, Tensor]:
+        kernel = self._backend.bump_table
+        return bumps.call_table(kernel, points, folds, centres, centres_folds, hidden)
+
+    def farthest(self, points: Tensor, given: Tensor, count: int) -> Tensor:
+        return bumps.call_farthest(self._backend.farthest, points, given, count)
+
+    def gram(self, x: Tensor, offset: Tensor | None = None, scale: float = 1.0) -> Tensor:
+        return gram.call_kernel(self._backend.gram, x, offset, scale)
+
+    def ridges(self, grams: Tensor, penalty: Tensor, sizes: Tensor, pulls: Tensor) -> Tensor:
+        return ridges.call_kernel(self._backend.ridges, grams, penalty, sizes, pulls)
 
     def _gradient(
         self,
