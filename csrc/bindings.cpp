@@ -159,6 +159,13 @@ void define(py::module_& module) {
   module.def("cpu_backends", &cpu_backends, kStatic);
 #ifdef ODIN_WITH_CUDA
   module.def("cuda_backend", &cuda::backend_for, kStatic);
+  type.def("cuda_sweep_route",
+           [](const Backend& backend, int dtype, Index rows, Index n, Index k) -> py::object {
+             const Problem problem{DType(dtype), rows, n, k};
+             const auto [name, latents] = cuda::sweep_route(problem);
+             if (!name || !backend.can_sweep(problem)) return py::none();
+             return py::make_tuple(name, latents);
+           });
 #endif
 }
 

@@ -71,4 +71,11 @@ const Backend* backend_for(int device) {
   return attributes.ptxVersion >= 80 ? &kBackend<true> : &kBackend<false>;
 }
 
+SweepRoute sweep_route(const Problem& problem) {
+  const Kernel<Sweep> chosen = choose_sweep(problem);
+  if (!chosen) return {};
+  return chosen == tensor_sweep ? SweepRoute{"tensor cores", tensor_latents(problem.latents)}
+                                : SweepRoute{"one read", one_read_latents(problem.latents)};
+}
+
 }  // namespace odin::cuda

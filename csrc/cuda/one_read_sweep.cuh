@@ -303,10 +303,13 @@ bool fits_one_read(const Problem& problem) {
   return problem.latents <= kMostLatents && sweep_threads<Data>(problem.channels) <= most_threads;
 }
 
+constexpr int one_read_latents(Index k) { return k <= 5 ? 5 : k <= 8 ? 8 : kMostLatents; }
+
 template <class Data>
 Index one_read_sweep(const Sweep& args, const Context& context) {
-  if (args.latents <= 5) return sweep_with<Data, 5>(args, context);
-  if (args.latents <= 8) return sweep_with<Data, 8>(args, context);
+  const int latents = one_read_latents(args.latents);
+  if (latents == 5) return sweep_with<Data, 5>(args, context);
+  if (latents == 8) return sweep_with<Data, 8>(args, context);
   return sweep_with<Data, kMostLatents>(args, context);
 }
 

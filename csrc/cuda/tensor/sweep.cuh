@@ -136,11 +136,16 @@ inline Index sweep_nothing(const Sweep& args, const Context& context) {
   return 1;
 }
 
+constexpr int tensor_latents(Index k) {
+  return k <= 8 ? 8 : k <= 16 ? 16 : k <= 32 ? 32 : kMostTensorLatents;
+}
+
 inline Index tensor_sweep(const Sweep& args, const Context& context) {
   if (args.rows == 0) return sweep_nothing(args, context);
-  if (args.latents <= 8) return tensor_sweep_with<8>(args, context);
-  if (args.latents <= 16) return tensor_sweep_with<16>(args, context);
-  if (args.latents <= 32) return tensor_sweep_with<32>(args, context);
+  const int latents = tensor_latents(args.latents);
+  if (latents == 8) return tensor_sweep_with<8>(args, context);
+  if (latents == 16) return tensor_sweep_with<16>(args, context);
+  if (latents == 32) return tensor_sweep_with<32>(args, context);
   return tensor_sweep_with<kMostTensorLatents>(args, context);
 }
 
