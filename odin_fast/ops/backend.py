@@ -1,5 +1,6 @@
 """Chooses the kernels for a device: the fastest native ones, or else the torch twins."""
 
+import contextlib
 import functools
 import importlib
 import json
@@ -10,8 +11,10 @@ from types import ModuleType
 
 import torch  # before the extension, so that both share one OpenMP runtime
 
+from odin_fast.ops.checked import CheckedKernels
 from odin_fast.ops.interface import Kernels, twins
 from odin_fast.ops.native import NativeKernels
+from odin_fast.ops.variants import Variant
 
 _OVERRIDE = "ODIN_FAST_BACKEND"
 
@@ -48,6 +51,14 @@ def describe(device: torch.device) -> str:
         return f"torch ({reason})"
 
 
+def faults(device: torch.device) -> dict[Variant, str | None]:
+    """Checks every variant of a GPU's kernels: what is wrong with each, if anything."""
+    with contextlib.suppress(_UnavailableError):
+        if isinstance(chosen := _choose(device), CheckedKernels):
+            return chosen.faults()
+    return {}
+
+
 def cpu_backend_names() -> list[str]:
     """The instruction sets that were built and that this processor runs, fastest first."""
     try:
@@ -75,15 +86,17 @@ def _choose(device: torch.device) -> Kernels:
     raise ValueError(f"{_OVERRIDE}={wanted} cannot run on this machine; choose from {choices}")
 
 
-def _cuda_kernels(index: int) -> NativeKernels:
+def _cuda_kernels(index: int) -> CheckedKernels:
     extension = _extension()
     if not hasattr(extension, "cuda_backend"):
         raise _UnavailableError(_build_note("cuda") or "it was built without CUDA")
     try:
         with torch.cuda.device(index if index < torch.cuda.device_count() else -1):
-            return NativeKernels(extension.cuda_backend(index))
+            compiled = extension.cuda_backend(index)
     except RuntimeError as error:
         raise _UnavailableError(f"the CUDA kernels cannot run: {error}") from error
+    device = torch.device("cuda", index)
+    return CheckedKernels(NativeKernels(compiled), compiled.cuda_sweep_route, device)
 
 
 def _extension() -> ModuleType:

@@ -12,7 +12,7 @@ from torch import Tensor
 from odin_fast.ops import bumps, filtering, native_networks
 from odin_fast.ops.interface import twins
 from odin_fast.ops.networks import Adam, Evaluated, Inputs, Layer, Program, Steps
-from odin_fast.ops.pointers import DTYPE_CODES, Pointers, address
+from odin_fast.ops.pointers import Pointers, address, dtype_code
 from odin_fast.ops.reference import Gradients, Moments, real_dtype
 
 _DOUBLE = torch.float64
@@ -22,9 +22,7 @@ class _Call(Pointers):
     """One call of a kernel on data of `dtype`, whose `weight` sets the other sizes."""
 
     def __init__(self, dtype: torch.dtype, rows: int, weight: Tensor) -> None:
-        if dtype not in DTYPE_CODES:
-            raise TypeError(f"the kernels take floating-point data, not {dtype}")
-        shape = weight.shape
+        self.code, shape = dtype_code(dtype), weight.shape
         if len(shape) != 2 or 0 in shape:
             raise ValueError(f"weight must be a non-empty matrix, got {tuple(shape)}")
         Pointers.__init__(self, real_dtype(dtype), weight.device)
@@ -39,7 +37,7 @@ class _Call(Pointers):
         )
 
     def run(self, kernel: Callable[..., None], *fields: float) -> None:
-        problem = DTYPE_CODES[self.dtype], self.rows, self.n, self.k
+        problem = self.code, self.rows, self.n, self.k
         if not self._is_cuda:
             # A new Python thread does not inherit OpenMP's setting.
             kernel(torch.get_num_threads(), *problem, *fields)
@@ -126,7 +124,7 @@ class NativeKernels:
             call.weight,
             call.dense("offset", offset, (n,)),
         )
-        if not self._backend.can_sweep(DTYPE_CODES[x.dtype], n, k):
+        if not self._backend.can_sweep(call.code, n, k):
             return twins(x.device).sweep(
                 x, z, weight, offset, with_rw=with_rw, subtract=subtract, scale=scale
             )

@@ -11,6 +11,12 @@ from torch import Tensor
 DTYPE_CODES = {torch.float32: 0, torch.float64: 1, torch.bfloat16: 2, torch.float16: 3}
 
 
+def dtype_code(dtype: torch.dtype) -> int:
+    if dtype not in DTYPE_CODES:
+        raise TypeError(f"the kernels take floating-point data, not {dtype}")
+    return DTYPE_CODES[dtype]
+
+
 def address(tensor: Tensor | None) -> int:
     """Of a tensor that `Pointers.new` made, and that needs no check."""
     return 0 if tensor is None else tensor.data_ptr()
