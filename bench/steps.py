@@ -35,7 +35,7 @@ def steps_of(model: ODIN, x: Any, count: int, *, eagerly: bool) -> Callable[[], 
     stepper = (
         EagerStepper(objective, optimiser, plan, "asked")
         if eagerly
-        else steppers.choose(objective, optimiser, plan, feed.blank())
+        else steppers.choose(objective, optimiser, plan, feed.first_batch())
     )
     firsts = itertools.count(0, count)
     return lambda: stepper.run(feed.draw(next(firsts), count))

@@ -37,9 +37,23 @@ def placed(result, on_card):
     return result
 
 
+class DefaultGenerator:
+    """As in torch 2.11, a capture that fails leaves its state unfit for any draw."""
+
+    def __init__(self):
+        self.is_stuck, self.manual_seed = False, torch.default_generator.manual_seed
+
+    def clone_state(self):
+        return DefaultGenerator()
+
+    def graphsafe_set_state(self, other):
+        self.is_stuck = other.is_stuck
+
+
 class Card(TorchFunctionMode):
     def __init__(self):
         super().__init__()
+        self.generator = DefaultGenerator()
         self.waits, self.sweeps, self.values_sent, self.values_fetched = [], [], 0, 0
         self.replays, self.is_capturing = 0, False
 
@@ -77,6 +91,8 @@ class Card(TorchFunctionMode):
         on_host = [t for t in inputs if not is_on_card(t) and t.ndim]
         if name in ("numpy", "__array__"):
             raise TypeError("can't convert cuda:0 device type tensor to numpy")
+        if name == "dropout" and self.generator.is_stuck:
+            raise RuntimeError("Offset increment outside graph capture encountered unexpectedly.")
         if name in INDEXING and is_on_card(args[0]):
             indices = args[1] if isinstance(args[1], tuple) else [args[1]]
             is_masked = any(getattr(index, "dtype", None) == torch.bool for index in indices)
@@ -109,18 +125,18 @@ class Card(TorchFunctionMode):
 class Graph(TorchDispatchMode):
     def __init__(self, card):
         super().__init__()
-        self._card, self._ops = card, []
+        self._card, self.ops = card, []
 
     def __torch_dispatch__(self, op, types, args=(), kwargs=None):
         result = op(*args, **(kwargs or {}))
         if op.namespace != "profiler" and not op.is_view:
-            self._ops.append((op, args, kwargs or {}, tensors_in(result)))
+            self.ops.append((op, args, kwargs or {}, tensors_in(result)))
         return result
 
     def replay(self):
         self._card.replays += 1
         with torch._C.DisableTorchFunction(), torch.no_grad():
-            for op, args, kwargs, outputs in self._ops:
+            for op, args, kwargs, outputs in self.ops:
                 for fixed, fresh in zip(outputs, tensors_in(op(*args, **kwargs)), strict=True):
                     if fresh is not fixed:
                         fixed.data.copy_(fresh)
@@ -137,6 +153,9 @@ def installed(monkeypatch):
         try:
             with graph:
                 yield
+        except RuntimeError:
+            card.generator.is_stuck = True
+            raise
         finally:
             card.is_capturing = False
 
@@ -156,8 +175,11 @@ def installed(monkeypatch):
         "device_count": lambda: 1,
         "current_device": lambda: 0,
         "get_device_capability": lambda device: (9, 0),
+        "get_device_name": lambda device: "a pretended card",
+        "synchronize": lambda: card.wait("synchronize"),
+        "is_current_stream_capturing": lambda: card.is_capturing,
         "mem_get_info": lambda device: (2**34, 2**34),
-        "default_generators": [torch.default_generator],
+        "default_generators": [card.generator],
         "get_rng_state": lambda device: None,
         "set_rng_state": lambda state, device: None,
         "current_stream": lambda device: stream,

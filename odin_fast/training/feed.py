@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -74,7 +74,7 @@ class Feed:
         else:
             self._rows, per_row = _Streamed(source, plan, first_step), source.columns
         self._plan, self._noise = plan, objective.noise_columns
-        self._width, self._targets = source.affine.width, source.targets.shape[1]
+        self._width, self._first_step = source.affine.width, first_step
         choices = prefix_choices(objective.decoder, torch.float32, objective.turns)
         self._prefixes = len(choices.weights)
         # The ranks meet after each call, and some of them may stream while others do not.
@@ -83,8 +83,14 @@ class Feed:
 
     def draw(self, first: int, count: int) -> Draws:
         """Calls must follow on from one another, starting at `first_step`."""
+        return self._draws(first, count, *self._rows.take(first, count))
+
+    def first_batch(self) -> Batch:
+        """A look, before any `draw`, at what the first step will get."""
+        return self._draws(self._first_step, 1, *self._rows.peek(self._first_step)).batch(0)
+
+    def _draws(self, first: int, count: int, table: Tensor, indices: Tensor) -> Draws:
         plan, steps, rows = self._plan, range(first, first + count), self._plan.own_rows
-        table, indices = self._rows.take(first, count)
         # The rows come in random order, so taking the prefixes in turn is a fair and even draw.
         turns = torch.arange(first * rows, (first + count) * rows, device=plan.device)
         key, shape = (plan.seed, plan.sharing.rank), (rows, self._noise)
@@ -97,15 +103,6 @@ class Feed:
             [randomness.normal(shape, (*key, step), plan.device) for step in steps],
             [plan.learning_rate * rate_factor(plan.schedule, step, plan.steps) for step in steps],
         )
-
-    def blank(self) -> Batch:
-        """Zeros, in the shapes of every batch."""
-        rows, device = self._plan.own_rows, self._plan.device
-        x, targets, noise = (
-            torch.zeros(rows, columns, dtype=torch.float32, device=device)
-            for columns in (self._width, self._targets, self._noise)
-        )
-        return Batch(x, targets, torch.zeros(rows, dtype=torch.int64, device=device), noise)
 
     def close(self) -> None:
         self._rows.close()
@@ -142,6 +139,9 @@ class _Resident:
         ]
         return self._table, torch.cat(parts)
 
+    def peek(self, step: int) -> tuple[Tensor, Tensor]:
+        return self.take(step, 1)
+
     def close(self) -> None:
         pass
 
@@ -166,10 +166,16 @@ class _Streamed:
             seed=plan.seed,
             first_step=first_step,
         )
+        self._upcoming: Iterator[Tensor] = self._batches
 
     def take(self, first: int, count: int) -> tuple[Tensor, Tensor]:
-        table = torch.cat(list(itertools.islice(self._batches, count)))
+        table = torch.cat(list(itertools.islice(self._upcoming, count)))
         return table, torch.arange(len(table), device=table.device)
+
+    def peek(self, step: int) -> tuple[Tensor, Tensor]:
+        table, indices = self.take(step, 1)
+        self._upcoming = itertools.chain([table], self._upcoming)
+        return table, indices
 
     def close(self) -> None:
         self._batches.close()

@@ -82,7 +82,7 @@ def train(
     )
     if progress.stop_reason is None:
         feed = Feed(source, objective, plan, progress.step)
-        stepper = steppers.choose(objective.train(), optimiser, plan, feed.blank())
+        stepper = steppers.choose(objective.train(), optimiser, plan, feed.first_batch())
         description, hidden = stepper.description, not plan.show_progress or plan.ranks.rank > 0
         if not hidden:
             tqdm.write(f"Stepper: {description}.", sys.stderr)

@@ -31,7 +31,7 @@ class Stepper(Protocol):
         """Takes the steps, and returns their losses without waiting for them."""
 
 
-def choose(objective: Objective, optimiser: Optimiser, plan: Plan, blank: Batch) -> Stepper:
+def choose(objective: Objective, optimiser: Optimiser, plan: Plan, first: Batch) -> Stepper:
     if plan.sharing.size > 1:
         return EagerStepper(objective, optimiser, plan, "the ranks share out each batch")
     if plan.device.type == "cpu":
@@ -40,7 +40,7 @@ def choose(objective: Objective, optimiser: Optimiser, plan: Plan, blank: Batch)
             return EagerStepper(objective, optimiser, plan, program)
         return NativeStepper(program, optimiser)
     try:
-        return GraphedStepper(objective, optimiser, plan, blank)
+        return GraphedStepper(objective, optimiser, plan, first)
     except NotCapturableError as reason:
         message = f"the step cannot be captured as a CUDA graph: {reason}"
         warnings.warn(f"training eagerly, which is slower, as {message}", RuntimeWarning, 2)
