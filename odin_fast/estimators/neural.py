@@ -28,6 +28,7 @@ from odin_fast.model.model import Model
 from odin_fast.nn import MLP
 from odin_fast.preprocessing.step import Step
 from odin_fast.training.checkpoint import Checkpoint
+from odin_fast.training.determinism import repeatable_convolutions
 from odin_fast.training.loop import Callback
 from odin_fast.training.optimiser import Schedule
 
@@ -95,7 +96,11 @@ class NeuralEstimator(base.Estimator):
         if not (callback is None or callable(callback)):
             raise ValueError(f"callback must be a function or None, got {callback!r}")
         start_from = copy.copy(start_from)  # it may be this one
-        with self._fitting(X) as (rows, device, seed), torch.enable_grad():
+        with (
+            self._fitting(X) as (rows, device, seed),
+            torch.enable_grad(),
+            repeatable_convolutions(device),
+        ):
             base.check_enough_rows(rows, parameters.least_latents(k := self.n_components))
             given, checkpoint = self.get_params(deep=False), Checkpoint(path, resume, rows.group)
             size: Any = self.subspace
