@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Builds, tests, sanitizes and times the CUDA kernels, with no network, within 10 minutes.
+# Builds, checks, tests, sanitizes and times the CUDA kernels, with no network, within 10 minutes.
 #
 #   bench/gpu.sh [OUTPUT_FOLDER]
 #   REHEARSE=1 bench/gpu.sh      every step that can run without a GPU, on the CPU
@@ -42,6 +42,7 @@ step harness 120 nvcc -std=c++17 -O3 --extended-lambda -lineinfo -Xptxas=-v "-ar
 TORCH_CUDA_ARCH_LIST=$arch step build 120 "$python" setup.py build_ext --inplace || exit 1
 wait $! || failed=1
 step module 30 "$python" -c "import odin_fast._native as native; native.cuda_backend"
+step checks 40 "$python" -m odin_fast info && cat "$out/checks.log"
 step tests 170 "$python" -m pytest -q tests/ops tests/nn tests/linear tests/estimators \
   tests/training "${selection[@]}"
 

@@ -87,7 +87,7 @@ def _parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(dest="command", required=True)
     demo = commands.add_parser("demo", help="train on simulated spectra, and write a report")
     demo.add_argument("-o", "--output", type=Path, help="by default a new odin-demo.html")
-    commands.add_parser("info", help="show the versions and the active kernels")
+    commands.add_parser("info", help="show the versions and the active kernels, and check any GPU")
 
     fit = commands.add_parser("fit", help="train a model and save it")
     _add_data(fit)
