@@ -206,12 +206,20 @@ def _process_group(device: str) -> Iterator[Group]:
     if int(os.environ.get("WORLD_SIZE", 1)) == 1:
         yield Group()
         return
-    on_gpu = device != "cpu" and torch.cuda.is_available()
-    if on_gpu:
-        torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", 0)))
-    dist.init_process_group("nccl" if on_gpu else "gloo")
+    dist.init_process_group("nccl" if _claim_a_gpu(device) else "gloo")
     yield Group.current()
     dist.destroy_process_group()  # not after an error, when it could wait on a rank that is gone
+
+
+def _claim_a_gpu(device: str) -> bool:
+    """Makes this rank's GPU current, if it uses one. Says whether no other rank has the same, as
+    NCCL refuses ranks that share."""
+    chosen = chosen_device(device)
+    if chosen.type == "cpu":
+        return False
+    cards = [chosen.index] if ":" in device else range(torch.cuda.device_count())
+    torch.cuda.set_device(cards[int(os.environ.get("LOCAL_RANK", 0)) % len(cards)])
+    return int(os.environ.get("LOCAL_WORLD_SIZE", 1)) <= len(cards)
 
 
 def _quiet_unless(speaks: bool) -> contextlib.AbstractContextManager[Any]:
