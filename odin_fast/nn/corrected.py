@@ -100,7 +100,9 @@ class CorrectedDecoder(prefixes.PrefixAware):
             if len(lengths) == z.shape[1]:
                 linear = prefix_decode(z, self.path.decoding()).decodings
             else:
-                linear = prefixes.masked(z, lengths) @ self.path.decoding().T
+                masked = prefixes.masked(z, lengths)
+                linear = product(masked.flatten(0, 1), self.path.decoding())
+                linear = linear.unflatten(0, masked.shape[:2])
         layers = prefixes.layers_of(self.correction)
         change = prefixes.decode_prefixes(layers, z.clamp(-REACH, REACH), lengths)
         return self._corrected(linear, change)

@@ -42,8 +42,10 @@ def evaluate(network: nn.Module, x: Tensor, inputs: Inputs = AS_GIVEN) -> Tensor
 
 
 def product(x: Tensor, weight: Tensor) -> Tensor:
-    """`x @ weight.T` in full precision, as half would bury a weak axis."""
+    """`x @ weight.T` in full precision, as half or TF32 would bury a weak axis."""
     with torch.autocast(x.device.type, enabled=False):
+        if not is_native(x) and reference.may_shorten_products(x):
+            return (x.double() @ weight.double().T).to(weight.dtype)
         return forward(x, [Layer(weight)]).outputs
 
 

@@ -86,7 +86,7 @@ def sweep(
     """Works in blocks of rows, so no temporary grows with N. No z means z = (x - offset) W."""
     block_rows = max(1, (2**23 if x.is_cuda else 2**20) // x.shape[1])
     (n, k), real = weight.shape, weight.dtype
-    if _may_shorten_products(x):
+    if may_shorten_products(x):
         weight = weight.double()  # products that short would bury the residual
     rr, zr, zz = (x.new_zeros(s, dtype=torch.float64) for s in ((), (k + 1, n), (k + 1, k + 1)))
     rw = []
@@ -109,7 +109,7 @@ def sweep(
     return Moments(rr, zr, zz, torch.cat(rw) if with_rw else None)
 
 
-def _may_shorten_products(like: Tensor) -> bool:
+def may_shorten_products(like: Tensor) -> bool:
     if torch.compiler.is_dynamo_compiling():  # which cannot read the setting
         return True
     library = torch.backends.cuda if like.is_cuda else torch.backends.mkldnn
