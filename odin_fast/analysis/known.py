@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from odin_fast.analysis.survey import Array
+from odin_fast.data.host import on_host
 from odin_fast.data.image import image_of
 from odin_fast.data.reading.clues import any_word
 from odin_fast.data.reading.identifiers import is_id_name
@@ -57,7 +58,7 @@ def _lined_up(known: Any, X: Any, count: int) -> pd.DataFrame:
     if known is None:
         known = own_variables(X) if isinstance(X, Spectra) else {}
     image = image_of(X) if isinstance(X, Spectra) else None
-    table = pd.DataFrame(image.by_spectrum(known) if image else known)
+    table = pd.DataFrame(image.by_spectrum(known) if image else on_host(known))
     if table.columns.has_duplicates:
         repeated = table.columns[table.columns.duplicated()][0]
         raise ValueError(f"two variables are named {repeated!r}")

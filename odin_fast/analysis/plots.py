@@ -13,6 +13,7 @@ from matplotlib.ticker import MaxNLocator
 from scipy.ndimage import median_filter
 
 from odin_fast.analysis.survey import Array, latent_index
+from odin_fast.data.host import on_host
 from odin_fast.data.image import image_of
 from odin_fast.data.spectra import Spectra
 from odin_fast.estimators.intake import flattened
@@ -97,7 +98,7 @@ def latents(scores: Any, *, image_shape: Shape = None, ax: Axes | None = None) -
         >>> print(ax.images[0].get_array().count())  # two maps of 119 pixels
         238
     """
-    ax, z = _axes(ax), np.asarray(scores, np.float64)
+    ax, z = _axes(ax), np.asarray(on_host(scores), np.float64)
     deviation = np.nanstd(z, 0)  # an image's holes are NaN
     z = (z - np.nanmean(z, 0)) / np.where(deviation > 0, 7 * deviation, 1)
     if image_shape is not None:
@@ -134,7 +135,7 @@ def spatial(values: Any, X: Any, *, label: str = "", ax: Axes | None = None) -> 
     image = image_of(X) if isinstance(X, Spectra) else None
     if image is None and getattr(X, "positions", None) is None:
         raise ValueError("X must be a cube, or spectra with an image_shape or positions")
-    values = np.asarray(image.by_spectrum(values) if image else values, np.float64)
+    values = np.asarray(image.by_spectrum(values) if image else on_host(values), np.float64)
     if values.shape != (len(X),):
         raise ValueError(f"there are {len(X):,} spectra, but the values have shape {values.shape}")
     ax, (low, high) = _axes(ax), np.nanpercentile(values, [0.5, 99.5])

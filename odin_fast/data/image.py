@@ -7,6 +7,7 @@ import torch
 from numpy.typing import NDArray
 
 from odin_fast.data.group import Group
+from odin_fast.data.host import on_host
 from odin_fast.data.spectra import Spectra
 
 _SPARSEST = 20  # pixels for each spectrum
@@ -27,6 +28,7 @@ class Image(NamedTuple):
 
     def by_spectrum(self, values: Any) -> Any:
         """Of what is given for each pixel, flat or not, the spectra's part. All else is left."""
+        values = on_host(values)
         if isinstance(values, dict):
             return {name: self.by_spectrum(column) for name, column in values.items()}
         shape, size = tuple(np.shape(values)), self.shape[0] * self.shape[1]
@@ -36,7 +38,7 @@ class Image(NamedTuple):
             return values
         if hasattr(values, "iloc") and len(values) == size:
             return values.iloc[self.pixels].reset_index(drop=True)
-        array = np.asarray(values.cpu() if isinstance(values, torch.Tensor) else values)
+        array = np.asarray(values)
         return array.reshape(size, *shape[1 if shape[0] == size else 2 :])[self.pixels]
 
 

@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
 from odin_fast.data.group import Group
+from odin_fast.data.host import on_host
 from odin_fast.data.image import Image
 
 BLOCK_BYTES = 16 * 2**20
@@ -46,8 +47,9 @@ def as_tensor(block: NDArray[Any]) -> Tensor:
 
 
 def fits_on_gpu(nbytes: int, device: torch.device) -> bool:
-    """Leaving as much again for the work on it."""
-    return nbytes < torch.cuda.mem_get_info(device)[0] / 2
+    """Leaving as much again for the work on it. What torch keeps cached is free to us."""
+    cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+    return nbytes < (torch.cuda.mem_get_info(device)[0] + cached) / 2
 
 
 def spread_runs(total: int, count: int, runs: int) -> NDArray[np.int64]:
@@ -188,9 +190,9 @@ class Rows:
         return table[numbers_in(self.spans)]
 
     def by_spectrum(self, values: Any) -> Any:
-        """What was given for each pixel of an image, for each of the source's rows."""
+        """What was given for each row, or each pixel of an image, for each of the source's rows."""
         if self.image is None or values is None:
-            return values
+            return on_host(values)
         own = self.image.pixels[self.origin : self.origin + len(self.source)]
         return self.image._replace(pixels=own).by_spectrum(values)
 

@@ -15,6 +15,7 @@ from torch import Tensor
 
 from odin_fast.data.files import PathLike
 from odin_fast.data.group import Group
+from odin_fast.data.host import on_host
 from odin_fast.data.image import image_of
 from odin_fast.data.rows import CPU, Rows
 from odin_fast.data.spectra import axis_difference
@@ -95,7 +96,7 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
             >>> print(rough.shape, abs(rough - x).mean() < 0.02 * x.mean())
             (50, 1340) True
         """
-        model, given = model_of(self), X.detach().cpu() if isinstance(X, Tensor) else X
+        model, given = model_of(self), on_host(X)
         real = np.float64, np.float32
         latents = check_array(given, dtype=real, input_name="X", ensure_all_finite="allow-nan")
         is_hole = np.isnan(latents).all(1)  # as `transform` gives for a masked pixel

@@ -4,13 +4,13 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from sklearn.utils import check_array
 from sklearn.utils.validation import validate_data
 from torch import Tensor
 
 from odin_fast.data.group import Group
+from odin_fast.data.host import on_host
 from odin_fast.data.image import image_of
 from odin_fast.data.reading.entry import Entry
 from odin_fast.data.reading.numbers import numbers_in
@@ -34,8 +34,7 @@ def flattened(X: Any) -> Any:
     if getattr(X, "ndim", 0) == 3:
         if 0 in X.shape:
             raise ValueError(f"a cube must be height by width by channels, got {tuple(X.shape)}")
-        if isinstance(X, Tensor):
-            X = (X.float() if X.dtype == torch.bfloat16 else X).detach().cpu().numpy()
+        X = on_host(X)
         cube = unmasked(getattr(X, "values", X))
         X = Spectra(
             Entry(cube.shape, cube.dtype, lambda: cube).as_rows(2), image_shape=cube.shape[:2]

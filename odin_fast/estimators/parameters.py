@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import nn
 
+from odin_fast.data.host import on_host
 from odin_fast.data.scaling import Scaling
 from odin_fast.model.codec import Network, ends_in_sigmoid
 from odin_fast.nn import MLP, Conv, penalty
@@ -83,7 +84,7 @@ def chosen_scaling(model: Any, chain: Chain) -> Scaling:
     if given is None or isinstance(given, str):
         require_of(model, "scaling", given in (None, "channel", "poisson"), rule)
         return cast(Scaling, given)
-    levels = np.asarray(given.cpu() if isinstance(given, torch.Tensor) else given)
+    levels = np.asarray(on_host(given))
     if levels.shape == chain.given.positions.shape and (left := chain.selected(levels)) is not None:
         levels = left
     if levels.shape != (width,) or levels.dtype.kind not in "fiu":

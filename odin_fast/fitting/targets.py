@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from odin_fast.data.group import Group
+from odin_fast.data.host import on_host
 from odin_fast.data.rows import Rows
 from odin_fast.data.spectra import unmasked
 
@@ -35,7 +36,7 @@ def variables(y: Any, rows: Rows, count: int) -> Tensor:
 
 def named_variables(y: Any, rows: Rows) -> tuple[Tensor, list[str], bool]:
     """As many as `y` has, with their names, and whether it is a lone column."""
-    y = y.detach().cpu() if isinstance(y, Tensor) else y
+    y = on_host(y)
     is_named = isinstance(y, dict | pd.DataFrame | pd.Series)
     given = rows.by_spectrum(y if is_named else np.asarray(unmasked(y)))
     if not is_named and (given.ndim not in (1, 2) or given.dtype.kind == "c"):
@@ -81,7 +82,7 @@ def _labels(y: Any, rows: Rows, count: int) -> Tensor:
 def groups(labels: Any, rows: Rows) -> NDArray[np.int64]:
     """A number for the group of each of all the ranks' rows. One with no label is on its own."""
     with _on_all_ranks(rows.group):
-        given = rows.by_spectrum(labels.cpu().numpy() if isinstance(labels, Tensor) else labels)
+        given = rows.by_spectrum(labels)
         if np.shape(given) not in ((len(rows),), (len(rows), 1)):
             raise ValueError(
                 f"groups must have a label for each of the {len(rows):,} spectra, got shape "
@@ -130,7 +131,7 @@ def _table(y: Any, rows: Rows, count: int, option: str) -> pd.DataFrame:
         raise ValueError(f"{option} is set, so fit needs y: use fit(X, y)")
     if np.isscalar(y):
         raise ValueError(f"y must have a row for each spectrum, got {y!r}")
-    table = pd.DataFrame(rows.by_spectrum(y.detach().cpu().numpy() if isinstance(y, Tensor) else y))
+    table = pd.DataFrame(rows.by_spectrum(y))
     if len(table) == len(rows) == 0:
         return pd.DataFrame(np.empty((0, count)))
     if table.shape != (len(rows), count):

@@ -4,10 +4,11 @@ import numpy as np
 import pytest
 import torch
 
-from odin_fast import ODIN, LinearODIN, analysis
+from odin_fast import ODIN, POLCA, LinearODIN, ODINRegressor, analysis
 from odin_fast.cli import main
+from odin_fast.commands import fit
 from odin_fast.data import rows, simulate_nv
-from odin_fast.nn import Conv
+from odin_fast.nn import MLP, Conv, dense
 from tests.estimators.test_odin import quick
 
 
@@ -50,6 +51,81 @@ def test_rows_on_the_host_go_to_the_gpu_once(card, spectra):
     ODIN(3, epochs=1, device="cuda").fit(spectra)
     assert spectra.size < card.values_sent < 1.3 * spectra.size
     assert card.values_fetched < spectra.size / 2
+
+
+def test_memory_that_torch_keeps_cached_counts_as_free(card, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda device: (100, 2000))
+    monkeypatch.setattr(torch.cuda, "memory_reserved", lambda device: 1900)
+    monkeypatch.setattr(torch.cuda, "memory_allocated", lambda device: 1000)
+    assert [rows.fits_on_gpu(size, torch.device("cuda", 0)) for size in (499, 501)] == [True, False]
+
+
+def test_the_linear_path_does_not_follow_the_tf32_setting(gpu):
+    x, weight = torch.randn(64, 512), torch.randn(8, 512)
+    # Only a product in float64 is right to the last bit of a float32.
+    wanted = (x.double() @ weight.double().T).float()
+    torch.backends.cuda.matmul.allow_tf32 = True
+    try:
+        got = dense.product(x.cuda(), weight.cuda()).cpu()
+    finally:
+        torch.backends.cuda.matmul.allow_tf32 = False
+    torch.testing.assert_close(got, wanted, rtol=2e-7, atol=0)
+
+
+ON_THE_CARD = {
+    "tensor": lambda values: torch.tensor(values).cuda().requires_grad_(),
+    "dict": lambda values: {"lean": torch.tensor(values).cuda()},
+    "list": lambda values: list(torch.tensor(values).cuda()),
+}
+
+
+@pytest.mark.parametrize("form", ON_THE_CARD)
+def test_variables_may_lie_on_the_gpu(form, gpu, curved):
+    x, lean = curved[:120], (curved[:120, 22] - curved[:120, 13]).astype(float)
+    there, here = ON_THE_CARD[form](lean), {"lean": lean} if form == "dict" else lean
+    model = LinearODIN(2, device="cpu").fit(x)
+    assert analysis.association(model, x, there).equals(analysis.association(model, x, here))
+    model, weights = ODINRegressor(1, device="cpu").fit(x, there), np.linspace(0.1, 1, len(x))
+    assert (
+        model.score(x, there, torch.tensor(weights).cuda()) == model.score(x, here, weights) > 0.8
+    )
+
+
+def test_so_may_anchors_classes_groups_and_an_images_variables(gpu, curved):
+    x, short = curved[:120], {"network": MLP((4,)), "epochs": 1, "device": "cpu", "random_state": 0}
+    given = (x[:, 22] > x[:, 13]).astype(float), np.arange(120) // 4
+    for model, data in (
+        (ODIN(2, anchors=[0], **short), x.reshape(10, 12, -1)),
+        (POLCA(2, classification_weight=1, **short), x),
+    ):
+        there, here = (
+            model.fit(data, {"side": y}, groups=groups).transform(x)
+            for y, groups in ([torch.tensor(part).cuda() for part in given], given)
+        )
+        np.testing.assert_array_equal(there, here)
+
+
+@pytest.mark.parametrize(
+    ("cards", "device", "current", "library"),
+    [
+        (1, "auto", [0], "gloo"),
+        (2, "cuda", [1], "nccl"),
+        (2, "cuda:0", [0], "gloo"),
+        (2, "cpu", [], "gloo"),
+    ],
+)
+def test_the_second_of_two_ranks_takes_a_gpu_that_is_there(
+    cards, device, current, library, card, monkeypatch
+):
+    for name, value in {"WORLD_SIZE": "2", "LOCAL_WORLD_SIZE": "2", "LOCAL_RANK": "1"}.items():
+        monkeypatch.setenv(name, value)
+    calls = []
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: cards)
+    monkeypatch.setattr(torch.cuda, "set_device", calls.append)
+    monkeypatch.setattr(fit.dist, "init_process_group", calls.append)
+    monkeypatch.setattr(fit.dist, "destroy_process_group", lambda: None)
+    with fit._process_group(device):
+        assert calls == [*current, library]
 
 
 def test_a_few_wide_rows_on_the_gpu(gpu, spectra):
