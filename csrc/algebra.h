@@ -90,10 +90,14 @@ struct GradientAlgebra {
     return l == i ? shared - 4 * c[i] : shared + 2 * grad_loss() * args.orth_weight * s(l, i);
   }
 
+  // Tied latents bring in X'Z = R'Z + W S, and so add S times of_residual to this.
+  ODIN_ANYWHERE double of_weight_alone(Index l, Index i) const {
+    return 2 * (args.tied ? both(l, i) : -only(i, l)) * s(l, i);
+  }
+
   ODIN_ANYWHERE double of_weight(Index l, Index i) const {
-    if (!args.tied) return -2 * only(i, l) * s(l, i);
-    double sum = 2 * both(l, i) * s(l, i);
-    for (Index p = 0; p < args.latents; ++p) sum += s(l, p) * of_residual(p, i);  // X'Z = R'Z + WS
+    double sum = of_weight_alone(l, i);
+    for (Index p = 0; args.tied && p < args.latents; ++p) sum += s(l, p) * of_residual(p, i);
     return sum;
   }
 

@@ -12,8 +12,8 @@ constexpr int kFewLatents = kRegisters / 2;
 template <class Real>
 struct FewLatents {
   Input<Real> x;
-  Input<Real> decoder;  // the offset, and then W'
-  const Real* z;        // rows of [1 Z 1]
+  Input<Real> decoder;  // W', and then the offset
+  const Real* z;        // rows of Z1
   Matrix<Real> zr, residual;
   Index rows;
   bool with_offset;
@@ -45,14 +45,14 @@ struct FewLatents {
 
   template <int kLatents, bool kWhole>
   ODIN_INLINE Vector<Real> absorb_vector(Index c, Lookahead& ahead) const {
-    constexpr int kStride = kLatents + 2;
-    const Vector<Real> offset = with_offset ? load(decoder[0] + c) : Vector<Real>{};
+    constexpr int kStride = kLatents + 1;
+    const Vector<Real> offset = with_offset ? load(decoder[kLatents] + c) : Vector<Real>{};
     Vector<Real> weights[kLatents], sums[kLatents + 1] = {}, squares = {};
-    ODIN_UNROLL for (int i = 0; i < kLatents; ++i) weights[i] = load(decoder[i + 1] + c);
+    ODIN_UNROLL for (int i = 0; i < kLatents; ++i) weights[i] = load(decoder[i] + c);
 
     const auto take = [&](auto count, Index first) __attribute__((always_inline)) {
       constexpr int kRows = count;
-      const Real* latents = z + first * kStride + 1;
+      const Real* latents = z + first * kStride;
       ahead.after<2 * kLatents * kRows>();
       Vector<Real> misses[kRows];
       ODIN_UNROLL for (int r = 0; r < kRows; ++r) {

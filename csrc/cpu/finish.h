@@ -55,20 +55,14 @@ class WeightGradient {
       : args_(args),
         outputs_(args.latents + (args.grad_bias ? 1 : 0)),
         depth_(args.latents + outputs_),
-        coefficient_rows_(outputs_, args.tied ? args.latents * args.latents : depth_, context),
         channels_(args.channels, outputs_ * depth_, context),
         coefficients_(take_matrix<double>(arena, outputs_, depth_)),
+        s_(take_matrix<double>(arena, args.latents, args.latents)),
         stacked_(take_matrix<double>(arena, channels_.parts() * depth_, kPanel)),
         result_(take_matrix<double>(arena, channels_.parts() * outputs_, kPanel)) {}
 
   void run(const GradientAlgebra<Real>& algebra) const {
-    const Index k = args_.latents;
-    coefficient_rows_.run([&](Index, Index begin, Index end) {
-      for (Index i = begin; i < end; ++i) {
-        for (Index l = 0; l < k; ++l) coefficients_[i][l] = algebra.of_weight(l, i);
-        for (Index l = 0; l < outputs_; ++l) coefficients_[i][k + l] = algebra.of_residual(l, i);
-      }
-    });
+    write_coefficients(algebra);
     channels_.run([&](Index part, Index begin, Index end) {
       for (Index first = begin; first < end; first += kPanel) {
         write_panel(stacked_.at(part * depth_, 0), result_.at(part * outputs_, 0), first,
@@ -79,6 +73,19 @@ class WeightGradient {
 
  private:
   static constexpr Index kPanel = 64;
+
+  void write_coefficients(const GradientAlgebra<Real>& algebra) const {
+    const Index k = args_.latents;
+    coefficients_.clear(outputs_);
+    for (Index i = 0; i < outputs_; ++i) {
+      for (Index l = 0; l < k; ++l) coefficients_[i][l] = algebra.of_weight_alone(l, i);
+      for (Index l = 0; l < outputs_; ++l) coefficients_[i][k + l] = algebra.of_residual(l, i);
+    }
+    if (!args_.tied) return;
+    // The zeros that pad S leave the coefficients past the first k as they are.
+    for (Index l = 0; l < k; ++l) pack_row(s_.at(l, 0), args_.zz + l * (k + 1), k);
+    add_product(coefficients_, as_is(coefficients_.at(0, k)), s_, outputs_, k, k);
+  }
 
   void write_panel(Matrix<double> stacked, Matrix<double> result, Index first, Index width) const {
     const Index k = args_.latents;
@@ -97,8 +104,8 @@ class WeightGradient {
 
   const Gradient& args_;
   Index outputs_, depth_;
-  Partition coefficient_rows_, channels_;
-  Matrix<double> coefficients_, stacked_, result_;
+  Partition channels_;
+  Matrix<double> coefficients_, s_, stacked_, result_;
 };
 
 template <class Real>

@@ -19,10 +19,15 @@ class Lookahead {
  public:
   // Stands still, on memory that exists: asking for any other walks the page tables every time.
   Lookahead() : position_(address_of(kIdle)) {}
-  Lookahead(std::uintptr_t address, Index bytes, Index multiply_adds)
-      : position_(address), pace_(ceil_div(bytes << kFraction, multiply_adds)) {}
+  // With a stride, it goes on to the next row of as many bytes and multiply-adds, and so on.
+  Lookahead(std::uintptr_t address, Index bytes, Index multiply_adds, Index stride = 0)
+      : position_(address), pace_(ceil_div(bytes << kFraction, multiply_adds)) {
+    // A row that starts within a line ends in one more.
+    const Index gap = stride - bytes - kCacheLine;
+    if (gap > 0) row_end_ = address + bytes + kCacheLine, gap_ = gap, stride_ = stride;
+  }
 
-  // Has no branch, and so asks for most lines more than once, which costs next to nothing.
+  // Asks for most lines more than once, which is cheaper than a branch that is hard to predict.
   template <int kMultiplyAdds>
   ODIN_INLINE void after() {
     constexpr int kLines = ceil_div(kMultiplyAdds * kVectorBytes, kCacheLine * kFastestPace);
@@ -30,6 +35,10 @@ class Lookahead {
       prefetch(position_ + line * kCacheLine);
     }
     position_ += (pace_ * kMultiplyAdds + (1 << kFraction) - 1) >> kFraction;
+    if (__builtin_expect(position_ >= row_end_, false)) {
+      position_ = row_end_ + gap_;
+      row_end_ += stride_;
+    }
   }
 
   // Into L2, and into L1.
@@ -46,6 +55,8 @@ class Lookahead {
   static constexpr char kIdle[16 * kCacheLine] = {};
   std::uintptr_t position_;
   Index pace_ = 0;  // bytes a multiply-add, in fixed point
+  std::uintptr_t row_end_ = UINTPTR_MAX;
+  Index gap_ = 0, stride_ = 0;
 };
 
 struct NoLookahead {

@@ -47,11 +47,18 @@ struct Staging {
     Vector<Real> total = {};
     for (Index r = 0; r < rows; ++r) {
       const Data* row = x + r * row_stride;
-      Vector<Real> squares = {};
-      for_vectors<Real>(channels, [&](Index c, auto part) __attribute__((always_inline)) {
-        put(r, c, load(row + c, part), squares);
+      // A sum of squares waits on itself, so four go together.
+      Vector<Real> squares[4] = {};
+      Index first = 0;
+      for (; first + 4 * kSide <= channels; first += 4 * kSide) {
+        ODIN_UNROLL for (int v = 0; v < 4; ++v) {
+          put(r, first + v * kSide, load(row + first + v * kSide), squares[v]);
+        }
+      }
+      for_vectors<Real>(channels - first, [&](Index c, auto part) __attribute__((always_inline)) {
+        put(r, first + c, load(row + first + c, part), squares[0]);
       });
-      total += squares;
+      total += (squares[0] + squares[1]) + (squares[2] + squares[3]);
     }
     return total;
   }

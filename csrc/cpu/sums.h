@@ -54,15 +54,16 @@ void add_to(double* sums, const Real* terms, Index count) {
   }
 }
 
-// A matrix that is summed in Real, at full vector width, and folded into double every few hundred
+// A matrix that is summed in Real, at full vector width, and folded into double every so many
 // rows, so its rounding error does not grow with N.
 template <class Real>
 class RunningSum {
  public:
-  RunningSum(Arena& arena, Index rows, Index columns)
+  RunningSum(Arena& arena, Index rows, Index columns, Index fold_every = 512)
       : recent(take_matrix<Real>(arena, rows, columns)),
         total{arena.take<double>(rows * recent.stride), recent.stride},
-        rows_(rows) {}
+        rows_(rows),
+        fold_every_(fold_every) {}
 
   void clear() {
     recent.clear(rows_);
@@ -70,7 +71,7 @@ class RunningSum {
   }
 
   void count_rows(Index added) {
-    if ((unfolded_ += added) >= kFoldEvery) fold();
+    if ((unfolded_ += added) >= fold_every_) fold();
   }
 
   void fold() {
@@ -87,8 +88,7 @@ class RunningSum {
   Matrix<double> total;
 
  private:
-  static constexpr Index kFoldEvery = 512;
-  Index rows_;
+  Index rows_, fold_every_;
   Index unfolded_ = 0;
 };
 

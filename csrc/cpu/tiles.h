@@ -72,6 +72,11 @@ void pack_transposed(Matrix<To> to, const From* from, Index from_rows, Index fro
   }
 }
 
+template <class Real>
+void copy_rows(Matrix<Real> to, Input<Real> from, Index rows, Index columns) {
+  for (Index r = 0; r < rows; ++r) __builtin_memcpy(to[r], from[r], columns * sizeof(Real));
+}
+
 // One padded row from an optional vector.
 template <class Real>
 void pack_row(Matrix<Real> to, const void* from, Index width) {
@@ -110,18 +115,13 @@ ODIN_INLINE void for_strips(Index begin, Index end, Body body) {
   for (; column < end; column += kLanes<Real>) body(std::integral_constant<int, 1>{}, column);
 }
 
-// c = start + a b, or start - a b, on kRows rows of kVectors. When subtracting, returns lanes that
-// add up to the squares of the result.
-template <int kRows, int kVectors, bool kSubtract, class Real, class Ahead>
-ODIN_INLINE Vector<Real> outer_block(Matrix<Real> c, Input<Real> start, Scalars<Real> a,
-                                     Input<Real> b, Index depth, Ahead& ahead,
-                                     std::uintptr_t next = 0) {
-  Vector<Real> sums[kRows][kVectors];
-  ODIN_UNROLL for (int r = 0; r < kRows; ++r) {
-    ODIN_UNROLL for (int v = 0; v < kVectors; ++v) sums[r][v] = load(start[r] + v * kLanes<Real>);
-  }
+// sums += a b, or -=, on kRows rows of kVectors.
+template <bool kSubtract, int kRows, int kVectors, class Real, class Ahead>
+ODIN_INLINE void outer_steps(Vector<Real> (&sums)[kRows][kVectors], Scalars<Real> a, Input<Real> b,
+                             Index depth, Ahead& ahead) {
   if (depth < 1) __builtin_unreachable();  // or GCC spills the block, in case the loop is skipped
-  const auto step = [&](Index p) __attribute__((always_inline)) {
+#pragma GCC unroll 2
+  for (Index p = 0; p < depth; ++p) {
     ahead.template after<kRows * kVectors>();
     Vector<Real> right[kVectors];
     ODIN_UNROLL for (int v = 0; v < kVectors; ++v) right[v] = load(b[p] + v * kLanes<Real>);
@@ -131,52 +131,40 @@ ODIN_INLINE Vector<Real> outer_block(Matrix<Real> c, Input<Real> start, Scalars<
         sums[r][v] = kSubtract ? sums[r][v] - left * right[v] : sums[r][v] + left * right[v];
       }
     }
-  };
-  Index p = 0;
-  // The first steps fetch the next block's start from L2, a row each.
-  for (; next && p < lesser(depth, kBlockLong); ++p, next += start.stride * sizeof(Real)) {
-    ODIN_UNROLL for (int at = 0; at <= kVectors * kVectorBytes; at += kCacheLine) {
-      Lookahead::prefetch_near(next + at);
-    }
-    step(p);
   }
-#pragma GCC unroll 2
-  for (; p < depth; ++p) step(p);
-  Vector<Real> squares[kVectors] = {};
-  ODIN_UNROLL for (int r = 0; r < kRows; ++r) {
-    ODIN_UNROLL for (int v = 0; v < kVectors; ++v) {
-      store(c[r] + v * kLanes<Real>, sums[r][v]);
-      if (kSubtract) squares[v] += sums[r][v] * sums[r][v];
-    }
-  }
-  ODIN_UNROLL for (int v = 1; v < kVectors; ++v) squares[0] += squares[v];
-  return squares[0];
 }
 
-// The same down one strip.
-template <int kVectors, bool kSubtract, class Real>
-__attribute__((noinline)) Vector<Real> outer_strip(Matrix<Real> c, Input<Real> start,
-                                                   Scalars<Real> a, Input<Real> b, Index rows,
-                                                   Index depth, Lookahead& shared) {
-  Lookahead ahead = shared;  // a local copy stays in registers
-  Vector<Real> squares = {};
+// c = start + a b, or start - a b, on kRows rows of kVectors.
+template <int kRows, int kVectors, bool kSubtract, class Real, class Ahead>
+ODIN_INLINE void outer_block(Matrix<Real> c, Input<Real> start, Scalars<Real> a, Input<Real> b,
+                             Index depth, Ahead& ahead) {
+  Vector<Real> sums[kRows][kVectors];
+  ODIN_UNROLL for (int r = 0; r < kRows; ++r) {
+    ODIN_UNROLL for (int v = 0; v < kVectors; ++v) sums[r][v] = load(start[r] + v * kLanes<Real>);
+  }
+  outer_steps<kSubtract>(sums, a, b, depth, ahead);
+  ODIN_UNROLL for (int r = 0; r < kRows; ++r) {
+    ODIN_UNROLL for (int v = 0; v < kVectors; ++v) store(c[r] + v * kLanes<Real>, sums[r][v]);
+  }
+}
+
+// c += a b, down one strip.
+template <int kVectors, class Real>
+__attribute__((noinline)) void outer_strip(Matrix<Real> c, Scalars<Real> a, Input<Real> b,
+                                           Index rows, Index depth) {
+  NoLookahead nothing;
   for_blocks<kBlockLong>(rows, [&](auto size, Index row) __attribute__((always_inline)) {
-    const Real* next = row + size < rows ? start[row + size] : start[0] + kVectors * kLanes<Real>;
-    squares += outer_block<size, kVectors, kSubtract>(c.at(row, 0), start.at(row, 0), a.at(row, 0),
-                                                      b, depth, ahead, address_of(next));
+    const Matrix<Real> block = c.at(row, 0);
+    outer_block<size, kVectors, false>(block, block, a.at(row, 0), b, depth, nothing);
   });
-  shared = ahead;
-  return squares;
 }
 
 // c (rows x columns) += a (rows x depth) b (depth x columns)
 template <class Real>
 void add_product(Matrix<Real> c, Scalars<Real> a, Input<Real> b, Index rows, Index columns,
                  Index depth) {
-  Lookahead nothing;
   for_strips<Real>(0, columns, [&](auto vectors, Index column) {
-    const Matrix<Real> strip = c.at(0, column);
-    outer_strip<vectors, false>(strip, strip, a, b.at(0, column), rows, depth, nothing);
+    outer_strip<vectors>(c.at(0, column), a, b.at(0, column), rows, depth);
   });
 }
 

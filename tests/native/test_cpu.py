@@ -12,8 +12,10 @@ from tests.native.tools import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, case
 
 pytestmark = pytest.mark.slow
 
+# With this, rows of a few hundred channels are wide, and a run has 128 of them.
+SMALL_CACHE = f"-DODIN_L2_BYTES={2**16}"
 FLAGS = {
-    "portable": [],
+    "portable": [SMALL_CACHE],
     "avx2": ["-mavx2", "-mfma"],
     "avx512": ["-mfma", "-mavx512f", "-mavx512vl", "-mavx512bw", "-mavx512dq"],
     # AVX-512's tiles and padding in whatever instructions there are, for machines without it.
@@ -25,11 +27,14 @@ CASES = [
     case(FLOAT32, 1, 1, 1, plain=True),
     *(case(FLOAT32, 27 + k, 29 + k, k, plain=k % 2, awkward=k % 3 == 0) for k in range(1, 19)),
     case(FLOAT32, 131, 333, 5, awkward=True),  # three threads
-    case(FLOAT32, 1100, 17, 3, plain=True),  # running sums are folded
+    case(FLOAT32, 3100, 7, 3, plain=True),  # running sums are folded
     case(FLOAT32, 5, 4200, 2),  # several panels and patches across
     case(FLOAT32, 7, 33_001, 4),  # threads share the channels
+    case(FLOAT32, 141, 915, 9),  # weak latents; in a small cache, two runs down several bands
+    case(FLOAT32, 165, 35, 16, plain=True),  # weak latents, in whole strips
+    case(FLOAT32, 3, 9, 64),
     case(FLOAT32, 3, 9, 70),
-    case(FLOAT64, 50, 77, 13),
+    case(FLOAT64, 150, 29, 13),
     case(FLOAT64, 3, 2100, 3, plain=True, awkward=True),
     case(BFLOAT16, 33, 64, 7, plain=True),
     case(FLOAT16, 30, 45, 3, awkward=True),
@@ -71,7 +76,7 @@ def programs(tmp_path_factory):
 
     def build_for_races():
         racing, kernels = [*tools.COMPILER, "-fsanitize=thread"], folder / "races.o"
-        tools.succeed(*racing, "-c", *BACKEND, "-o", kernels)
+        tools.succeed(*racing, SMALL_CACHE, "-c", *BACKEND, "-o", kernels)
         sources = folder / "harness.o", tools.HERE / "shim/openmp.cpp", kernels
         tools.succeed(*racing, *sources, "-pthread", "-o", folder / "races")
         return folder / "races"
