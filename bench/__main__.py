@@ -25,6 +25,7 @@ def run_suite(suite: str, options: argparse.Namespace) -> None:
             f"--device={options.device}",
             f"--threads={options.threads}",
             *["--quick"] * options.quick,
+            *[f"--soil={options.soil}"] * bool(options.soil),
         ),
     ]
     # Settings meant for old OpenBLAS builds would slow the NumPy-based rivals.
@@ -54,6 +55,7 @@ def main() -> None:
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--quick", action="store_true", help="tiny sizes, to check that all runs")
+    parser.add_argument("--soil", type=Path, help="an .npz file whose x is the soil_nir set")
     parser.add_argument("--out", type=Path, default=HERE / "out")
     options = parser.parse_args()
     options.out.mkdir(parents=True, exist_ok=True)

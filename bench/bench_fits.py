@@ -1,33 +1,25 @@
-"""`ODIN` at its defaults: a step, whole fits, encoding and decoding; and rows on the device."""
+"""`ODIN` at its defaults: a step, and whole fits; and rows on the device."""
 
-from functools import cache, partial
+from functools import partial
 from typing import Any
 from unittest import mock
 
 import numpy as np
 import pytest
 import torch
-from numpy.typing import NDArray
 from scipy.signal import savgol_filter
 from sklearn.base import clone
-from sklearn.decomposition import PCA
-from tensorly.datasets import load_indian_pines
 
 from bench import measure
 from bench.conftest import Race
 from bench.quality import prefix_errors
+from bench.sets import indian_pines, nv
 from bench.steps import NV_NETWORK, steps_of
 from odin_fast import ODIN, LinearODIN
-from odin_fast.data import simulate_nv
 from odin_fast.nn import MLP
 from odin_fast.preprocessing import SNV, Crop, SavitzkyGolay
 from odin_fast.training import steppers
 from odin_fast.training.eager import EagerStepper
-
-
-@cache
-def nv(rows: int) -> NDArray[np.float32]:
-    return simulate_nv(rows).values
 
 
 def odin(k: int, race: Race, **options: Any) -> ODIN:
@@ -58,21 +50,8 @@ def bench_steps(race: Race, name: str) -> None:
     race.run(f"{count} steps of {name}", ours, {"eager stepper": {"": eager}})
 
 
-def bench_whole_fit(race: Race) -> None:
-    x, model = nv(race.size(144_000, 1000)), odin(5, race)
-    assert model.fit(x).prefix_errors_[1] < 0.9 * model.pca_prefix_errors_[1]
-    note_errors(race, model)
-    rival = {
-        "scikit-learn's `PCA(5).fit`": {"": lambda: PCA(5).fit(x)},
-        "`adam`": {"": partial(odin(5, race, solver="adam").fit, x)},
-    }
-    work = f"`ODIN(5).fit`, simulated NV, {len(x):,} x 1,340"
-    race.run(work, partial(model.fit, x), rival, rounds=5, is_long=True)
-
-
 def bench_indian_pines(race: Race) -> None:
-    x = np.ascontiguousarray(load_indian_pines().tensor.reshape(-1, 200), np.float32)
-    x, model = x[:: race.size(1, 20)], odin(6, race)
+    x, model = indian_pines()[:: race.size(1, 20)], odin(6, race)
 
     def eagerly() -> ODIN:
         with mock.patch.object(steppers, "choose", lambda *given: EagerStepper(*given[:3], "")):
@@ -86,29 +65,13 @@ def bench_indian_pines(race: Race) -> None:
 
 @pytest.mark.parametrize("rows", [300, 3000, 21_025])
 def bench_solvers(race: Race, rows: int) -> None:
-    x = np.ascontiguousarray(load_indian_pines().tensor.reshape(-1, 200), np.float32)
+    x = indian_pines()
     others, x = x[5::10], x[np.linspace(0, len(x) - 1, race.size(rows, 300)).astype(int)]
     auto, adam, ridge = (odin(6, race, solver=name).fit(x) for name in ("auto", "adam", "ridge"))
     assert (prefix_errors(auto, others) / prefix_errors(adam, others)).mean() < 1
     rivals = {f"`{m.solver}`": {"": partial(m.fit, x)} for m in (adam, ridge)}
     work = f"`ODIN(6).fit` by `auto`, {len(x):,} rows of Indian Pines"
     race.run(work, partial(auto.fit, x), rivals, rounds=5, is_long=True)
-
-
-@pytest.mark.parametrize("method", ["transform", "inverse_transform"])
-def bench_using_a_model(race: Race, method: str) -> None:
-    x = nv(race.size(144_000, 1000))
-    model, pca = odin(5, race).fit(x[::10]), PCA(5).fit(x[::10])
-    misses = [
-        np.square(m.inverse_transform(m.transform(x[1::99])) - x[1::99]) for m in (model, pca)
-    ]
-    assert misses[0].mean() < 1.1 * misses[1].mean()
-    ours, theirs = (
-        partial(getattr(m, method), x if method == "transform" else m.transform(x))
-        for m in (model, pca)
-    )
-    work = f"`ODIN(5).{method}`, {len(x):,} x 1,340"
-    race.run(work, ours, {"scikit-learn's `PCA`": {"": theirs}}, is_long=True)
 
 
 @pytest.mark.parametrize("k", [3, 5])

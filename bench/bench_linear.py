@@ -11,10 +11,10 @@ import pytest
 import torch
 from numpy.typing import NDArray
 from sklearn.decomposition import PCA
-from tensorly.datasets import load_indian_pines
 
 from bench import measure
 from bench.conftest import Race
+from bench.sets import indian_pines
 from odin_fast import LinearODIN
 from odin_fast.data import simulate_nv
 
@@ -69,7 +69,7 @@ def fit(x: Array, k: int, race: Race, **options: Any) -> LinearODIN:
 def bench_time_to_alignment(race: Race, data: str) -> None:
     is_small = data == "Indian Pines"
     if is_small:
-        x, k = np.ascontiguousarray(load_indian_pines().tensor.reshape(-1, 200), np.float32), 8
+        x, k = indian_pines(), 8
     else:
         x, k = simulate_nv(race.size(144_000, 1500)).values, 5
     exact, ours = exact_components(x, k), partial(fit, x, k, race)

@@ -10,6 +10,7 @@ from torch.nn import functional as F
 
 from bench import measure
 from bench.conftest import Race
+from bench.sets import indian_pines, nv
 from odin_fast.functional import linear_loss, prefix_decode, prefix_errors
 from odin_fast.nn.layers import fast_linear, onednn_is_faster
 
@@ -48,6 +49,20 @@ def textbook_loss(
     return (squares - 2 * gram.diagonal().cumsum(0) + overlap).sum() + orth_loss(gram)
 
 
+def textbook_errors(
+    x: Tensor, z: Tensor, weight: Tensor, bias: Tensor, *, transposed: bool, padded: bool
+) -> Tensor:
+    """The same for given latents. The bias rides in the padding, or else takes a sum of x."""
+    k = weight.shape[1]
+    columns = F.pad(torch.cat([weight, bias[:, None]], 1), (0, -(k + 1) % 16)) if padded else weight
+    along = (columns.T @ x.T).T if transposed else x @ columns
+    shared = along[:, k].sum() if padded else x.sum(0) @ bias
+    squares = torch.linalg.vector_norm(x, dim=1).square().sum() - 2 * shared + len(x) * bias @ bias
+    gains = (z * (along[:, :k] - bias @ weight)).sum(0).cumsum(0)
+    overlap = ((z.T @ z) * (weight.T @ weight)).cumsum(0).cumsum(1).diagonal()
+    return (squares - 2 * gains + overlap).sum()
+
+
 def masked_matmul(z: Tensor, weight: Tensor, bias: Tensor) -> tuple[Tensor, Tensor]:
     return F.linear(z * masks(z)[:, None], weight, bias), orth_loss(z.T @ z)
 
@@ -73,14 +88,20 @@ def parameter(*shape: int, race: Race) -> Tensor:
     return (torch.randn(shape, device=race.device) / shape[0] ** 0.5).requires_grad_()
 
 
-def textbook_forms(k: int) -> dict[str, Callable[..., Tensor]]:
+def textbook_forms(
+    k: int, form: Callable[..., Tensor] = textbook_loss
+) -> dict[str, Callable[..., Tensor]]:
     return {
         ", ".join(["eager", *["transposed"] * transposed, *["padded"] * padded]): partial(
-            textbook_loss, transposed=transposed, padded=padded
+            form, transposed=transposed, padded=padded
         )
         for transposed in (False, True)
         for padded in {False, k % 16 > 0}
     }
+
+
+def with_compiled(forms: dict[str, Callable[..., Tensor]], race: Race) -> dict[str, Callable]:
+    return forms | {name.replace("eager", "compiled"): race.compiled(f) for name, f in forms.items()}
 
 
 def our_loss(x: Tensor, weight: Tensor) -> Tensor:
@@ -90,8 +111,7 @@ def our_loss(x: Tensor, weight: Tensor) -> Tensor:
 @pytest.mark.parametrize("k", [5, 16, 64])
 def bench_linear_loss(race: Race, k: int) -> None:
     x = torch.randn(race.size(4096, 64), CHANNELS, device=race.device)
-    weight, forms = parameter(CHANNELS, k, race=race), textbook_forms(k)
-    forms |= {name.replace("eager", "compiled"): race.compiled(f) for name, f in forms.items()}
+    weight, forms = parameter(CHANNELS, k, race=race), with_compiled(textbook_forms(k), race)
     ours = step(our_loss, x, weight)
     rivals = {
         "masked loop": {"": step(masked_loss, x, weight)},
@@ -99,7 +119,28 @@ def bench_linear_loss(race: Race, k: int) -> None:
     }
     check(ours, rivals)
     work = f"`linear_loss` {len(x):,} x {CHANNELS:,}, k={k}"
-    race.run(work, ours, rivals, nbytes=x.nbytes, operations=6 * k * x.numel())
+    race.run(work, ours, rivals, nbytes=x.nbytes, operations=4 * k * x.numel())
+
+
+@pytest.mark.parametrize("k", [5, 16, 64])
+@pytest.mark.parametrize("data", ["Indian Pines", "simulated NV"])
+def bench_at_the_optimum(race: Race, data: str, k: int) -> None:
+    """The weights are PCA's. The residual is then small, so more latents have to be subtracted."""
+    rows = indian_pines()[:: race.size(1, 50)] if "Pines" in data else nv(race.size(4096, 200))
+    x = torch.tensor(rows - rows.mean(0), device=race.device)
+    axes = torch.linalg.eigh(x.double().T @ x.double()).eigenvectors.flip(1)[:, :k]
+    weight = axes.float().contiguous().requires_grad_()
+    with torch.no_grad():
+        exact = masked_errors(x.double(), x.double() @ weight.double(), weight.double())
+        assert abs(linear_loss(x, weight).prefix_errors.sum() / exact - 1) < 1e-5
+    forms = with_compiled(textbook_forms(k), race)
+    race.run(
+        f"`linear_loss` at the optimum, {data}, {len(x):,} x {x.shape[1]:,}, k={k}",
+        step(our_loss, x, weight),
+        {"textbook form": {name: step(form, x, weight) for name, form in forms.items()}},
+        nbytes=x.nbytes,
+        operations=4 * k * x.numel(),
+    )
 
 
 LARGE = [
@@ -126,7 +167,7 @@ def bench_large_loss(race: Race, rows: int, n: int, k: int, order: str) -> None:
         {"textbook form": forms, "one `x.sum()`": {"": x.sum}},
         rounds=7,
         nbytes=x.nbytes,
-        operations=6 * k * x.numel(),
+        operations=4 * k * x.numel(),
     )
 
 
@@ -163,11 +204,15 @@ def bench_prefix_errors(race: Race, k: int) -> None:
     shapes = (rows, k), (CHANNELS, k), (CHANNELS,)
     inputs = x, *(parameter(*shape, race=race) for shape in shapes)
     ours = step(lambda *inputs: prefix_errors(*inputs).sum(), *inputs)
-    rivals = {"masked loop": {"": step(masked_errors, *inputs)}}
+    forms = with_compiled(textbook_forms(k, textbook_errors), race)
+    rivals = {
+        "masked loop": {"": step(masked_errors, *inputs)},
+        "textbook form": {name: step(form, *inputs) for name, form in forms.items()},
+    }
     check(ours, rivals)
     race.note(f"{measure.extra_megabytes(ours, race.device):.1f} MB extra")
     work = f"`prefix_errors` {rows:,} x {CHANNELS:,}, k={k}"
-    race.run(work, ours, rivals, nbytes=x.nbytes, operations=6 * k * x.numel())
+    race.run(work, ours, rivals, nbytes=x.nbytes, operations=4 * k * x.numel())
 
 
 SMALL_OUTPUTS = [(480, 1340, 5), (480, 3136, 7), (1024, 256, 32), (512, 512, 64)]

@@ -15,6 +15,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     parser.addoption("--device", default="cpu")
     parser.addoption("--threads", type=int, default=2)
     parser.addoption("--quick", action="store_true")
+    parser.addoption("--soil")
 
 
 @dataclass
