@@ -223,7 +223,9 @@ class Rows:
         size = max(1, nbytes // (self.width * self.dtype.itemsize))
         if device.type != "cpu" and device == self.device:
             size = max(len(self), 1) if self.source.dtype == self.dtype else 16 * size
-        jobs = _packed(self.pieces(size), size)
+        # A copy that is no larger than this reuses the memory of the last, and takes no page fault.
+        copied = max(BLOCK_BYTES // 4 // (self.width * self.dtype.itemsize), _FEW_ROWS)
+        jobs = _packed(self.pieces(size), min(size, copied) if device.type == "cpu" else size)
         for parts in (map if self._is_array else prefetched)(self._parts, jobs):
             yield (torch.cat(parts) if parts[1:] else parts[0]).to(device)
 

@@ -25,7 +25,7 @@ from odin_fast.fitting.spikes import warn_of_spikes
 from odin_fast.model import file
 from odin_fast.model.model import Model
 from odin_fast.model.standalone import Standalone, standalone
-from odin_fast.ops.threads import sleeping_while_idle
+from odin_fast.ops.threads import giving_way
 from odin_fast.preprocessing.chain import Chain
 
 _SHARED_ATTRIBUTES = (
@@ -167,7 +167,7 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         """The checked rows, the device and the seed. A fit that raises changes nothing."""
         before, group = dict(vars(self)), Group.current() if self.distributed else Group()
         try:
-            with torch.inference_mode(False), sleeping_while_idle():
+            with torch.inference_mode(False), giving_way():
                 device = chosen_device(self.device, intake.values_of(X))
                 if reset:
                     self._chain, rows = intake.first_rows(self, X, group)
@@ -209,10 +209,12 @@ def model_of(estimator: Estimator, X: Any = None) -> Model:
     """The fitted model, set to encode on the estimator's device if this machine has it."""
     check_is_fitted(estimator)
     model = estimator._model()
-    # A user may have set limits of their own.
-    limits = model.limits and model.limits._replace(q=estimator.q_limit_, t2=estimator.t2_limit_)
+    found = model.limits
+    if found and (found.q, found.t2) != (estimator.q_limit_, estimator.t2_limit_):  # a user's own
+        model = replace(model, limits=found._replace(q=estimator.q_limit_, t2=estimator.t2_limit_))
     device = chosen_device(estimator.device, intake.values_of(X), or_cpu=True)
-    return replace(model, limits=limits, device=device)
+    # A copy would work out again all that the model has cached, which is most of a short call.
+    return model if device == model.device else replace(model, device=device)
 
 
 def model_and_rows(estimator: Estimator, X: Any) -> tuple[Model, Rows]:

@@ -103,15 +103,18 @@ def _checked(
     if is_lazy and "complex" in str(values.dtype):
         raise ValueError("Complex data not supported")
     checks = {"ensure_all_finite": False, "ensure_min_samples": int(group.size == 1)}
+    is_plain = type(values) is np.ndarray and values.dtype.kind == "f" and values.ndim == 2
+    is_ready = is_lazy or (is_plain and values.size > 0)
     if reset is not None:
-        values = validate_data(estimator, values, reset=reset, skip_check_array=is_lazy, **checks)
-    elif not is_lazy:
+        values = validate_data(estimator, values, reset=reset, skip_check_array=is_ready, **checks)
+    elif not is_ready:
         values = check_array(values, **checks)
     return Rows.of(values, group)
 
 
 def _preprocessed(X: Any, raw: Rows, chain: Chain, axis: Any, *, is_for_fit: bool) -> Rows:
-    raw = replace(raw, image=image_of(X if isinstance(X, Spectra) else Spectra(raw), raw.group))
+    if image := image_of(X if isinstance(X, Spectra) else Spectra(raw), raw.group):
+        raw = replace(raw, image=image)
     if not (plan := chain.plan(axis)):
         return raw
     # A fit makes several passes, so it trades memory for time; but what is on disk stays there.
@@ -132,7 +135,9 @@ def _axis_of(X: Any, steps: tuple[Step, ...]) -> NDArray[np.float64] | None:
     """
     if isinstance(X, Spectra):
         return X.axis
-    columns = np.asarray(getattr(X, "columns", ()))
+    if not hasattr(X, "columns"):
+        return None
+    columns = np.asarray(X.columns)
     if (
         steps
         and columns.dtype.kind in "OUT"

@@ -5,9 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from odin_fast.data.rows import CPU
 from odin_fast.fitting import judges, train
 from odin_fast.fitting.anchors import Anchoring, read_anchors
 from odin_fast.fitting.held_out import HeldOut
@@ -60,11 +59,9 @@ def start_from(problem: Problem, anchoring: Anchoring, sequence: Sequence | None
     return Start(LinearPath(FixedAxes(patterns), scales, readers), errors, mixing)
 
 
-def encoder(problem: Problem, anchoring: Anchoring, start: Start) -> tuple[nn.Module, Outcome]:
-    """For decoders that are then solved. It is on the CPU, in float64."""
-    held_out = HeldOut.of(problem, anchoring.targets)
-    codec, outcome = _trained(problem, anchoring, start, held_out)
-    return train.for_use(codec, CPU).encoder, outcome
+def networks(problem: Problem, anchoring: Anchoring, start: Start) -> tuple[Codec, Outcome]:
+    """For the sake of the encoder, whose decoders are then solved. They are left on the device."""
+    return _trained(problem, anchoring, start, HeldOut.of(problem, anchoring.targets))
 
 
 def fit_networks(problem: Problem, variables: Tensor) -> Fitted:

@@ -5,9 +5,11 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from odin_fast.data.rows import CPU
 from odin_fast.fitting import joint, limits, train
 from odin_fast.fitting.anchors import Anchoring, read_anchors
 from odin_fast.fitting.compare import is_clear_gain
+from odin_fast.fitting.held_out import HeldOut
 from odin_fast.fitting.problem import Fitted, Problem
 from odin_fast.fitting.sample import Sample, gathered
 from odin_fast.fitting.sequence import Sequence, one_at_a_time
@@ -15,11 +17,13 @@ from odin_fast.linear.scatter import peak_signs
 from odin_fast.model.codec import Codec, linear_layer
 from odin_fast.model.model import Model
 from odin_fast.nn.dense import evaluate
+from odin_fast.training.checkpoint import Progress
 
 # Of rows or groups. With so many, training took 5% to 9% off real errors; with half, 0 to 5%.
 _ENOUGH_TO_TRAIN = 2000
 # Only the encoder is kept, and it settles sooner than a decoder does.
 ENCODER_STEPS = 1000
+_WORTH = 0.99  # of an error: a smaller gain does not repay a second solve, a quarter of a large fit
 
 
 class _Candidate(NamedTuple):
@@ -41,9 +45,10 @@ def fit_odin(problem: Problem, variables: Tensor) -> Fitted:
         outcome = train.untrained(problem, *stated, reason)
     else:
         start = joint.start_from(problem, anchoring, sequence)
-        trained, outcome = joint.encoder(problem, anchoring, start)
-        if outcome.progress.best_step > 0:
-            rival = _solved_again(problem, sample, anchoring, trained, start.mixing)
+        trained, outcome = joint.networks(problem, anchoring, start)
+        if _is_promising(trained, outcome.progress, best, problem, sample):
+            encoder = train.for_use(trained, CPU).encoder
+            rival = _solved_again(problem, sample, anchoring, encoder, start.mixing)
             rival = _if_better(rival, best, problem, sample, anchoring)
     codec, seen, latents, errors, anchor_misses = rival or best
 
@@ -68,6 +73,22 @@ def _why_not_to_train(problem: Problem, sequence: Sequence) -> str | None:
     if not is_asked and split.splitter.among(split.is_kept).n_places < _ENOUGH_TO_TRAIN:
         return "so few independent rows gain little from training"
     return None
+
+
+def _is_promising(
+    trained: Codec, progress: Progress, best: _Candidate, problem: Problem, sample: Sample
+) -> bool:
+    """Networks that were still learning may have a good encoder and a poor decoder. Those that have
+    settled show all that they can do, so some prefix of theirs must beat the solve's."""
+    if progress.best_step == 0:
+        return False
+    if not (problem.options.may_settle and progress.stop_reason == "plateau"):
+        return True
+    in_rows = sample.order.argsort().numpy()
+    held = in_rows[is_held := sample.is_held[in_rows]]
+    rows = HeldOut.of(problem, rows=sample.rows.where(is_held))
+    pairs = zip(rows.of_all_ranks(rows.errors(trained)), best.errors[:, held], strict=True)
+    return any(is_clear_gain(ours, _WORTH * theirs, sample.runs[held]) for ours, theirs in pairs)
 
 
 def _solved(problem: Problem, sample: Sample, anchoring: Anchoring) -> tuple[_Candidate, Sequence]:

@@ -60,3 +60,8 @@ class Options:
     keeps_ties: bool = True  # between the weights of a user's encoder and decoder
     starts_from_pca: bool = False  # though the solve has other directions
     subspace_passes: int | None = None  # to iterate on all of the subspace, and not just k of it
+
+    @property
+    def may_settle(self) -> bool:
+        """Whether any training is only our own try at beating the solve."""
+        return self.solver == "auto" and not self.insists_on_training

@@ -51,7 +51,7 @@ def descend(
     plan = budget.Plan(
         steps=steps if is_worth_it else 0,
         steps_per_round=budget.steps_per_round(
-            steps, batch_rows, len(held_out.runs), problem.k, options.schedule
+            steps, batch_rows, len(held_out.runs), problem.k, options.schedule, options.may_settle
         ),
         own_rows=own_rows,
         batch_rows=batch_rows,
@@ -65,6 +65,7 @@ def descend(
         sharing=sharing,
         is_foreign=foreign,
         show_progress=options.show_progress,
+        may_settle=options.may_settle,
     )
     return loop.train(objective, source, judge, plan, options.checkpoint, options.callback)
 

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from odin_fast.data.rows import Rows
-from odin_fast.linear.scatter import Standardised
+from odin_fast.linear.scatter import Standardised, orthonormal
 
 _MOST_ROWS, _MOST_VALUES = 512, 2**25
 
@@ -42,6 +42,4 @@ def solve(scatter: Standardised, rank: int) -> tuple[Tensor, Tensor]:
         torch.nn.functional.pad(part.flip(-1), (0, rank - len(x))) for part in (values, mixtures)
     )
     # QR also supplies directions for the axes along which the rows do not vary.
-    return torch.linalg.qr(torch.cat([band.T @ mixtures for band in bands()])).Q, values.clamp(
-        min=0
-    )
+    return orthonormal(torch.cat([band.T @ mixtures for band in bands()])), values.clamp(min=0)

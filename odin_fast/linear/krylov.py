@@ -4,7 +4,7 @@ loss within the space built so far."""
 import torch
 from torch import Tensor
 
-from odin_fast.linear.scatter import Operator, Solution, resolvable
+from odin_fast.linear.scatter import Operator, Solution, orthonormal, resolvable
 
 
 def block_size(k: int, n: int) -> int:
@@ -69,9 +69,8 @@ def _extension(basis: Tensor, residuals: Tensor) -> Tensor:
     """Orthonormal directions outside the basis that span the residuals, whatever their rank."""
     block: Tensor = residuals[:, : len(basis) - basis.shape[1]]
     for _ in range(2):
-        block = torch.linalg.qr(_outside(basis, block)).Q
+        block = orthonormal(_outside(basis, block))
     if (basis.T @ block).abs().max() < 1e-12:
         return block
     # For a residual of exactly zero QR invents a direction, which may lie inside the basis.
-    whole: Tensor = torch.linalg.qr(torch.cat([basis, block], 1)).Q
-    return whole[:, basis.shape[1] :]
+    return orthonormal(torch.cat([basis, block], 1))[:, basis.shape[1] :]

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from odin_fast.linear import descent, krylov
-from odin_fast.linear.scatter import Solution, Standardised, random_basis, warm_start
+from odin_fast.linear.scatter import Solution, Standardised, orthonormal, random_basis, warm_start
 
 MOST_PASSES = {"krylov": 100, "stiefel": 1000, "adam": 3000}
 _SUMMARY_RANK = 128
@@ -80,7 +80,7 @@ def update(before: Summary, scatter: Standardised, k: int, how: Solving) -> Comp
     start = torch.cat([vectors, random_basis(n, size, how.seed, device)], 1)[:, :size]
     solution = krylov.solve(
         merged,
-        torch.linalg.qr(start).Q,
+        orthonormal(start),
         k,
         epsilon=scatter.epsilon,
         tol=how.tol,
@@ -115,10 +115,7 @@ def _starting_near(axes: Tensor, start: Tensor, noise: Tensor) -> Tensor:
     """The axes, and then what they lack of `start`. They may be exact and yet not the leading
     ones any more, so some noise keeps the solver from stopping at once."""
     lacking = torch.linalg.svd(start - axes @ (axes.T @ start), full_matrices=False).U
-    block: Tensor = torch.linalg.qr(
-        torch.cat([axes, lacking], 1)[:, : start.shape[1]] + 1e-2 * noise
-    ).Q
-    return block
+    return orthonormal(torch.cat([axes, lacking], 1)[:, : start.shape[1]] + 1e-2 * noise)
 
 
 def _kept(k: int) -> int:

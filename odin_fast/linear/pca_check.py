@@ -13,7 +13,7 @@ from torch import Tensor
 
 from odin_fast.data.splitter import Splitter
 from odin_fast.linear.pca import Array, Summary
-from odin_fast.linear.scatter import Standardised
+from odin_fast.linear.scatter import Standardised, orthonormal
 
 _MOST_ROWS = 1024
 _FOLDS, _SAMPLED_RUNS = 5, 64
@@ -130,7 +130,7 @@ def _cross_validated(
         sums, rest = sums + _sums(held, axes), max(count - len(held) - more, 1)
         shift = sums[-1] / rest  # from the other rows' mean to that of all
         taken = sums[:-1].T + rest * shift[:, None] * (shift @ axes)
-        own = torch.linalg.qr(axes * values - taken).Q
+        own = orthonormal(axes * values - taken)
         own *= torch.where((own * axes).sum(0) < 0, -1, 1)
         checked.append(_compressed(held.add_(shift), own))
     in_line = splitter.places[folds.argsort(kind="stable")].argsort(kind="stable")

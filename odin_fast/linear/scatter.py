@@ -12,6 +12,7 @@ from odin_fast.data.rows import Rows
 from odin_fast.data.scaling import Scaling, channel_scales
 from odin_fast.ops.backend import kernels, native_cpu
 from odin_fast.ops.gram import gram
+from odin_fast.ops.threads import lapack_on_one_thread
 
 Operator = Callable[[Tensor], Tensor]  # float64 (n, b) to (n, b), on the device of the solve
 
@@ -174,21 +175,26 @@ def preprocessed(scatter: Operator, scale: Tensor, remove_mean: bool) -> Operato
     )
 
 
+def orthonormal(block: Tensor) -> Tensor:
+    """Columns that span those of `block`, and any others needed to make up their number."""
+    with lapack_on_one_thread():
+        basis: Tensor = torch.linalg.qr(block).Q
+    return basis
+
+
 def random_basis(n: int, size: int, seed: int, device: torch.device) -> Tensor:
     """Drawn on the CPU, so that a seed means the same on every device."""
     noise = torch.randn(n, size, generator=torch.Generator().manual_seed(seed), dtype=torch.float64)
-    basis: Tensor = torch.linalg.qr(noise.to(device)).Q
-    return basis
+    return orthonormal(noise.to(device))
 
 
 def warm_start(of_sample: Operator, noise: Tensor) -> Tensor:
     """An orthonormal block near the leading eigenvectors, from power iterations on a sample."""
     basis = noise
     for _ in range(3):
-        basis = torch.linalg.qr(of_sample(basis)).Q
+        basis = orthonormal(of_sample(basis))
     # The noise keeps a foothold in directions that the sample missed, such as one row's spike.
-    start: Tensor = torch.linalg.qr(basis + 1e-2 * noise).Q
-    return start
+    return orthonormal(basis + 1e-2 * noise)
 
 
 def resolvable(values: Tensor, epsilon: float, tol: float) -> Tensor:

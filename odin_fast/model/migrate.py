@@ -53,6 +53,7 @@ def checkpoint(header: Header, tensors: Tensors) -> dict[str, Any]:
         "solver": "auto" if is_solved else "adam",
         "seeks_replicates": not had_no_solve,
         "most_steps": 2000,
+        "insists_on_training": True,
         "keeps_ties": False,
         "starts_from_pca": True,
     }

@@ -1,6 +1,7 @@
 """A fitted model: all that it takes to encode, decode and check spectra."""
 
 import copy
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -47,10 +48,11 @@ class Model:
         Torch's products round differently with the size of the batch, so they work in float64 even
         for float32 latents. The native kernels do not, and have no need to.
         """
-        affine, codec = (self.affine, self.codec) if x.is_cpu else self._on_device
-        with torch.set_grad_enabled(x.requires_grad):
+        # What is cached in here may later meet a gradient.
+        with torch.inference_mode(False), torch.set_grad_enabled(x.requires_grad):
+            affine, codec = (self.affine, self.codec) if x.is_cpu else self._on_device
             inner = dtype if is_native(x) and self._suits_float32 else torch.float64
-            parts = x.split(self._rows_a_call(x))
+            parts = x.split(size) if len(x) > (size := self._rows_a_call(x)) else [x]
             if x.is_cpu and (to_outputs := self._with_encoder):
                 return _joined([codec.finish(to_outputs(p, inner)) for p in parts]).to(dtype)
             return _joined([codec.encode(affine(p, inner)) for p in parts]).to(dtype)
@@ -92,7 +94,7 @@ class Model:
 
     def _checked_latents(self, rows: Rows, block: Tensor, dtype: torch.dtype) -> Tensor:
         latents = self.encode(block, dtype)
-        if not (0 * latents).sum().isfinite():
+        if not math.isfinite((0 * latents).sum()):
             raise rows.refuse_non_finite()
         return latents
 

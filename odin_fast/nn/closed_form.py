@@ -86,9 +86,9 @@ class Innovations(nn.Module):
         self.expected: Any = nn.ModuleDict({str(j): bend for j, bend in expected.items()})
 
     def forward(self, u: Tensor, natively: bool = False) -> Tensor:
-        times = product if natively else nn.functional.linear
-        s = times(u.to(self.centre.dtype) - self.centre, self.whitening.T)
-        latents = times(s, self.mixing.T)
+        times, whitening = product if natively else nn.functional.linear, self.whitening
+        maps = torch.cat([whitening, whitening @ self.mixing], 1)
+        s, latents = times(u.to(maps.dtype) - self.centre, maps.T).chunk(2, 1)
         for first, bend in self.expected.items():
             latents = latents - nn.functional.pad(bend(s, natively), (int(first), 0))
         return latents.to(u.dtype)

@@ -43,8 +43,10 @@ def evaluate(network: nn.Module, x: Tensor, inputs: Inputs = AS_GIVEN) -> Tensor
 
 def product(x: Tensor, weight: Tensor) -> Tensor:
     """`x @ weight.T` in full precision, as half or TF32 would bury a weak axis."""
+    if is_native(x):
+        return forward(x, [Layer(weight)]).outputs
     with torch.autocast(x.device.type, enabled=False):
-        if not is_native(x) and reference.may_shorten_products(x):
+        if reference.may_shorten_products(x):
             return (x.double() @ weight.double().T).to(weight.dtype)
         return forward(x, [Layer(weight)]).outputs
 

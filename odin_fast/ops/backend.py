@@ -14,6 +14,7 @@ import torch  # before the extension, so that both share one OpenMP runtime
 from odin_fast.ops.checked import CheckedKernels
 from odin_fast.ops.interface import Kernels, twins
 from odin_fast.ops.native import NativeKernels
+from odin_fast.ops.pointers import CPU
 from odin_fast.ops.variants import Variant
 
 _OVERRIDE = "ODIN_FAST_BACKEND"
@@ -39,7 +40,7 @@ def kernels(device: torch.device) -> Kernels:
 
 def native_cpu() -> NativeKernels | None:
     """The CPU's kernels, which also run whole networks; None where the twins stand in."""
-    chosen = kernels(torch.device("cpu"))
+    chosen = kernels(CPU)
     return chosen if isinstance(chosen, NativeKernels) else None
 
 

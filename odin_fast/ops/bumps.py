@@ -61,7 +61,7 @@ def call_summed(
     heights: Tensor,
     reach: Tensor,
 ) -> Tensor:
-    call = Pointers(torch.float64, torch.device("cpu"))
+    call = Pointers(torch.float64)
     (rows, inputs), (count, outputs) = x.shape, heights.shape
     if min(inputs, count, outputs) < 1:
         raise ValueError(
@@ -94,7 +94,7 @@ def call_table(
     centres_folds: Tensor,
     hidden: float,
 ) -> tuple[Tensor, Tensor]:
-    call = Pointers(torch.float64, torch.device("cpu"))
+    call = Pointers(torch.float64)
     (rows, inputs), count = points.shape, len(centres)
     if count < 1:
         raise ValueError("bumps need a centre")
@@ -117,7 +117,7 @@ def call_table(
 
 
 def call_farthest(kernel: Kernel, points: Tensor, given: Tensor, count: int) -> Tensor:
-    call, (rows, inputs) = Pointers(torch.float64, torch.device("cpu")), points.shape
+    call, (rows, inputs) = Pointers(torch.float64), points.shape
     if not 1 <= len(given) <= count:
         raise ValueError(f"from 1 to {count} rows must be given, got {len(given)}")
     chosen = torch.nn.functional.pad(given, (0, count - len(given))).clone()

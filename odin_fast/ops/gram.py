@@ -19,7 +19,7 @@ def gram(x: Tensor, offset: Tensor | None = None, scale: float = 1.0) -> Tensor:
 def call_kernel(
     kernel: Callable[[int, Struct], None], x: Tensor, offset: Tensor | None, scale: float
 ) -> Tensor:
-    call, (rows, n) = Pointers(torch.float64, torch.device("cpu")), x.shape
+    call, (rows, n) = Pointers(torch.float64), x.shape
     if n < 1:
         raise ValueError("a Gram matrix needs a channel")
     x, out = x if x.dtype == torch.float32 else x.double(), call.new(n + 1, n + 1)

@@ -23,7 +23,7 @@ def forward(
     with_squares: bool,
 ) -> Evaluated:
     call, (rows, n) = _pointers(layers), x.shape
-    width = len(layers[-1].weight)
+    width = layers[-1].weight.shape[0]
     x = x if x.dtype == torch.float32 else x.to(call.real)
     out = call.new(rows, width) if out is None else out
     out_dtype = torch.float32 if out.dtype == torch.float32 else call.real
@@ -112,7 +112,7 @@ def train(kernel: Kernel, program: Program, adam: Adam, steps: Steps) -> Tensor:
 def _pointers(layers: Sequence[Layer]) -> Pointers:
     if not layers or layers[0].weight.dtype not in (torch.float32, torch.float64):
         raise TypeError("a network must have at least one layer, in float32 or float64")
-    return Pointers(layers[0].weight.dtype, torch.device("cpu"))
+    return Pointers(layers[0].weight.dtype)
 
 
 def _network(

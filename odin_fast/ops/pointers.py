@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+CPU = torch.device("cpu")
 DTYPE_CODES = {torch.float32: 0, torch.float64: 1, torch.bfloat16: 2, torch.float16: 3}
 
 
@@ -25,7 +26,7 @@ def address(tensor: Tensor | None) -> int:
 class Pointers:
     """The arguments of one call of a kernel: checks them, and keeps them alive."""
 
-    def __init__(self, real: torch.dtype, device: torch.device) -> None:
+    def __init__(self, real: torch.dtype, device: torch.device = CPU) -> None:
         self.real, self.device = real, device
         self._kept: list[Tensor] = []
 

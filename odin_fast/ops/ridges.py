@@ -30,7 +30,7 @@ def call_kernel(
     ridges: Tensor,
     pulls: Tensor,
 ) -> Tensor:
-    call = Pointers(torch.float64, torch.device("cpu"))
+    call = Pointers(torch.float64)
     (systems, size, targets), count = pulls.shape, len(ridges)
     if min(systems, size, targets, count) < 1:
         raise ValueError(f"nothing to solve: pulls are {tuple(pulls.shape)}, with {count} ridges")

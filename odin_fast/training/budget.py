@@ -13,6 +13,7 @@ from odin_fast.training.optimiser import Schedule
 _DEFAULT_EPOCHS = 500
 _FEWEST_ROUNDS, _MOST_ROUNDS = 10, 25
 _VALIDATION_SHARE = 0.1
+SETTLING_PARTS = 5  # a run has settled when its score stands still for one of so many parts of it
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,7 @@ class Plan:
     sharing: Group  # those that share out each batch: all of them, or the first on its own
     is_foreign: bool  # whether the networks are a user's own
     show_progress: bool
+    may_settle: bool = False  # and then stop: nobody asked for these steps
 
 
 def batch_rows(rows: Rows, batch_size: int, sharing: Group) -> tuple[int, int]:
@@ -49,14 +51,17 @@ def steps(per_epoch: float, epochs: int | None, most: int) -> int:
     return math.ceil(epochs * per_epoch if epochs else min(_DEFAULT_EPOCHS * per_epoch, most))
 
 
-def steps_per_round(steps: int, batch: int, held_out: int, k: int, schedule: Schedule) -> int:
+def steps_per_round(
+    steps: int, batch: int, held_out: int, k: int, schedule: Schedule, may_settle: bool = False
+) -> int:
     """Fewer validations where they would cost much beside the steps, unless a plateau is sought.
 
     A row of a step runs both networks, at thrice the cost of a forward pass. A held-out row runs
     the encoder once and the decoder k times.
     """
     affordable = _VALIDATION_SHARE * steps * batch * 6 / (held_out * (1 + k))
-    rounds = _MOST_ROUNDS if schedule == "step" else max(affordable, _FEWEST_ROUNDS)
+    fewest = SETTLING_PARTS if may_settle else _FEWEST_ROUNDS
+    rounds = _MOST_ROUNDS if schedule == "step" else max(affordable, fewest)
     return min(math.ceil(steps / min(rounds, _MOST_ROUNDS)), 1000)
 
 

@@ -14,7 +14,7 @@ from tqdm.auto import tqdm
 from odin_fast.data import randomness
 from odin_fast.nn.objectives import Objective
 from odin_fast.training import steppers
-from odin_fast.training.budget import Plan
+from odin_fast.training.budget import SETTLING_PARTS, Plan
 from odin_fast.training.checkpoint import Checkpoint, Progress
 from odin_fast.training.feed import Feed, Source
 from odin_fast.training.optimiser import Optimiser
@@ -23,6 +23,9 @@ from odin_fast.training.rounds import rounds
 Callback = Callable[[dict[str, Any]], object]
 
 _PLATEAU_ROUNDS = 8
+# Of the score. At this pace all the steps that are left would gain under 1%. On real images the
+# score moves by more than this to the very end, so their training is whole.
+_STILL = 0.0025
 
 
 class Judgement(NamedTuple):
@@ -125,9 +128,19 @@ def _record(
         progress.stop_reason = "diverged"
     elif progress.step >= plan.steps:
         progress.stop_reason = "finished"
-    elif plan.schedule == "step" and progress.rounds_on_plateau >= _PLATEAU_ROUNDS:
+    elif _is_on_a_plateau(progress, plan):
         progress.stop_reason = "plateau"
     return is_best
+
+
+def _is_on_a_plateau(progress: Progress, plan: Plan) -> bool:
+    if not plan.may_settle:
+        return plan.schedule == "step" and progress.rounds_on_plateau >= _PLATEAU_ROUNDS
+    # By the scores' range, and not their fall: a noisy run may gain once its rate has dropped.
+    # The first part does not count, as a linear start is a saddle, which takes a while to leave.
+    part = math.ceil(plan.steps / SETTLING_PARTS / plan.steps_per_round)
+    scores = [entry["score"] for entry in progress.history[part:][-part - 1 :]]
+    return len(scores) > part and max(scores) <= (1 + _STILL) * min(scores)
 
 
 def _agree(objective: nn.Module, plan: Plan) -> None:
