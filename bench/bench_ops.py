@@ -101,7 +101,9 @@ def textbook_forms(
 
 
 def with_compiled(forms: dict[str, Callable[..., Tensor]], race: Race) -> dict[str, Callable]:
-    return forms | {name.replace("eager", "compiled"): race.compiled(f) for name, f in forms.items()}
+    return forms | {
+        name.replace("eager", "compiled"): race.compiled(f) for name, f in forms.items()
+    }
 
 
 def our_loss(x: Tensor, weight: Tensor) -> Tensor:

@@ -110,8 +110,8 @@ class WeakLatents {
   }
 
  private:
-  // A tile's float32 sums are good to 4e-6, even where every term rounds the same way. This multiple
-  // of that is still within the 1e-4 that the errors are held to.
+  // A tile's float32 sums are good to 4e-6, even where every term rounds the same way. This
+  // multiple of that is still within the 1e-4 that the errors are held to.
   static constexpr double kMostLeftIn = 16;
   static constexpr Index kPanel = 64;
 

@@ -83,5 +83,7 @@ def _centres(points: Tensor) -> Tensor:
     if wanted >= len(points):
         return torch.arange(len(points))
     even, kernels = torch.from_numpy(evenly(len(points), wanted // 2)), native_cpu()
-    chosen: Tensor = (kernels.farthest if kernels else bumps.farthest)(points, even, wanted).unique()
+    chosen: Tensor = (kernels.farthest if kernels else bumps.farthest)(
+        points, even, wanted
+    ).unique()
     return chosen

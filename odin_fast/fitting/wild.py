@@ -63,7 +63,8 @@ def _surveyed(
     flat, farthest, places, done = [], [], [], rows.first
     for block in components.blocks(rows):
         distances, is_flat = _distances(components.reduce(block), centre), _is_flat(block, ripple)
-        top = distances.masked_fill_(is_flat[:, None], 0).topk(min(count, len(block)), 0)
+        distances.masked_fill_(is_flat[:, None], 0)
+        top = distances.topk(min(count, len(block)), 0, sorted=False)
         flat.append(is_flat)
         farthest.append(top.values)
         places.append(top.indices + done)
@@ -72,7 +73,7 @@ def _surveyed(
             farthest, places = ([part] for part in _largest(farthest, places, count))
     is_flat, *both = (
         rows.group.concatenate(part).cpu()
-        for part in (torch.cat(flat).to(torch.uint8), *_largest(farthest, places, count))
+        for part in (torch.cat(flat).to(torch.uint8), torch.cat(farthest), torch.cat(places))
     )
     if not both[0].isfinite().all():
         raise rows.refuse_non_finite()
@@ -90,17 +91,16 @@ def _largest(values: list[Tensor], places: list[Tensor], count: int) -> tuple[Te
 
 
 def _is_flat(block: Tensor, ripple: Tensor) -> Tensor:
-    """To within the rounding of any smoothing. A few channels rule out nearly every row."""
+    """To within the rounding of any smoothing. Two channels rule out nearly every row."""
 
-    def is_level(x: Tensor) -> Tensor:
-        low, high = x.aminmax(dim=1)
-        return high - low <= 4 * torch.finfo(x.dtype).eps * high.abs() + ripple
+    def is_level(low: Tensor, high: Tensor) -> Tensor:
+        return (high - low).abs() <= 4 * torch.finfo(block.dtype).eps * high.abs() + ripple
 
     if block.shape[1] < _FEWEST_CHANNELS:
         return block.new_zeros(len(block), dtype=torch.bool)
-    is_flat = is_level(block[:, :: block.shape[1] // 3])
+    is_flat = is_level(block[:, block.shape[1] // 3], block[:, 2 * block.shape[1] // 3])
     suspects = is_flat.nonzero()[:, 0]
-    return is_flat.index_copy_(0, suspects, is_level(block[suspects]))
+    return is_flat.index_copy_(0, suspects, is_level(*block[suspects].aminmax(dim=1)))
 
 
 def _above_a_gap(farthest: Tensor, most: int, tail: int) -> list[int]:

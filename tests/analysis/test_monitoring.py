@@ -1,7 +1,6 @@
 import numpy as np
 import pandas as pd
 import pytest
-import torch
 from scipy.stats import chi2
 
 from odin_fast import ODIN, LinearODIN, analysis, load
@@ -80,9 +79,9 @@ def test_a_model_saved_without_limits_says_so_and_still_gets_a_report(name, tmp_
 
 
 def test_a_spike_in_a_small_training_set_does_not_set_its_own_limit():
-    assert limits.limit(torch.tensor([*np.linspace(1, 2, 39), 500]), 0.99) < 3
-    assert limits.limit(torch.tensor([*np.linspace(1, 2, 9), 20]), 0.99) < 3
-    assert limits.limit(torch.tensor([*np.linspace(1, 2, 39), *[500] * 3]), 0.99) < 3
+    assert limits.limit(np.array([*np.linspace(1, 2, 39), 500]), 0.99) < 3
+    assert limits.limit(np.array([*np.linspace(1, 2, 9), 20]), 0.99) < 3
+    assert limits.limit(np.array([*np.linspace(1, 2, 39), *[500] * 3]), 0.99) < 3
 
 
 @pytest.mark.parametrize("count", [12, 30])

@@ -3,7 +3,6 @@
 import numpy as np
 import pandas as pd
 import pytest
-import torch
 
 from bench.experiments.verdicts import simulate
 from odin_fast import ODIN, LinearODIN, analysis
@@ -70,8 +69,8 @@ def test_class_numbers_are_classes_even_in_sorted_rows(tmp_path):
 
 
 def test_a_heavy_tail_is_not_trimmed():
-    draws = torch.from_numpy(np.random.default_rng(0).standard_t(2, (200, 2, 300)) ** 2)
-    rate = np.mean([(fresh > limits.limit(seen, 0.99)).double().mean() for seen, fresh in draws])
+    draws = np.random.default_rng(0).standard_t(2, (200, 2, 300)) ** 2
+    rate = np.mean([(fresh > limits.limit(seen, 0.99)).mean() for seen, fresh in draws])
     assert 0.005 < rate < 0.015
 
 
