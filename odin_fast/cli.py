@@ -195,7 +195,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
             warnings.showwarning = lambda message, *_, **__: _report("warning", message)
             # Only now: torch takes seconds to import, and --help should not.
             command = importlib.import_module(f"odin_fast.commands.{options.command}")
-            return int(command.run(options))
+            with importlib.import_module("odin_fast.ops.threads").giving_way():
+                return int(command.run(options))
     except (ValueError, OSError, RuntimeError, MemoryError) as error:
         _report("error", str(error) or "out of memory")
         return 1

@@ -38,6 +38,14 @@ def _seed():
     torch.manual_seed(0)
 
 
+@pytest.fixture
+def two_threads():
+    before = torch.get_num_threads()
+    torch.set_num_threads(2)
+    yield
+    torch.set_num_threads(before)
+
+
 @pytest.fixture(params=["cpu", ON_GPU])
 def device(request):
     """Each device, with the kernels that a user would get."""

@@ -1,6 +1,7 @@
 """What the estimators share: taking data in, giving latents and decodings out, and saving."""
 
 import contextlib
+import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
@@ -21,7 +22,7 @@ from odin_fast.data.rows import CPU, Rows
 from odin_fast.data.spectra import axis_difference
 from odin_fast.estimators import intake
 from odin_fast.estimators.parameters import chosen_device
-from odin_fast.fitting.spikes import warn_of_spikes
+from odin_fast.fitting.spikes import spike_warning
 from odin_fast.model import file
 from odin_fast.model.model import Model
 from odin_fast.model.standalone import Standalone, standalone
@@ -188,9 +189,11 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         before = {} if is_first else self.repairs_
         self.repairs_ = {name: before.get(name, 0) + count for name, count in counts.items()}
 
-    def _warn_of_spikes(self, rows: Rows) -> None:
-        if (model := self._model()).reference is not None:
-            warn_of_spikes(rows, model.reference.axes, model.reference.centre, model.affine.scale)
+    def _warn_of_spikes(self, rows: Rows, stacklevel: int) -> None:
+        model = self._model()
+        pca, scale = model.reference, model.affine.scale
+        if pca and (message := spike_warning(rows, pca.axes, pca.centre, scale)):
+            warnings.warn(message, stacklevel=stacklevel + 1)
 
     @property
     def _n_features_out(self) -> int:

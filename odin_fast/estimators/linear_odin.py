@@ -177,6 +177,7 @@ class LinearODIN(PrincipalEstimator):
                 self.scale_ = None if self.scaling is None else scatter.scale.cpu().numpy()
                 self.n_components_reason_ = None
             self._adopt(components, scatter, *checked, like if is_first else self.components_)
+            self._warn_of_spikes(rows, stacklevel=2)
         return self
 
     def score_samples(self, X: Any) -> NDArray[np.float64]:

@@ -141,7 +141,7 @@ class NeuralEstimator(base.Estimator):
         self.prefix_errors_ = errors[1:]
         self.pca_prefix_errors_ = problem.in_data_units(fitted.pca_errors[1:])
         self.explained_variance_ratio_ = (errors[:-1] - errors[1:]) / (errors[0] or 1)
-        self._warn_of_spikes(problem.split.kept)
+        self._warn_of_spikes(problem.split.kept, stacklevel=3)
         if len(self.set_aside_):
             message = f"{wild.named(self.set_aside_)}, so the fit went on without; see set_aside_"
             warnings.warn(message, stacklevel=3)

@@ -82,6 +82,7 @@ class PrincipalEstimator(base.Estimator):
         self.scale_ = None if self.scaling is None else scatter.scale.cpu().numpy()
         checked = pca_check.of_all_rows(scatter, splitter, summary, k)
         self._adopt(components, scatter, *checked, signed_like=axes.T.numpy())
+        self._warn_of_spikes(rows, stacklevel=3)
         return raw
 
     def _warn_of_odd_rows(self, X: Any, rows: Rows, solved: Scatter) -> None:
@@ -144,7 +145,6 @@ class PrincipalEstimator(base.Estimator):
         self.q_limit_, self.t2_limit_ = found.q, found.t2
         self.prefix_errors_ = pca_check.summed_errors(checked) / rows.width
 
-        self._warn_of_spikes(rows)
         resolved, how = int((~is_null).sum()), self._solving(seed=0)
         is_exact = how.solver == "krylov" and resolved < k
         if is_exact and pca_check.is_more_than_rounding(kept, summary, resolved, scatter.epsilon):

@@ -1,7 +1,5 @@
 """Notices when a component is made of cosmic rays."""
 
-import warnings
-
 import numpy as np
 import torch
 from scipy import ndimage
@@ -15,17 +13,17 @@ _KURTOSIS = 12  # as of something that one spectrum in 12 has, or fewer
 
 
 @torch.no_grad()
-def warn_of_spikes(rows: Rows, axes: Tensor, centre: Tensor, scale: Tensor) -> None:
+def spike_warning(rows: Rows, axes: Tensor, centre: Tensor, scale: Tensor) -> str | None:
     """Such a component lies in a few lone channels, and in a few spectra. A real narrow line is
     in many. The rows are read only if the first holds."""
     if rows.width < _FEWEST_CHANNELS:
-        return
+        return None
     patterns = axes.T[:32].numpy()
     sharp = patterns - ndimage.median_filter(patterns, (1, 5), mode="mirror")
     peaks = np.sort(np.square(sharp), 1)[:, -min(_PEAKS, rows.width // 8) :].sum(1)
     suspects = np.flatnonzero(peaks > 0.6 * np.square(patterns).sum(1))
     if not rows.group.any(len(suspects) > 0):
-        return
+        return None
     along = AffineMap(centre, scale, basis=axes[:, suspects])
     sums = centre.new_zeros(2, len(suspects))
     for block in along.blocks(rows):
@@ -33,10 +31,10 @@ def warn_of_spikes(rows: Rows, axes: Tensor, centre: Tensor, scale: Tensor) -> N
         sums += torch.stack([squares.sum(1), squares.square().sum(1)])
     second, fourth = rows.group.sum(sums).numpy() / rows.total
     spiky = suspects[fourth > _KURTOSIS * second**2].tolist()
-    if spiky:
-        warnings.warn(
-            f"component {spiky[0] + 1} is mostly single-channel spikes in a few spectra, such as "
-            f"in channel {np.abs(sharp[spiky[0]]).argmax()} (counting from 0, after any "
-            "preprocessing); remove them with Despike (--preprocess despike)",
-            stacklevel=6,
-        )
+    if not spiky:
+        return None
+    return (
+        f"component {spiky[0] + 1} is mostly single-channel spikes in a few spectra, such as in "
+        f"channel {np.abs(sharp[spiky[0]]).argmax()} (counting from 0, after any preprocessing); "
+        "remove them with Despike (--preprocess despike)"
+    )

@@ -37,7 +37,8 @@ def odd_rows(rows: Rows, components: AffineMap) -> Numbers:
     others = rows.total - len(flat)
     most, tail = min(max(others // 20, 3), others // 8, count), min(_TAIL, others // 4)
     farthest = farthest[: most + tail + 1]
-    rounding = max(_ROUNDING * float(farthest[-1, 0]), 1e-300)
+    # The distances were worked out about the mean, and carry the rounding of rows that far from it.
+    rounding = max(_ROUNDING * (float(farthest[-1, 0]) + float(centre @ centre)), 1e-300)
     usual, farthest = usual.clamp(min=rounding), farthest.clamp(min=rounding)
     wild = [np.empty(0, np.int64)]
     for j, above in enumerate(_above_a_gap(farthest, most, tail)):

@@ -53,7 +53,7 @@ class Scatter:
     def __call__(self, block: Tensor) -> Tensor:
         self.passes += 1
         count = self.rows.total
-        blocks = self.rows.blocks(self.device, large=True)
+        blocks = self.rows.blocks(self.device)
         product, miss, squares, peaks = self._sweep(blocks, count, block, self._is_watched)
         spreads = ((block * product).sum(0) / count).sqrt() * self._scale
         # The product with 0 brings any overflow into the numbers that are read back.
@@ -72,7 +72,7 @@ class Scatter:
         self.passes, self.farthest = self.passes + 1, math.inf  # for all that this pass can tell
         centre, native = self._centre.double(), native_cpu()
         sums = centre.new_zeros(len(centre) + 1, len(centre) + 1)
-        for x in self.rows.blocks(large=native is not None):
+        for x in self.rows.blocks():
             sums += (native.gram if native else gram)(x, centre, self._scale)
         sums = self.rows.group.sum(sums)
         miss = sums[-1, :-1] / self.rows.total

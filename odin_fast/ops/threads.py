@@ -14,6 +14,9 @@ from collections.abc import Iterator
 
 import torch  # which loads both
 
+if sys.platform == "linux":
+    import resource
+
 _SOFT = 1  # omp_pause_soft
 # One that takes a few of very many processors has been given its share, and may have a limit on its
 # threads too. So no more than this many are started, beyond those that it works with.
@@ -71,8 +74,6 @@ def _runs_short(threads: int, is_over: threading.Event) -> bool:
 
     A process also uses fewer cores while one thread works alone, but then none is taken from it.
     """
-    import resource
-
     while True:
         began, used = time.perf_counter(), time.process_time()
         taken = resource.getrusage(resource.RUSAGE_SELF).ru_nivcsw

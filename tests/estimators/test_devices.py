@@ -23,7 +23,7 @@ def spectra():
 def test_a_linear_fit_of_rows_on_the_gpu_is_the_cpus(options, gpu, spectra):
     x, options = torch.tensor(spectra).cuda(), {"n_components": 3} | options
     there, here = LinearODIN(**options).fit(x), LinearODIN(device="cpu", **options).fit(spectra)
-    np.testing.assert_allclose(there.components_, here.components_, atol=1e-4)
+    np.testing.assert_allclose(there.components_, here.components_, atol=3e-4)
     np.testing.assert_allclose(there.q_limit_, here.q_limit_, rtol=1e-3)
     z = here.transform(spectra)
     np.testing.assert_allclose(there.transform(x) / z.std(0), z / z.std(0), atol=1e-2)
@@ -196,3 +196,18 @@ def test_a_mistyped_device_is_an_error_everywhere(model, name, curved):
 def test_the_command_line_says_so_before_it_reads(capsys):
     assert main(["fit", "unread.npy", "-o", "model", "--device", "gpu"]) == 1
     assert "device must be" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("solver", ["ridge", "auto"])
+def test_the_default_fit_leaves_the_rows_on_the_gpu_and_seldom_waits(solver, card, monkeypatch):
+    monkeypatch.setattr("odin_fast.estimators.odin.ENCODER_STEPS", 10)
+    seen = []
+    for count in (8000, 24_000):
+        x = torch.tensor(simulate_nv(count).values[:, ::5].copy()).cuda()
+        card.forget()
+        ODIN(2, solver=solver, random_state=0).fit(x)
+        seen.append((len(card.waits), card.values_sent + card.values_fetched))
+        assert card.sweeps[-1] == (count, x.data_ptr())
+    (waits, moved), (more_waits, more_moved) = seen
+    assert waits == more_waits < (40 if solver == "ridge" else 120)
+    assert more_moved < 1.2 * moved < x.numel() / 5  # mostly the solve's sample

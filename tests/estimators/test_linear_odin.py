@@ -7,9 +7,22 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from odin_fast import LinearODIN
+from odin_fast.linear import pca
 
 pytestmark = pytest.mark.filterwarnings("error::sklearn.exceptions.ConvergenceWarning")
-each_solver = pytest.mark.parametrize("solver", ["krylov", "stiefel"])
+
+
+@pytest.fixture
+def iterating(monkeypatch):
+    """As if the rows were too wide to form their scatter matrix."""
+    monkeypatch.setattr(pca, "_MOST_FORMED", 0)
+
+
+@pytest.fixture(params=["default", "krylov", "stiefel"])
+def solver(request):
+    if request.param == "krylov":
+        request.getfixturevalue("iterating")
+    return "krylov" if request.param == "default" else request.param
 
 
 def exact(x, k, **options):
@@ -47,7 +60,6 @@ VARIANTS = {
 }
 
 
-@each_solver
 @pytest.mark.parametrize("variant", VARIANTS.values(), ids=VARIANTS)
 def test_every_component_of_real_spectra(solver, variant, indian_pines, device):
     x = variant(indian_pines[::5].copy())
@@ -57,7 +69,6 @@ def test_every_component_of_real_spectra(solver, variant, indian_pines, device):
     assert model.n_iter_ <= (8 if solver == "krylov" else 300)
 
 
-@each_solver
 @pytest.mark.parametrize("whiten", [False, True])
 def test_it_is_scikit_learns_pca_signs_included(solver, whiten, indian_pines, device):
     x = indian_pines[::20].astype(np.float64)
@@ -98,7 +109,6 @@ DEGENERATE = {
 }
 
 
-@each_solver
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("x", DEGENERATE.values(), ids=DEGENERATE)
 def test_degenerate_data(solver, dtype, x):
@@ -112,7 +122,6 @@ def test_degenerate_data(solver, dtype, x):
     assert model.n_iter_ < 60
 
 
-@each_solver
 def test_a_spike_that_the_warm_start_misses(solver):
     x = np.c_[with_spectrum([9, 5, 3, 2, 1.5, 1, 0.5], rows=5000), np.zeros(5000)]
     x[0] = x[1:].mean(0)  # so that the spike correlates with nothing
@@ -127,8 +136,16 @@ def test_pure_noise_converges_through_restarts():
     assert misalignment(model, exact(x, 12)) < 1e-5
 
 
+def test_few_channels_take_one_pass_that_is_exact_for_weak_components_too(each_backend):
+    x = with_spectrum(np.logspace(0, -6, 7))
+    model = LinearODIN(7, device="cpu").fit(x)
+    assert model.n_iter_ == 1
+    assert misalignment(model, exact(x, 7)) < 1e-7
+    np.testing.assert_allclose(model.singular_values_, np.logspace(0, -6, 7), rtol=1e-3)
+
+
 @pytest.mark.parametrize("solver", ["krylov", "stiefel", "adam"])
-def test_stopping_short_warns(solver):
+def test_stopping_short_warns(solver, iterating):
     x = np.random.default_rng(0).standard_normal((200, 100))
     with pytest.warns(
         ConvergenceWarning, match=r"components \[1, 2, 3\] had not converged after 2"

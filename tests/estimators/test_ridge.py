@@ -7,6 +7,7 @@ from sklearn.decomposition import PCA
 
 from odin_fast import ODIN, load
 from odin_fast.data import archive
+from odin_fast.estimators.base import model_of
 from odin_fast.nn import Conv
 from tests.estimators.test_odin import HARD, errors, over_pca, quick
 
@@ -168,3 +169,14 @@ def test_on_a_gpu(solver, gpu):
     x = moving_peak(400)
     there, here = (ODIN(3, solver=solver, epochs=5, device=d).fit(x) for d in ("cuda", "cpu"))
     np.testing.assert_allclose(errors(there, x), errors(here, x), rtol=0.02)
+
+
+def test_a_first_call_in_inference_mode_does_not_spoil_later_gradients(curved):
+    used, fresh = (ODIN(2, solver="ridge").fit(curved.astype(float)) for _ in range(2))
+    with torch.inference_mode():
+        used.transform(curved.astype(float))
+    slopes = []
+    for model in (used, fresh):
+        x = torch.tensor(curved[:3], dtype=torch.float64, requires_grad=True)
+        slopes += torch.autograd.grad(model_of(model).encode(x).sum(), x)
+    assert torch.equal(*slopes)

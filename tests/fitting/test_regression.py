@@ -10,24 +10,19 @@ from odin_fast.fitting.compare import is_clear_gain
 RUNS = np.arange(200) // 10
 
 
-@pytest.mark.parametrize("folds", [RUNS % 4, np.arange(200) // 4], ids=["tall", "short"])
-@pytest.mark.parametrize("has_offset", [False, True])
-def test_it_is_the_textbooks_and_so_are_its_misses_out_of_fold(folds, has_offset):
+@pytest.mark.parametrize("folds", [RUNS % 4, np.arange(200) % 120], ids=["tall", "short"])
+def test_it_is_the_textbooks_and_so_are_its_misses_out_of_fold(folds, each_backend):
     features, targets = torch.rand(200, 7).double(), torch.randn(200, 2).double() + 3
-    whitening, noise = torch.eye(7).double() + torch.rand(7, 7).double() / 3, 1e-8
-    path = regression.ridge_path(
-        features, targets, folds, whitening=whitening, noise=noise, has_offset=has_offset
-    )
-    white = (features - features.mean(0) * has_offset) @ whitening
-    ridge = 0.01 * torch.linalg.eigvalsh(white.T @ white)[-1]
+    path, centred = regression.ridge_path(features, targets, folds), features - features.mean(0)
+    ridge = 0.01 * torch.linalg.eigvalsh(centred.T @ centred)[-1]
 
     def predictions(rows):
-        centre, mean = (table[rows].mean(0) * has_offset for table in (white, targets))
-        own = white[rows] - centre
+        centre, mean = features[rows].mean(0), targets[rows].mean(0)
+        own = features[rows] - centre
         slopes = torch.linalg.solve(
             own.T @ own + ridge * torch.eye(7), own.T @ (targets[rows] - mean)
         )
-        return mean + (white - centre) @ slopes
+        return mean + (features - centre) @ slopes
 
     torch.testing.assert_close(
         features @ path.weights[-3] + path.offsets[-3], predictions(folds >= 0)
@@ -36,10 +31,27 @@ def test_it_is_the_textbooks_and_so_are_its_misses_out_of_fold(folds, has_offset
     torch.testing.assert_close(path.misses[-3][folds == 1], wanted)
 
 
+@pytest.mark.parametrize("folds", [RUNS % 4, RUNS // 5], ids=["dealt", "together"])
+@pytest.mark.parametrize("noise", [0, 0.01])
+def test_with_a_penalty_of_its_own(folds, noise, each_backend):
+    features, targets = torch.rand(200, 7).double(), torch.randn(200, 2).double() + 3
+    root, ridges = torch.randn(7, 7).double(), torch.tensor([0.1, 5]).double()
+    path = regression.penalised_path(features, targets, folds, root.T @ root, ridges, noise)
+
+    def slopes(rows):
+        charges = torch.cat([5**0.5 * root, noise * 200**0.5 * torch.eye(7)])
+        wanted = torch.nn.functional.pad(targets[rows], (0, 0, 0, 14))
+        return torch.linalg.lstsq(torch.cat([features[rows], charges]), wanted).solution
+
+    torch.testing.assert_close(path.weights[1], slopes(folds >= 0))
+    wanted = (targets - features @ slopes(folds != 1))[folds == 1]
+    torch.testing.assert_close(path.misses[1][folds == 1], wanted.to(path.misses.dtype))
+
+
 def test_the_best_of_many_fits_to_noise_does_not_seem_to_gain():
     features, targets = torch.randn(200, 10).double(), torch.randn(200, 300).double()
     targets[:, 0] += features.sum(1)
-    path = regression.ridge_path(features, targets, RUNS % 10, has_offset=False)
+    path = regression.ridge_path(features, targets, RUNS % 10)
     weights, _, misses = regression.averaged(path, targets, RUNS, RUNS % 10)
     torch.testing.assert_close(weights[:, 0], torch.ones(10).double(), atol=0.3, rtol=0)
     assert misses[:, 1:].square().sum() > targets[:, 1:].square().sum()

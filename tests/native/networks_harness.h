@@ -4,6 +4,8 @@
 
 #include "../../csrc/bumps.h"
 #include "../../csrc/filter.h"
+#include "../../csrc/gram.h"
+#include "../../csrc/ridges.h"
 #include "harness.h"
 #include "networks.h"
 
@@ -22,6 +24,9 @@ class NetworkCheck {
     evaluates();
     filters();
     sums_bumps();
+    tabulates_bumps();
+    finds_the_farthest();
+    solves_ridges();
     if (trained({3}) != trained({1, 2})) fail("cutting a run in two changed it");
     if (sizeof(Real) == 8) descends();
     return failures_;
@@ -119,6 +124,76 @@ class NetworkCheck {
         for (Index c = 0; c < m; ++c) sum += heights[o * m + c] * bumps[c];
         expect("bumps", out.data()[r * hidden + o], fade * sum, 1e-11);
       }
+    }
+  }
+
+  static double distance(const double* a, const double* b, Index inputs) {
+    double square = 0;
+    for (Index i = 0; i < inputs; ++i) square += std::pow(a[i] - b[i], 2);
+    return std::sqrt(square);
+  }
+
+  void tabulates_bumps() {
+    const auto [rows, m, hidden, k, anchors] = case_;
+    const auto fold = [&] { return double(random_() % 3); };
+    const double *points = random<double>(rows * k), *folds = filled<double>(rows, fold);
+    const double *centres = random<double>(m * k), *centres_folds = filled<double>(m, fold);
+    const Buffer<double> table(machine_, rows * m), nearest(machine_, rows);
+    call(machine_, machine_.backend->bump_table,
+         BumpTable{rows, k, m, points, folds, 1e6, centres, centres_folds, 2, table.data(),
+                   nearest.data()});
+    for (Index r = 0; r < rows; ++r) {
+      double least = INFINITY;
+      for (Index c = 0; c < m; ++c) {
+        const double apart = distance(points + r * k, centres + c * k, k);
+        expect("a bump", table.data()[r * m + c], (1 + apart) * std::exp(-apart), 1e-11);
+        least = std::min(least, apart + 2 * (folds[r] == centres_folds[c]));
+      }
+      expect("the nearest", nearest.data()[r], least, 1e-11);
+    }
+  }
+
+  void finds_the_farthest() {
+    const auto [rows, m, hidden, k, anchors] = case_;
+    const double* points = random<double>(m * k);
+    Index* chosen = filled<Index>(hidden, [] { return 0; });
+    call(machine_, machine_.backend->farthest, Farthest{m, k, points, 1, hidden, chosen});
+    Values apart(m, INFINITY);
+    for (Index next = 1; next < hidden; ++next) {
+      for (Index r = 0; r < m; ++r) {
+        apart[r] = std::min(apart[r], distance(points + r * k, points + chosen[next - 1] * k, k));
+      }
+      expect("the farthest", chosen[next],
+             std::max_element(apart.begin(), apart.end()) - apart.begin(), 0);
+    }
+  }
+
+  // Of the Gram matrix of m channels and a 1, for k targets.
+  void solves_ridges() {
+    const auto [rows, m, hidden, k, anchors] = case_;
+    const Real* x = random<Real>(rows * m);
+    const Index size = m + 1, count = 3;
+    const double *offset = random<double>(m), *pulls = random<double>(size * k);
+    const Buffer<double> gram(machine_, size * size), out(machine_, size * count * k);
+    call(machine_, machine_.backend->gram, Gram{kDType, rows, m, x, m, 1, offset, 2, gram.data()});
+    const auto y = [&, m = m](Index r, Index c) {
+      return c < m ? 2 * (x[r * m + c] - offset[c]) : 1;
+    };
+    for (Index at = 0; at < size * size; at += 7) {
+      double sum = 0;
+      for (Index r = 0; r < rows; ++r) sum += y(r, at / size) * y(r, at % size);
+      expect("the Gram matrix", gram.data()[at], sum, 1e-10);
+    }
+
+    Index place = 0;
+    const double* identity = filled<double>(size * size, [&] { return place++ % (size + 1) == 0; });
+    const double ridges[count] = {1, 3, 10};
+    call(machine_, machine_.backend->ridges,
+         Ridges{1, count, size, k, gram.data(), identity, ridges, pulls, out.data()});
+    const Values product = oracle::product(gram.values(), out.values(), size, size, count * k);
+    for (Index at = 0; at < size * count * k; ++at) {
+      expect("a normal equation", product[at] + ridges[at / k % count] * out.data()[at],
+             pulls[at / (count * k) * k + at % k], 1e-9);
     }
   }
 

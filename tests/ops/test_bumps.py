@@ -1,4 +1,4 @@
-"""The kernel that sums bumps, against its twin."""
+"""The kernels of bumps, against their twins."""
 
 import pytest
 import torch
@@ -42,3 +42,26 @@ def test_a_wrong_shape_is_refused(instruction_set):
     x, scales, centres, heights, reach = problem(3, 2, 9, 2)
     with pytest.raises(ValueError, match="centres must be"):
         backend.native_cpu().bumps(x, scales, centres[1:], heights, reach)
+
+
+@pytest.mark.parametrize("shape", [(0, 1, 1), (1, 1, 1), (31, 2, 33), (500, 5, 256), (77, 9, 131)])
+def test_the_table_against_its_twin(shape, instruction_set):
+    points, _, centres, *_ = problem(*shape, 1)
+    given = points, torch.arange(len(points)) % 3, centres, torch.arange(len(centres)) % 4, 2.0
+    for ours, wanted in zip(
+        backend.native_cpu().bump_table(*given), bumps.table(*given), strict=True
+    ):
+        torch.testing.assert_close(ours, wanted, rtol=1e-11, atol=0)
+
+
+@pytest.mark.parametrize(("rows", "inputs", "count"), [(1, 1, 1), (37, 3, 37), (900, 6, 144)])
+def test_the_farthest_against_its_twin(rows, inputs, count, instruction_set):
+    # On a lattice many are equally far, and the first of those must win.
+    for points in (torch.randn(rows, inputs).double(), torch.randint(3, (rows, inputs)).double()):
+        given = points, torch.arange(0, rows, 20), count
+        assert torch.equal(backend.native_cpu().farthest(*given), bumps.farthest(*given))
+
+
+def test_the_farthest_refuses_a_row_that_is_not_there(instruction_set):
+    with pytest.raises(ValueError, match="given must be from 0 to 4"):
+        backend.native_cpu().farthest(torch.randn(5, 2).double(), torch.tensor([5]), 3)

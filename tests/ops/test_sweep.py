@@ -14,13 +14,7 @@ from tests.ops.cases import OPS, outputs_and_gradients
 SHAPES = [(700, 203, 13), (900, 300, 32), (900, 500, 64), (170, 8300, 16)]
 each_shape = pytest.mark.parametrize("shape", SHAPES, ids=str)
 
-
-@pytest.fixture(autouse=True)
-def two_threads():
-    before = torch.get_num_threads()
-    torch.set_num_threads(2)
-    yield
-    torch.set_num_threads(before)
+pytestmark = pytest.mark.usefixtures("two_threads")
 
 
 def spectra(rows, n, k, noise=1e-4):
@@ -91,8 +85,9 @@ def test_one_row_with_all_the_residual(shape, instruction_set):
 
 
 @pytest.mark.parametrize("k", [9, 64])
-@pytest.mark.parametrize("miss", [0.5, 0.26, 0.18, 0.1, 0.01])
+@pytest.mark.parametrize("miss", [0.5, 0.26, 0.18, 0.1, 0.03])
 def test_latents_that_line_up_and_round_the_same_way(k, miss, instruction_set):
+    """Below these misses, subtracting 64 equal terms in float32 itself loses 1e-4."""
     z, weight = torch.full((4000, k), 0.3), torch.full((160, k), 0.7)
     for scale in (1.0, 1.1, 1.3, 1.7):
         x = torch.full((4000, 160), 0.21 * scale * k * (1 + miss))

@@ -102,8 +102,10 @@ def test_spikes_and_gaps_leave_the_components_as_they_were(seed):
     dirty[random.choice(1000, 20, False), random.integers(0, len(AXIS), 20)] += random.uniform(
         20, 200, 20
     )
-    with pytest.warns(UserWarning, match="single-channel spikes.*Despike"):
-        LinearODIN(3).fit(dirty)
+    for fit in (LinearODIN(3).fit, LinearODIN(3).partial_fit):
+        with pytest.warns(UserWarning, match="single-channel spikes.*Despike") as caught:
+            fit(dirty)
+        assert {warning.filename for warning in caught} == {__file__}
     dirty[random.random(dirty.shape) < 0.002] = np.nan
     with pytest.raises(ValueError, match="FillGaps"):
         LinearODIN(3).fit(dirty)

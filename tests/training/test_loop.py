@@ -10,7 +10,8 @@ import torch
 from sklearn.exceptions import ConvergenceWarning
 from torch import nn
 
-from odin_fast import POLCA, Autoencoder, BetaVAE
+from odin_fast import ODIN, POLCA, Autoencoder, BetaVAE
+from odin_fast.fitting import odin
 from odin_fast.nn import MLP
 from odin_fast.training import feed, rounds
 from tests.estimators.test_odin import SMALL, quick
@@ -154,3 +155,39 @@ def test_fits_in_two_threads_share_no_generator(make, curved):
         for z in pool.map(lambda model: model.fit_transform(curved), both):
             np.testing.assert_array_equal(z, alone.fit_transform(curved))
     assert torch.equal(torch.get_rng_state(), before)
+
+
+@pytest.fixture(scope="module")
+def straight():
+    random = np.random.default_rng(0)
+    return random.standard_normal((2500, 12)) / np.arange(1, 13)
+
+
+def test_training_that_nobody_asked_for_stops_once_it_has_settled(straight, monkeypatch, tmp_path):
+    monkeypatch.setattr(odin, "_solved_again", None)
+    model, path = ODIN(2, random_state=0).fit(straight), tmp_path / "state"
+    assert (model.stop_reason_, model.best_step_) == ("plateau", 0)
+    assert 400 <= model.history_[-1]["step"] < 700
+    solved = ODIN(2, solver="ridge").fit_transform(straight)
+    np.testing.assert_array_equal(model.transform(straight), solved)
+
+    with pytest.raises(SystemExit):
+        ODIN(2, random_state=0).fit(straight, checkpoint=path, callback=crash_after(300))
+    resumed = ODIN(2, random_state=0).fit(straight, checkpoint=path, resume=True)
+    assert resumed.history_ == model.history_
+
+
+def test_training_that_was_asked_for_takes_every_step(straight):
+    model = ODIN(2, batch_size=500, random_state=0).fit(straight)
+    assert (model.stop_reason_, model.history_[-1]["step"]) == ("finished", 1000)
+
+
+def test_networks_that_settle_ahead_of_the_solve_are_kept(monkeypatch):
+    """On three quarters of a circle no linear coordinate tells the two ends apart."""
+    random = np.random.default_rng(0)
+    angles = random.uniform(0, 4.7, 2500)
+    x = np.c_[np.cos(angles), np.sin(angles)] + 0.01 * random.standard_normal((2500, 2))
+    monkeypatch.setattr("odin_fast.training.loop._STILL", 10)
+    model = ODIN(1, random_state=0).fit(x)
+    assert model.stop_reason_ == "plateau"
+    assert model.prefix_errors_[0] < 0.3 * ODIN(1, solver="ridge").fit(x).prefix_errors_[0]
