@@ -16,6 +16,7 @@ from odin_fast.nn.layers import fast_linear, onednn_is_faster
 
 CHANNELS = 1340
 Step = Callable[[], tuple[Tensor, ...]]
+Product = Callable[[Tensor, Tensor], Tensor]
 
 
 def masks(z: Tensor) -> Tensor:
@@ -36,26 +37,31 @@ def masked_loss(x: Tensor, weight: Tensor) -> Tensor:
     return masked_errors(x, z, weight) + orth_loss(z.T @ z)
 
 
+PRODUCTS: dict[str, Product] = {"": torch.matmul, "transposed": lambda x, w: (w.T @ x.T).T}
+if onednn_is_faster():
+    PRODUCTS["oneDNN"] = lambda x, w: fast_linear(x, w.T)
+
+
 def textbook_loss(
-    x: Tensor, weight: Tensor, *, transposed: bool = False, padded: bool = False
+    x: Tensor, weight: Tensor, *, product: Product = torch.matmul, padded: bool = False
 ) -> Tensor:
     """The expansion about zero at its cheapest: two thin products and one norm of x. BLAS can be
     far faster one way round, or with a multiple of 16 columns."""
     k = weight.shape[1]
     columns = F.pad(weight, (0, -k % 16)) if padded else weight
-    z = ((columns.T @ x.T).T if transposed else x @ columns)[:, :k]
+    z = product(x, columns)[:, :k]
     gram, squares = z.T @ z, torch.linalg.vector_norm(x, dim=1).square().sum()
     overlap = (gram * (weight.T @ weight)).cumsum(0).cumsum(1).diagonal()
     return (squares - 2 * gram.diagonal().cumsum(0) + overlap).sum() + orth_loss(gram)
 
 
 def textbook_errors(
-    x: Tensor, z: Tensor, weight: Tensor, bias: Tensor, *, transposed: bool, padded: bool
+    x: Tensor, z: Tensor, weight: Tensor, bias: Tensor, *, product: Product, padded: bool
 ) -> Tensor:
     """The same for given latents. The bias rides in the padding, or else takes a sum of x."""
     k = weight.shape[1]
     columns = F.pad(torch.cat([weight, bias[:, None]], 1), (0, -(k + 1) % 16)) if padded else weight
-    along = (columns.T @ x.T).T if transposed else x @ columns
+    along = product(x, columns)
     shared = along[:, k].sum() if padded else x.sum(0) @ bias
     squares = torch.linalg.vector_norm(x, dim=1).square().sum() - 2 * shared + len(x) * bias @ bias
     gains = (z * (along[:, :k] - bias @ weight)).sum(0).cumsum(0)
@@ -92,18 +98,17 @@ def textbook_forms(
     k: int, form: Callable[..., Tensor] = textbook_loss
 ) -> dict[str, Callable[..., Tensor]]:
     return {
-        ", ".join(["eager", *["transposed"] * transposed, *["padded"] * padded]): partial(
-            form, transposed=transposed, padded=padded
+        ", ".join(filter(None, ["eager", name, "padded" * padded])): partial(
+            form, product=product, padded=padded
         )
-        for transposed in (False, True)
+        for name, product in PRODUCTS.items()
         for padded in {False, k % 16 > 0}
     }
 
 
 def with_compiled(forms: dict[str, Callable[..., Tensor]], race: Race) -> dict[str, Callable]:
-    return forms | {
-        name.replace("eager", "compiled"): race.compiled(f) for name, f in forms.items()
-    }
+    plain = {name: form for name, form in forms.items() if "oneDNN" not in name}
+    return forms | {name.replace("eager", "compiled"): race.compiled(plain[name]) for name in plain}
 
 
 def our_loss(x: Tensor, weight: Tensor) -> Tensor:

@@ -8,10 +8,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 from sklearn.decomposition import PCA
+from threadpoolctl import ThreadpoolController
 
 from bench import measure
 from bench.bench_fits import note_errors, odin
-from bench.bench_linear import aligned, exact_components
+from bench.bench_linear import Array, aligned, exact_components
 from bench.conftest import Race
 from bench.sets import indian_pines, nv
 from odin_fast import LinearODIN
@@ -29,7 +30,16 @@ def bench_large_fit(race: Race, solver: str) -> None:
     }
     call = "ODIN(5)" if solver == "auto" else f'ODIN(5, solver="{solver}")'
     work = f"`{call}.fit`, simulated NV, {len(x):,} x 1,340"
-    race.run(work, partial(model.fit, x), rivals, rounds=7, is_long=True)
+    race.run(work, partial(model.fit, x), rivals, rounds=7, is_long=True, rests=True)
+
+
+def fitting(pca: PCA, x: Array) -> dict[str, measure.Work]:
+    """On small data NumPy's threads and SciPy's can get in each other's way."""
+    pools = ThreadpoolController().select(internal_api="openblas")
+    return {
+        "as it comes": partial(pca.fit, x),
+        "one thread": pools.wrap(limits=1)(lambda: pca.fit(x)),
+    }
 
 
 def bench_small_fit(race: Race, request: pytest.FixtureRequest) -> None:
@@ -39,11 +49,11 @@ def bench_small_fit(race: Race, request: pytest.FixtureRequest) -> None:
         x, model = file["x"].astype(np.float32), odin(6, race)
     assert (model.fit(x).prefix_errors_ / model.pca_prefix_errors_).mean() < 0.9
     rivals = {
-        "default `PCA`": {"": partial(PCA(6).fit, x)},
-        "`covariance_eigh`": {"": partial(PCA(6, svd_solver="covariance_eigh").fit, x)},
+        "default `PCA`": fitting(PCA(6), x),
+        "`covariance_eigh`": fitting(PCA(6, svd_solver="covariance_eigh"), x),
     }
     work = f"`ODIN(6).fit`, `soil_nir`, {len(x):,} x {x.shape[1]:,}"
-    race.run(work, partial(model.fit, x), rivals, rounds=21)
+    race.run(work, partial(model.fit, x), rivals, rounds=21, rests=True)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
@@ -53,7 +63,7 @@ def bench_linear_fit(race: Race, dtype: str) -> None:
     assert ours == 8
     race.note(f"`PCA` has {theirs} of the 8 components right")
     work = f"`LinearODIN(8).fit`, Indian Pines, {dtype}"
-    race.run(work, partial(model.fit, x), {"default `PCA`": {"": partial(pca.fit, x)}}, rounds=21)
+    race.run(work, partial(model.fit, x), {"default `PCA`": fitting(pca, x)}, rounds=21, rests=True)
 
 
 @pytest.mark.parametrize("method", ["transform", "inverse_transform"])
@@ -71,7 +81,7 @@ def bench_using_a_model(race: Race, method: str, is_one_row: bool) -> None:
 
     ours, theirs = map(calling, models)
     work = f"`ODIN(5).{method}`, " + ("100 calls of one row" if is_one_row else f"{len(x):,} rows")
-    race.run(work, ours, {"`PCA`": {"": theirs}}, rounds=21 if is_one_row else 9)
+    race.run(work, ours, {"`PCA`": {"": theirs}}, rounds=21 if is_one_row else 9, rests=True)
 
 
 @pytest.mark.parametrize("rows", [800, 8000])

@@ -1,5 +1,6 @@
 """The `race` fixture: ours against its rivals, in turns, so a noisy machine slows all alike."""
 
+import time
 from dataclasses import dataclass
 from statistics import median
 from typing import Any
@@ -41,12 +42,15 @@ class Race:
         *,
         rounds: int = 9,
         is_long: bool = False,
+        rests: bool = False,
         nbytes: float = 0,
         operations: float = 0,
     ) -> None:
         """Each group of rivals is one baseline, and its fastest member stands for it.
 
         Long work is timed once a round by the wall clock, so on a GPU it must wait for its result.
+        NumPy, SciPy and torch each have threads that spin for a while after their work, and slow
+        the next entrant's. So a race between them `rests` before each turn.
         """
         entrants = {(group, name): run for group in rivals for name, run in rivals[group].items()}
         times: dict[Any, list[float]] = {key: [] for key in ("ours", *entrants)}
@@ -54,6 +58,7 @@ class Race:
         clock = torch.device("cpu") if is_long else self.device
 
         def warm(key: Any, run: Work) -> None:
+            time.sleep(0.2 * rests)
             # A short run is timed the second time, with caches and the allocator as in a loop.
             if not is_long and (not times[key] or times[key][-1] < 0.25):
                 run()

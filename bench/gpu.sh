@@ -59,8 +59,10 @@ step accuracy 60 bash -c "nvcc -std=c++17 -O3 --extended-lambda -arch=sm_${arch/
   -Icsrc tests/native/small_residual.cu -o build/small_residual && { [ $device = cpu ] ||
   build/small_residual 20000 1340 16 0.5 4; }" && cat "$out/accuracy.log"
 
-step fits 150 "$python" -m bench fits --device $device --out "$out" "${benchmark[@]}" \
-  --only "step or whole_fit or on_the_device" && cat "$out/fits-$device.md"
+step fits 60 "$python" -m bench fits --device $device --out "$out" "${benchmark[@]}" \
+  --only "step or on_the_device" && cat "$out/fits-$device.md"
+step pca 90 "$python" -m bench pca --device $device --out "$out" "${benchmark[@]}" \
+  --only "large_fit and auto" && cat "$out/pca-$device.md"
 step ops 200 "$python" -m bench ops --device $device --out "$out" "${benchmark[@]}" \
-  --only "not bench_linear_loss" && cat "$out/ops-$device.md"
+  --only "not bench_linear_loss and not optimum" && cat "$out/ops-$device.md"
 exit $failed

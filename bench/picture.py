@@ -17,7 +17,8 @@ HERE = Path(__file__).parent
 LARGE = "144,000 x 1,340"
 # For each bar: its suite, and how the work and its baselines begin. The fastest baseline is drawn.
 BARS = {
-    f"ODIN(5).fit, {LARGE}, over scikit-learn's PCA": ("fits", "`ODIN(5).fit`, sim", "scikit"),
+    f"ODIN(5).fit, {LARGE}, over scikit-learn's fastest PCA": ("pca", "`ODIN(5).fit`", "`cov"),
+    'The same with solver="ridge"': ("pca", "`ODIN(5, solver", "`cov"),
     "LinearODIN(5).fit, the same, over the fastest PCA": (
         "linear",
         "`krylov`, simulated NV, 144",
@@ -36,7 +37,7 @@ def speed_up(suite: str, work: str, baselines: str | tuple[str, ...]) -> float:
 
 
 def speed() -> Figure:
-    figure = Figure((10, 2.1), layout="constrained")
+    figure = Figure((10, 2.4), layout="constrained")
     ax, values = figure.subplots(), np.array([speed_up(*where) for where in BARS.values()])
     ax.bar_label(ax.barh(list(BARS), values - 1, left=1), [f" {ratio(v)}x" for v in values])
     ax.set(xscale="log", xlim=(min(1, values.min()), 2 * values.max()))

@@ -43,8 +43,9 @@ class LinearODIN(PrincipalEstimator):
             `"auto"`, for as many as clearly lower the held-out error.
         preprocessing: steps from `odin_fast.preprocessing`, which every method then applies. The
             components and decodings are in the channels that they leave, on `preprocessed_axis_`.
-        solver: `"krylov"` takes a handful of passes. `"stiefel"` descends `functional.linear_loss`
-            with orthonormal weights. `"adam"` is the ODIN paper's training, for comparison.
+        solver: `"krylov"` takes a handful of passes, or one if the channels are few. `"stiefel"`
+            descends `functional.linear_loss` with orthonormal weights. `"adam"` is the ODIN paper's
+            training, for comparison.
         whiten: give each latent unit variance. One that holds only rounding noise is set to 0.
         scaling: first divide each channel by its standard deviation (`"channel"`), the root of its
             mean (`"poisson"`), or its entry in an array of noise levels. The components, variances

@@ -67,7 +67,7 @@ class ODIN(NeuralEstimator):
             (`"poisson"`), or its entry in an array of noise levels, as standard deviations.
         remove_mean: subtract each spectrum's own mean first.
         epochs: passes over the data; by default 500, or if that is less, 1,000 steps after a solve
-            and otherwise 2,000.
+            and otherwise 2,000. With no option of the training set, `"auto"` stops on a plateau.
         batch_size, learning_rate: for the Adam optimiser. Several processes share out each batch.
         weight_decay: each step shrinks the networks' weights by this times the learning rate.
             It helps a large network on few rows, and makes it forget its random start.

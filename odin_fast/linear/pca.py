@@ -97,8 +97,11 @@ def _solution(scatter: Standardised, k: int, how: Solving) -> Solution:
     stopping = {"epsilon": scatter.epsilon, "tol": how.tol, "max_passes": most}
     size = k if how.solver == "adam" else krylov.block_size(k, n)
     is_narrow = n <= min(_CHANNELS_A_VECTOR * size, _MOST_FORMED)
-    if how.solver == "krylov" and is_narrow and scatter.device.type == "cpu":
-        values, vectors = torch.linalg.eigh(scatter.matrix())
+    # Taking the rows' own means out of their matrix would square the cancellation.
+    may_form = is_narrow and scatter.device.type == "cpu" and not scatter.remove_mean
+    if how.solver == "krylov" and may_form:
+        scale = scatter.scale
+        values, vectors = torch.linalg.eigh(scatter.raw.matrix / scale / scale[:, None])
         return Solution(vectors.flip(1), values.flip(0).clamp(min=0), values.new_zeros(k))
     noise = random_basis(n, size, how.seed, scatter.device)
     start = noise if how.solver == "adam" else warm_start(scatter.of_sample, noise)

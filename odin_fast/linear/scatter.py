@@ -96,7 +96,7 @@ class Scatter:
 
     def _note(self, miss: Tensor, trace: float) -> None:
         """From the mean and the trace of the scaled rows, about the centre."""
-        if not math.isfinite(trace):
+        if not math.isfinite(trace / self._scale**2):
             raise self.rows.refuse_non_finite()
         self.mean, self.trace = self._centre + miss / self._scale, max(trace, 0) / self._scale**2
 
@@ -143,12 +143,6 @@ class Standardised:
 
     def __call__(self, block: Tensor) -> Tensor:
         return preprocessed(self.raw, self.scale, self.remove_mean)(block)
-
-    def matrix(self) -> Tensor:
-        matrix = self.raw.matrix
-        if self.remove_mean:
-            matrix = matrix - matrix.mean(0) - matrix.mean(1, keepdim=True) + matrix.mean()
-        return matrix / self.scale / self.scale[:, None]
 
     @property
     def mean(self) -> Tensor:

@@ -15,6 +15,7 @@ from odin_fast.ops.checked import CheckedKernels
 from odin_fast.ops.interface import Kernels, twins
 from odin_fast.ops.native import NativeKernels
 from odin_fast.ops.pointers import CPU
+from odin_fast.ops.threads import end_teams_before_forks
 from odin_fast.ops.variants import Variant
 
 _OVERRIDE = "ODIN_FAST_BACKEND"
@@ -27,6 +28,7 @@ class _UnavailableError(Exception):
 @functools.cache
 def kernels(device: torch.device) -> Kernels:
     """The kernels for tensors on `device`. Being cached, it warns once if they are the twins."""
+    end_teams_before_forks()
     try:
         return _choose(device)
     except _UnavailableError as reason:

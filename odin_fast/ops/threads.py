@@ -6,6 +6,7 @@ nothing.
 
 import contextlib
 import ctypes
+import functools
 import os
 import sys
 import threading
@@ -97,12 +98,18 @@ def lapack_on_one_thread() -> Iterator[None]:
             _SET_MKL_THREADS(before)
 
 
-def _end_this_threads_team() -> None:
+@functools.cache
+def end_teams_before_forks() -> None:
     """A forked child would wait for ever for a team that it has not inherited. With none, both it
-    and its parent start a new one when they next need it."""
-    assert _RUNTIME is not None
-    _RUNTIME.omp_pause_resource_all(_SOFT)
+    and its parent start a new one when they next need it.
 
+    Ending such a lost team would wait for ever too. A process that has one can only compute on one
+    thread, so this begins with its first kernel, and only if it has more.
+    """
 
-if _RUNTIME:
-    os.register_at_fork(before=_end_this_threads_team)
+    def end_team() -> None:
+        if _RUNTIME and torch.get_num_threads() > 1:
+            _RUNTIME.omp_pause_resource_all(_SOFT)
+
+    if _RUNTIME:
+        os.register_at_fork(before=end_team)

@@ -122,6 +122,12 @@ def test_degenerate_data(solver, dtype, x):
     assert model.n_iter_ < 60
 
 
+def test_squares_that_overflow_are_refused(solver):
+    x = 1e153 * np.random.default_rng(0).standard_normal((1500, 40))
+    with pytest.raises(ValueError, match="too wide a range"):
+        LinearODIN(2, solver=solver).fit(x)
+
+
 def test_a_spike_that_the_warm_start_misses(solver):
     x = np.c_[with_spectrum([9, 5, 3, 2, 1.5, 1, 0.5], rows=5000), np.zeros(5000)]
     x[0] = x[1:].mean(0)  # so that the spike correlates with nothing

@@ -180,3 +180,11 @@ def test_a_first_call_in_inference_mode_does_not_spoil_later_gradients(curved):
         x = torch.tensor(curved[:3], dtype=torch.float64, requires_grad=True)
         slopes += torch.autograd.grad(model_of(model).encode(x).sum(), x)
     assert torch.equal(*slopes)
+
+
+def test_huge_offsets_that_are_removed_do_not_change_the_count(curved):
+    offsets = 1e9 * np.random.default_rng(0).standard_normal((len(curved), 1))
+    plain, shifted = (
+        ODIN(0.999, remove_mean=True, solver="ridge").fit(x) for x in (curved, curved + offsets)
+    )
+    assert plain.n_components_ == shifted.n_components_ > 2

@@ -93,5 +93,29 @@ assert (model.transform(x) == z).all() and torch.get_num_threads() == 2
 """
 
 
-def test_a_forked_child_transforms_and_fits():
-    assert subprocess.run([sys.executable, "-c", FORKING], check=False).returncode == 0
+FORKING_TWICE = """
+import os, signal
+import torch
+
+torch.set_num_threads(2)
+torch.ones(2**20).exp()
+
+def fork_and_wait():
+    os.waitpid(os.fork() or os._exit(0), 0)
+
+if not (child := os.fork()):
+    signal.alarm(30)
+    from odin_fast.functional import linear_loss
+    from odin_fast.ops import threads
+    fork_and_wait()
+    torch.set_num_threads(1)
+    linear_loss(torch.ones(3, 2), torch.ones(2, 1))
+    fork_and_wait()
+    os._exit(0)
+assert os.waitpid(child, 0)[1] == 0
+"""
+
+
+@pytest.mark.parametrize("program", [FORKING, FORKING_TWICE], ids=["after a fit", "in a child"])
+def test_a_fork_does_not_hang(program):
+    assert subprocess.run([sys.executable, "-c", program], check=False).returncode == 0
