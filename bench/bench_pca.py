@@ -67,9 +67,12 @@ def bench_linear_fit(race: Race, dtype: str) -> None:
 
 
 @pytest.mark.parametrize("method", ["transform", "inverse_transform"])
-@pytest.mark.parametrize("is_one_row", [False, True])
-def bench_using_a_model(race: Race, method: str, is_one_row: bool) -> None:
-    x = nv(race.size(144_000, 1000))
+@pytest.mark.parametrize(
+    ("data", "is_one_row"),
+    [("simulated NV", False), ("simulated NV", True), ("Indian Pines", True)],
+)
+def bench_using_a_model(race: Race, method: str, data: str, is_one_row: bool) -> None:
+    x = indian_pines()[:: race.size(1, 20)] if "Pines" in data else nv(race.size(144_000, 1000))
     models = odin(5, race).fit(x), PCA(5).fit(x[::10])
     misses = [np.square(m.inverse_transform(m.transform(x[1::99])) - x[1::99]) for m in models]
     assert misses[0].mean() < 1.1 * misses[1].mean()
@@ -80,7 +83,9 @@ def bench_using_a_model(race: Race, method: str, is_one_row: bool) -> None:
         return lambda: [run(given) for _ in range(calls)]
 
     ours, theirs = map(calling, models)
-    work = f"`ODIN(5).{method}`, " + ("100 calls of one row" if is_one_row else f"{len(x):,} rows")
+    rows = "100 calls of one row" if is_one_row else f"{len(x):,} rows"
+    work = f"`ODIN(5).{method}`, {rows} of {data}"
+    race.note("a trained encoder" if models[0].best_step_ else "a linear encoder")
     race.run(work, ours, {"`PCA`": {"": theirs}}, rounds=21 if is_one_row else 9, rests=True)
 
 

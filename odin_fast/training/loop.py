@@ -23,8 +23,7 @@ from odin_fast.training.rounds import rounds
 Callback = Callable[[dict[str, Any]], object]
 
 _PLATEAU_ROUNDS = 8
-# Of the score. At this pace all the steps that are left would gain under 1%. On real images the
-# score moves by more than this to the very end, so their training is whole.
+# Of the score. At this pace all the steps that are left would gain under 1%.
 _STILL = 0.0025
 
 
@@ -138,9 +137,12 @@ def _is_on_a_plateau(progress: Progress, plan: Plan) -> bool:
         return plan.schedule == "step" and progress.rounds_on_plateau >= _PLATEAU_ROUNDS
     # By the scores' range, and not their fall: a noisy run may gain once its rate has dropped.
     # The first part does not count, as a linear start is a saddle, which takes a while to leave.
+    # Nor do the last two, where the rate is so low that any run slows to a halt.
     part = math.ceil(plan.steps / SETTLING_PARTS / plan.steps_per_round)
-    scores = [entry["score"] for entry in progress.history[part:][-part - 1 :]]
-    return len(scores) > part and max(scores) <= (1 + _STILL) * min(scores)
+    if not 2 * part < len(progress.history) <= (SETTLING_PARTS - 2) * part + 1:
+        return False
+    scores = [entry["score"] for entry in progress.history[-part - 1 :]]
+    return max(scores) <= (1 + _STILL) * min(scores)
 
 
 def _agree(objective: nn.Module, plan: Plan) -> None:
