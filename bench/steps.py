@@ -70,7 +70,7 @@ class Trainer:
             dendritic = DendriticDecoder(
                 self.decoder, k, weights=[1 / n] * k, sampled=method == "sampled"
             )
-            penalty = OrthogonalityPenalty(k, momentum=0)
+            penalty = OrthogonalityPenalty(k)
             objective: nn.Module = OdinObjective(self.encoder, dendritic, penalty, 1.0)
         else:
             objective = Published(self.encoder, self.decoder, dendrites=method == "masked loop")

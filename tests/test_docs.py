@@ -1,6 +1,7 @@
 """The examples in the README and the manual run."""
 
 import re
+import runpy
 
 import pytest
 
@@ -29,3 +30,9 @@ def test_links_lead_somewhere(page):
         target = page.parent / path if path else page
         assert target.exists()
         assert not anchor or anchor in anchors(target)
+
+
+def test_the_nested_sparse_autoencoder_works_at_its_smallest_size(capsys):
+    runpy.run_path(ROOT / "examples" / "nested_sparse_autoencoder.py")["main"](steps=100)
+    plain, nested = re.findall(r": (\d\.\d+)", capsys.readouterr().out)
+    assert float(nested) < 0.8 * float(plain)

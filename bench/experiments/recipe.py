@@ -1,42 +1,55 @@
-"""The manual's recipe for a model of your own, with and without its penalty."""
+"""The manual's recipes for a model of your own: plain, with the penalty, and tethered."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from matplotlib.figure import Figure
-from torch import nn
+from torch import Tensor, nn
+from torch.nn import functional as F
 
 from bench.experiments import images
-from bench.experiments.common import Experiment
-from odin_fast.nn import DendriticDecoder, OrthogonalityPenalty
+from bench.experiments.common import Array, Experiment, least_agreement, span
+from odin_fast.functional import prefix_mask
+from odin_fast.linear import Tethered
+from odin_fast.nn import OrthogonalityPenalty
 
-WEIGHTS = {"without the penalty": 0.0, "with it": 0.1}
+RECIPES = "the mask alone", "with the penalty", "tethered"
 HIDDEN, BATCH_SIZE, EPOCHS = 256, 128, 4
 
 
-def run(data: images.Images, k: int, weight: float, seed: int) -> tuple[float, float]:
-    """On the test images, the mean error from all k latents, and their RMS correlation."""
+class Outcome(NamedTuple):
+    error: float  # the mean on the test images, from all k latents
+    latents: Array  # (k, images), centred
+
+
+def run(data: images.Images, k: int, recipe: str, seed: int) -> Outcome:
     torch.manual_seed(seed)
     train, test, n = torch.tensor(data.train), torch.tensor(data.test), data.train.shape[1]
     encoder = nn.Sequential(nn.Linear(n, HIDDEN), nn.ReLU(), nn.Linear(HIDDEN, k))
-    network = nn.Sequential(nn.Linear(k, HIDDEN), nn.ReLU(), nn.Linear(HIDDEN, n))
-    decoder = DendriticDecoder(network, k, sampled=True)
-    penalty = OrthogonalityPenalty(k, reduction="mean", momentum=0)
+    decoder = nn.Sequential(nn.Linear(k, HIDDEN), nn.ReLU(), nn.Linear(HIDDEN, n))
+    tethered = Tethered(encoder, decoder, train, k) if recipe == "tethered" else None
+    penalty = OrthogonalityPenalty(k)
+
+    def masked(batch: Tensor) -> Tensor:
+        z = encoder(batch)
+        error = F.mse_loss(decoder(z * prefix_mask(z)), batch)
+        return error + 0.1 * penalty(z) if recipe == "with the penalty" else error
+
     optimiser = torch.optim.Adam([*encoder.parameters(), *decoder.parameters()], fused=True)
     for _ in range(EPOCHS):
         for rows in torch.randperm(len(train)).split(BATCH_SIZE):
-            batch = train[rows]
-            z = encoder(batch)
-            loss = decoder.loss(batch, z) / (k * batch.numel()) + weight * penalty(z)
             optimiser.zero_grad()
-            loss.backward()
+            (tethered or masked)(train[rows]).backward()
             optimiser.step()
     with torch.no_grad():
-        z = encoder(test)
-        correlations = torch.corrcoef(z.T)[~torch.eye(k, dtype=torch.bool)]
-        error = (network(z) - test).square().mean()
-    return error.item(), correlations.square().mean().sqrt().item()
+        z = tethered.encode(test) if tethered else encoder(test)
+        return Outcome(F.mse_loss(decoder(z), test).item(), (z - z.mean(0)).T.numpy())
+
+
+def overlap(latents: Array) -> float:
+    return np.sqrt(np.mean(np.corrcoef(latents)[np.triu_indices(len(latents), 1)] ** 2))
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -46,23 +59,23 @@ def main(arguments: Sequence[str] | None = None) -> None:
     options = experiment.parse(arguments)
     data = images.given_mnist(experiment)
     data = data.for_validation() if options.validation else data
-    counts, seeds = ((8,), 1) if options.quick else ((8, 64, 256), 3)
+    counts, seeds = ((8,), 2) if options.quick else ((8, 64), 3)
 
-    cases = [(data, k, w, s) for k in counts for w in WEIGHTS.values() for s in range(seeds)]
-    results = np.reshape(experiment.run(run, cases), (len(counts), len(WEIGHTS), seeds, 2))
-    errors, correlations = results.mean(2).transpose(2, 0, 1)
-    rows = [
-        {"k": str(k)}
-        | {f"error {name}": f"{e:.4f}" for name, e in zip(WEIGHTS, error, strict=True)}
-        | {f"correlation {name}": f"{r:.3f}" for name, r in zip(WEIGHTS, correlation, strict=True)}
-        for k, error, correlation in zip(counts, errors, correlations, strict=True)
-    ]
-    experiment.table("The recipe, with and without its penalty", rows)
-    figure = Figure((5, 3), layout="constrained")
-    ax = figure.subplots()
-    ax.semilogx(counts, correlations, ".-", label=list(WEIGHTS))
-    ax.set(xlabel="latents", ylabel="root mean square correlation", ylim=0)
+    rows, figure = [], Figure((4 * len(counts), 3), layout="constrained")
+    for k, ax in zip(counts, figure.subplots(1, len(counts), squeeze=False)[0], strict=True):
+        for recipe in RECIPES:
+            cases = [(data, k, recipe, seed) for seed in range(seeds)]
+            errors, latents = zip(*experiment.run(run, cases), strict=True)
+            agreement = least_agreement(latents)
+            rows.append(
+                {"k": str(k), "recipe": recipe, "error": f"{np.mean(errors):.4f}"}
+                | {"overlap": f"{np.mean([overlap(z) for z in latents]):.3f}"}
+                | {"between seeds": span(agreement)}
+            )
+            ax.plot(np.arange(k) + 1, agreement, ".-", label=recipe)
+        ax.set(xlabel="latent", ylabel="least correlation between seeds", ylim=(0, 1.02))
     ax.legend()
+    experiment.table("The recipes", rows)
     experiment.finish(figure)
 
 

@@ -15,6 +15,7 @@ from odin_fast.model.codec import Codec, Pair, built, seeded
 from odin_fast.nn import DendriticDecoder
 from odin_fast.nn.gaussian import Gaussian
 from odin_fast.nn.objectives import Objective, VariationalObjective
+from odin_fast.nn.prefixes import batch_norms
 from odin_fast.training.loop import Callback
 
 
@@ -112,8 +113,9 @@ class BetaVAE(NeuralEstimator):
     def _objective(self, codec: Codec, k: int) -> VariationalObjective:
         assert isinstance(codec.encoder, Gaussian)
         assert codec.decoder is not None
+        is_sampled = not batch_norms(codec.decoder)
         decoder = (
-            DendriticDecoder(codec.decoder, k, weights=[1 / k] * k, sampled=True)
+            DendriticDecoder(codec.decoder, k, weights=[1 / k] * k, sampled=is_sampled)
             if self.dendritic
             else train.whole_decoder(codec, 1)
         )

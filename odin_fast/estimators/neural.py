@@ -5,8 +5,8 @@ import copy
 import sys
 import warnings
 from collections.abc import Iterator, Sequence
-from dataclasses import KW_ONLY, dataclass, fields
-from typing import Any, Literal
+from dataclasses import KW_ONLY, dataclass, fields, replace
+from typing import Any, Literal, Self
 
 import numpy as np
 import torch
@@ -25,7 +25,7 @@ from odin_fast.model import file
 from odin_fast.model.codec import Codec, Network, Pair
 from odin_fast.model.limits import LEVEL
 from odin_fast.model.model import Model
-from odin_fast.nn import MLP
+from odin_fast.nn import MLP, Conv
 from odin_fast.preprocessing.step import Step
 from odin_fast.training.checkpoint import Checkpoint
 from odin_fast.training.determinism import repeatable_convolutions
@@ -63,6 +63,23 @@ class NeuralEstimator(base.Estimator):
     distributed: bool = True
     random_state: int | np.random.RandomState | None = None
     verbose: bool | None = None
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """With `deep`, also each field of an `MLP` or a `Conv`, such as `network__hidden`."""
+        given: dict[str, Any] = super().get_params(deep)
+        if deep and isinstance(self.network, MLP | Conv):
+            given |= {f"network__{name}": value for name, value in vars(self.network).items()}
+        return given
+
+    def set_params(self, **params: Any) -> Self:
+        """`network__hidden` and the like give the model a changed copy of its network."""
+        nested = {name for name in params if name.startswith("network__")}
+        if nested:
+            network = params.get("network", self.network)
+            changes = {name.removeprefix("network__"): params.pop(name) for name in nested}
+            params["network"] = _changed(MLP() if network is None else network, changes)
+        super().set_params(**params)
+        return self
 
     def score(self, X: Any, y: object = None) -> float:
         """Minus the mean squared error of encoding and decoding `X`, after `scaling`."""
@@ -173,6 +190,15 @@ class NeuralEstimator(base.Estimator):
         self._fitted = file.network_model(
             saved, bool(self.remove_mean), lambda width: self._networks(width, self.n_components_)
         )
+
+
+def _changed(network: Network, changes: dict[str, Any]) -> Network:
+    if not isinstance(network, MLP | Conv):
+        raise ValueError(f"network__{min(changes)} needs an MLP or a Conv, not modules of your own")
+    known = [field.name for field in fields(network)]
+    if unknown := sorted(changes.keys() - known):
+        raise ValueError(f"{type(network).__name__} has no {unknown[0]!r}; it has {known}")
+    return replace(network, **changes)
 
 
 def _is_watched(verbose: bool | None) -> bool:

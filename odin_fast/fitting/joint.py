@@ -16,8 +16,9 @@ from odin_fast.fitting.sequence import Sequence, one_at_a_time
 from odin_fast.model.codec import Codec, bare_path, odin_networks, stiefel_axes
 from odin_fast.nn import DendriticDecoder, OrthogonalityPenalty
 from odin_fast.nn.corrected import FixedAxes, LinearPath, start_at_zero
-from odin_fast.nn.dendritic import turns_by_weight
 from odin_fast.nn.objectives import Anchors, OdinObjective
+from odin_fast.nn.prefixes import batch_norms
+from odin_fast.nn.turns import turns_by_weight
 from odin_fast.training.loop import Outcome
 
 # With a linear start the penalty weighs against errors relative to that start's. On real spectra
@@ -26,6 +27,7 @@ from odin_fast.training.loop import Outcome
 _PENALTY_STRENGTH = 6.0
 _TOLERATED_MISS = 0.1  # from a random start, the share of its variance that an anchor counts as 1
 _LEAST_MISS = 1e-4
+_MOMENTUM = 0.9  # of the penalty's moments: a tethered encoder moves slowly, so they lag little
 
 
 class Start(NamedTuple):
@@ -138,11 +140,12 @@ def _objective(problem: Problem, anchoring: Anchoring, start: Start, codec: Code
         tolerated = anchoring.misses.clamp(min=_LEAST_MISS) if is_corrected else _TOLERATED_MISS
         anchors = Anchors(start.mixing, weights.sum() / tolerated / anchoring.labelled)
     assert codec.decoder is not None
-    is_sampled = options.prefixes != "exact" and not options.ensemble
+    how = "exact" if options.prefixes == "auto" and batch_norms(codec.decoder) else options.prefixes
+    is_sampled = how != "exact" and not options.ensemble
     return OdinObjective(
         codec.encoder,
         DendriticDecoder(codec.decoder, problem.k, weights=weights / sizes, sampled=is_sampled),
-        OrthogonalityPenalty(problem.k, options.penalty),
+        OrthogonalityPenalty(problem.k, options.penalty, momentum=_MOMENTUM),
         float(options.orth_weight) * (_PENALTY_STRENGTH if is_corrected else 1),
         float(options.tether) if is_corrected else 0,
         anchors,

@@ -7,8 +7,11 @@ from typing import Any, Literal, Self
 import torch
 from torch import Tensor, nn
 
-from odin_fast.functional import LinearLoss, linear_loss
+from odin_fast.functional import LinearLoss, check_tensors, linear_loss
+from odin_fast.linear.descent import scaled_step
+from odin_fast.linear.scatter import resolvable
 from odin_fast.nn.layers import as_rows
+from odin_fast.ops.backend import kernels
 
 with warnings.catch_warnings():
     warnings.filterwarnings("ignore", message=".*torch.jit.script.*")
@@ -18,9 +21,10 @@ with warnings.catch_warnings():
 class StiefelLinear(nn.Module):
     """A linear encoder and decoder that share one orthonormal (n_features, n_components) weight.
 
-    Such weights form the Stiefel manifold. Train it with `geoopt.optim.RiemannianAdam` or
-    `RiemannianSGD`: a plain optimiser would leave the manifold without a word. On `loss` it
-    converges to PCA's axes, in order. The weight must stay float32 or float64; autocast is fine.
+    Such weights form the Stiefel manifold. The least `loss` is at PCA's axes, in order, and
+    `ScaledStep` finds them. Within a larger model, train it with geoopt's `RiemannianAdam` or
+    `RiemannianSGD`: a plain optimiser would leave the manifold without a word. The weight must stay
+    float32 or float64; autocast is fine.
 
     Args:
         retraction: how a step is brought back to the manifold: `"qr"`, or `"canonical"`, which
@@ -97,6 +101,51 @@ class StiefelLinear(nn.Module):
                 raise ValueError(f"{prefix}weight is not orthonormal: W'W is {miss:.2g} from I")
         super()._load_from_state_dict(state, prefix, *rest)
         self._attach_manifold()  # assign=True puts a plain Parameter in its place
+
+
+class ScaledStep(torch.optim.Optimizer):
+    """Descends a `StiefelLinear`'s `loss`, and moves weak components as fast as strong ones.
+
+    Each column's gradient is divided by its own latent's variance, which no gradient holds. So
+    `step` takes the rows themselves, and needs no `backward`.
+
+    Args:
+        lr: 1 suits whole data sets in any units. With small batches, let a scheduler lower it.
+
+    Example:
+        >>> import torch
+        >>> from odin_fast.linear import ScaledStep, StiefelLinear
+        >>> x, layer = torch.tensor([[1e3, 0, 0], [0, 1, 0], [0, 0, 0.1]]), StiefelLinear(3, 2)
+        >>> optimiser = ScaledStep(layer)
+        >>> losses = [optimiser.step(x) for _ in range(50)]
+        >>> layer.weight.abs().round(decimals=2).tolist()
+        [[1.0, 0.0], [0.0, 1.0], [0.0, 0.0]]
+    """
+
+    def __init__(self, layer: StiefelLinear, lr: float = 1.0) -> None:
+        if not isinstance(layer, StiefelLinear):
+            raise TypeError(
+                f"ScaledStep takes the StiefelLinear itself, got {type(layer).__name__}"
+            )
+        if not lr > 0:
+            raise ValueError(f"lr must be positive, got {lr}")
+        super().__init__([layer.weight], {"lr": lr})
+
+    @torch.no_grad()
+    def step(self, x: Tensor) -> Tensor:  # type: ignore[override]
+        """One step on these centred rows, which it reads once. Returns their loss before it."""
+        (group,) = self.param_groups
+        weight, x = group["params"][0].detach(), as_rows(x)
+        check_tensors("ScaledStep", ("x", x, "Nn"), ("weight", weight, "nk"))
+        backend = kernels(x.device)
+        moments, point = backend.sweep(x, None, weight, None), weight.double()
+        gram = moments.zz[:-1, :-1]
+        sizes = resolvable(gram.diagonal(), torch.finfo(weight.dtype).eps, 1.0)
+        step = scaled_step(point, moments.zr[:-1].T + point @ gram, sizes)
+        loss: Tensor = backend.errors(moments, weight, 0.0)[0]
+        moved = geoopt.EuclideanStiefel().retr(point, group["lr"] * step)
+        weight.copy_(moved.where(loss.isfinite(), point))  # one bad batch must not stay for ever
+        return loss
 
 
 class _Canonical(geoopt.CanonicalStiefel):

@@ -1,6 +1,7 @@
 """Layers."""
 
 import functools
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from odin_fast.functional import prefix_decode, prefix_errors
+from odin_fast.functional import checked_sizes, prefix_decode, prefix_errors
 from odin_fast.ops import tracing
 
 
@@ -16,7 +17,8 @@ class PrefixLinear(nn.Linear):
     """A linear layer that gives an output for each prefix of its k inputs: the first 1, 2, ... k.
 
     It maps (..., k) to (k, ..., out_features), where k is `in_features`. Its parameters are those
-    of `nn.Linear(in_features, out_features)`. `relu` applies a ReLU in the same pass.
+    of `nn.Linear(in_features, out_features)`. `relu` applies a ReLU in the same pass. With `sizes`,
+    such as `[64, 256, 4096]`, it gives only the prefixes of those lengths, in place of all k.
 
     Example:
         >>> import torch
@@ -35,18 +37,21 @@ class PrefixLinear(nn.Linear):
         bias: bool = True,
         *,
         relu: bool = False,
+        sizes: Sequence[int] | None = None,
         device: torch.device | str | None = None,
         dtype: torch.dtype | None = None,
     ) -> None:
         super().__init__(in_features, out_features, bias, device, dtype)
-        self.relu = relu
+        self.relu, self.sizes = relu, checked_sizes(sizes, in_features)
 
     def forward(self, z: Tensor) -> Tensor:
-        decodings = prefix_decode(as_rows(z), self.weight, self.bias, relu=self.relu).decodings
-        return decodings.reshape(self.in_features, *z.shape[:-1], self.out_features)
+        decodings, _, _ = prefix_decode(
+            as_rows(z), self.weight, self.bias, relu=self.relu, sizes=self.sizes
+        )
+        return decodings.reshape(decodings.shape[0], *z.shape[:-1], self.out_features)
 
     def errors(self, x: Tensor, z: Tensor) -> Tensor:
-        """The k summed squared errors against `x`. With no ReLU, no decoding is formed."""
+        """Each prefix's summed squared error against `x`. It is fused if there is no ReLU."""
         wanted = (*z.shape[:-1], self.out_features)
         may_broadcast = self.relu and x.ndim <= len(wanted)
         if may_broadcast and all(
@@ -58,10 +63,10 @@ class PrefixLinear(nn.Linear):
         x, z = as_rows(x), as_rows(z)
         if self.relu:
             return (widened(x) - self(z)).square().sum((1, 2))
-        return prefix_errors(x, z, self.weight, self.bias)
+        return prefix_errors(x, z, self.weight, self.bias, sizes=self.sizes)
 
     def extra_repr(self) -> str:
-        return f"{super().extra_repr()}, relu={self.relu}"
+        return f"{super().extra_repr()}, relu={self.relu}, sizes={self.sizes}"
 
 
 class FastLinear(nn.Linear):

@@ -1,6 +1,6 @@
 """The latents' first and second moments, from which every loss on the latents is taken."""
 
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -37,7 +37,7 @@ class Statistics(NamedTuple):
 class LatentMoments(WithExactBuffers):
     """The base of the losses on latents. `OrthogonalityPenalty` describes the moving average."""
 
-    moments: Tensor
+    moments: Tensor | None
 
     def __init__(self, n_components: int, *, momentum: float) -> None:
         super().__init__()
@@ -46,15 +46,24 @@ class LatentMoments(WithExactBuffers):
         self.n_components, self.momentum = n_components, momentum
         # Sums of products of the latents and a constant 1: second moments, means and the row count.
         side = n_components + 1
-        self.register_buffer("moments", torch.zeros(side, side, dtype=torch.float64))
+        sums = torch.zeros(side, side, dtype=torch.float64) if momentum else None
+        self.register_buffer("moments", sums)
 
-    def _measure(self, z: Tensor, group: Group) -> Statistics:
+    def _load_from_state_dict(self, state: dict[str, Tensor], prefix: str, *rest: Any) -> None:
+        if self.moments is None:  # earlier releases saved them, used or not
+            state.pop(f"{prefix}moments", None)
+        super()._load_from_state_dict(state, prefix, *rest)
+
+    def _rows(self, z: Tensor) -> Tensor:
         if z.shape[-1:] != (self.n_components,):
             raise ValueError(f"z must have shape (N, {self.n_components}), got {tuple(z.shape)}")
-        extended = nn.functional.pad(as_rows(z).double(), (0, 1), value=1)
+        return as_rows(z)
+
+    def _measure(self, z: Tensor, group: Group) -> Statistics:
+        extended = nn.functional.pad(self._rows(z).double(), (0, 1), value=1)
         own = extended.T @ extended
         sums = batch = group.sum(own.detach())
-        if self.training:
+        if self.training and self.moments is not None:
             sums = self.momentum * self.moments + batch
             # One overflow, as in a loss-scaling step that gets skipped, must not stay for ever.
             self.moments.copy_(torch.where(batch.isfinite().all(), sums, self.moments))

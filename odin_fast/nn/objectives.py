@@ -10,9 +10,10 @@ from torch.nn import functional as F
 
 from odin_fast.data.group import Group
 from odin_fast.nn.corrected import CorrectedEncoder
-from odin_fast.nn.dendritic import DendriticDecoder, is_sampling, sampled_loss
+from odin_fast.nn.dendritic import DendriticDecoder, is_sampling
 from odin_fast.nn.gaussian import Gaussian
 from odin_fast.nn.penalty import OrthogonalityPenalty, PolcaLosses, penalty_over
+from odin_fast.nn.turns import loss_at
 
 
 class Batch(NamedTuple):
@@ -51,7 +52,7 @@ class Objective(nn.Module):
 
     def _error(self, batch: Batch, z: Tensor) -> Tensor:
         if is_sampling(self.decoder):
-            return sampled_loss(self.decoder, batch.x, z, batch.choices, turns=self.turns)
+            return loss_at(self.decoder, batch.x, z, batch.choices, self.turns)
         return self.decoder.loss(batch.x, z)
 
 

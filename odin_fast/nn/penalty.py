@@ -7,6 +7,7 @@ from torch import Tensor
 
 from odin_fast.data.group import Group
 from odin_fast.nn.moments import Kind, LatentMoments
+from odin_fast.nn.pairs import summed_over_pairs
 
 KINDS = get_args(Kind)
 
@@ -14,19 +15,18 @@ KINDS = get_args(Kind)
 class OrthogonalityPenalty(LatentMoments):
     """A loss that pushes (N, k) latents to be uncorrelated, or orthogonal.
 
-    It sums the square of a similarity, by default the correlation, over all pairs of columns.
-
-    In training mode the similarities come from a moving average of the latents' moments, so a small
-    batch does not add its sampling noise to the penalty. The average counts rows, which corrects
-    its start-up bias and makes a short batch harmless. The gradient flows through the current batch
-    at full strength, so the penalty's weight means the same at any momentum. In evaluation mode
-    only the given batch counts.
+    It is the mean square of a similarity, by default the correlation, over all pairs of columns.
+    With fewer rows than latents it forms nothing of size k x k, unless `momentum` or `distributed`
+    is at work. In evaluation mode neither is, and only the given batch counts.
 
     Args:
         kind: `"gram"` is the ODIN paper's equation 3, on `z.T @ z`; it grows with the batch and
             the latents' scale. `"cosine"` normalises each latent; `"correlation"` also centres it.
-        reduction: `"mean"` divides by the number of pairs, so that one weight suits every k.
-        momentum: the share of the average kept at each step; 0 turns the average off.
+        reduction: with `"mean"` one weight suits every k. The paper has the `"sum"`.
+        momentum: take the similarities from a moving average of the latents' moments, of which each
+            step keeps this share. That takes away the noise of a small batch, but lags behind an
+            encoder that is changing fast. The gradient flows through the current batch at full
+            strength, so the penalty's weight means the same at any momentum.
         distributed: take the moments over the batches of all processes. The gradient is then right
             for `DistributedDataParallel`, which averages over them.
 
@@ -38,15 +38,13 @@ class OrthogonalityPenalty(LatentMoments):
         0.25
     """
 
-    reduction = "sum"  # for a module that was pickled whole with an earlier release
-
     def __init__(
         self,
         n_components: int,
         kind: Kind = "correlation",
         *,
-        reduction: Literal["sum", "mean"] = "sum",
-        momentum: float = 0.9,
+        reduction: Literal["sum", "mean"] = "mean",
+        momentum: float = 0.0,
         distributed: bool = False,
     ) -> None:
         if kind not in KINDS:
@@ -57,7 +55,11 @@ class OrthogonalityPenalty(LatentMoments):
         self.kind, self.reduction, self.distributed = kind, reduction, distributed
 
     def forward(self, z: Tensor) -> Tensor:
-        total = penalty_over(self, z, Group.current() if self.distributed else Group())
+        group = Group.current() if self.distributed and self.training else Group()
+        if group.size > 1 or (self.training and self.momentum):
+            total = penalty_over(self, z, group)
+        else:
+            total = summed_over_pairs(self._rows(z), self.kind)
         return total / _pairs(self.n_components) if self.reduction == "mean" else total
 
     def extra_repr(self) -> str:

@@ -10,6 +10,11 @@ from odin_fast.functional import prefix_decode
 from odin_fast.nn.layers import FastLinear, fast_linear
 from odin_fast.ops import tracing
 
+_POINTWISE = (
+    *(nn.ReLU, nn.LeakyReLU, nn.ELU, nn.GELU, nn.SiLU, nn.Softplus, nn.Tanh, nn.Sigmoid),
+    *(nn.Dropout, nn.Identity),
+)
+
 
 class Factored(NamedTuple):
     """A decoder that ends in a linear layer."""
@@ -56,9 +61,17 @@ def is_linear(module: nn.Module) -> bool:
     return is_plain(module, nn.Linear, FastLinear)
 
 
+def is_pointwise(module: nn.Module) -> bool:
+    """Whether it surely acts on each vector along the last dimension alone."""
+    return all(is_linear(layer) or is_plain(layer, *_POINTWISE) for layer in layers_of(module))
+
+
+def batch_norms(module: nn.Module) -> list[nn.modules.batchnorm._BatchNorm]:
+    return [m for m in module.modules() if isinstance(m, nn.modules.batchnorm._BatchNorm)]
+
+
 def mixes_rows(module: nn.Module) -> bool:
-    norms = (m for m in module.modules() if isinstance(m, nn.modules.batchnorm._BatchNorm))
-    return any(norm.training or norm.running_mean is None for norm in norms)
+    return any(norm.training or norm.running_mean is None for norm in batch_norms(module))
 
 
 def layers_of(module: nn.Module) -> list[Any]:
@@ -73,16 +86,17 @@ def decode_prefixes(layers: list[Any], z: Tensor, lengths: Sequence[int]) -> Ten
     (rows, k), (first, *rest) = z.shape, layers
     if isinstance(first, PrefixAware):
         out = first.decode_prefixes(z, lengths)
-    elif is_linear(first) and len(lengths) == k:
-        relu = bool(rest) and is_plain(rest[0], nn.ReLU)
-        out, rest = prefix_decode(z, first.weight, first.bias, relu=relu).decodings, rest[relu:]
+    elif is_linear(first):
+        relu, sizes = bool(rest) and is_plain(rest[0], nn.ReLU), as_sizes(lengths, k)
+        out = prefix_decode(z, first.weight, first.bias, relu=relu, sizes=sizes).decodings
+        rest = rest[relu:]
     else:
         out, rest = masked(z, lengths), layers
 
     def run(values: Tensor) -> Tensor:
         for layer in rest:
             values = layer(values)
-        return values
+        return one_tensor(values)
 
     # Each prefix has batch statistics of its own, as in the paper. And export cannot prove that a
     # batch of any size, once merged with the prefixes, parts from them again. The copy is for
@@ -92,11 +106,23 @@ def decode_prefixes(layers: list[Any], z: Tensor, lengths: Sequence[int]) -> Ten
     return run(out.flatten(0, 1)).unflatten(0, (len(lengths), rows))
 
 
+def one_tensor(decoded: object) -> Tensor:
+    if not isinstance(decoded, Tensor):
+        raise TypeError(
+            f"the decoder must return one tensor, not a {type(decoded).__name__}; for any other, "
+            "call it yourself on `z * prefix_mask(z)`"
+        )
+    return decoded
+
+
+def as_sizes(lengths: Sequence[int], k: int) -> Sequence[int] | None:
+    return None if len(lengths) == k else lengths
+
+
 def masked(z: Tensor, lengths: Sequence[int]) -> Tensor:
-    masks = z.new_ones(z.shape[1], z.shape[1]).tril()
-    if len(lengths) < len(masks):
-        masks = torch.stack([masks[length - 1] for length in lengths])
-    return z * masks[:, None]
+    if len(lengths) == (k := z.shape[1]):
+        return z * z.new_ones(k, k).tril()[:, None]
+    return torch.stack([nn.functional.pad(z[:, :length], (0, k - length)) for length in lengths])
 
 
 def factor(decoder: nn.Module, lengths: Sequence[int]) -> Factored | None:

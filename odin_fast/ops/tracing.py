@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.autograd import forward_ad
 
 _PLAIN_TENSORS = frozenset({Tensor, nn.Parameter})
-_NOT_TENSORS = frozenset({type(None), bool, float, torch.dtype})
+_NOT_TENSORS = frozenset({type(None), bool, float, tuple, torch.dtype})
 
 
 def is_exporting() -> bool:
@@ -21,13 +21,18 @@ def needs_stock_ops() -> bool:
     registered op has no `grad`, and gives tangents of zero without a word."""
     return is_exporting() or (
         torch.compiler.is_compiling()
-        and (torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0)
+        and (torch._C._are_functorch_transforms_active() or has_tangents())
     )
 
 
 def is_transformed() -> bool:
     """By export or by `torch.func`, which see through stock ops but not through every Function."""
     return is_exporting() or torch._C._are_functorch_transforms_active()
+
+
+def has_tangents() -> bool:
+    """Whether forward-mode differentiation is on, which our Functions do not offer."""
+    return forward_ad._current_level >= 0
 
 
 def is_plain_call(arguments: Iterable[Any]) -> bool:

@@ -7,10 +7,10 @@ from torch import Tensor, nn
 
 from odin_fast.nn import DendriticDecoder, OrthogonalityPenalty, moments
 from odin_fast.nn.corrected import REACH, CorrectedDecoder, CorrectedEncoder, FixedAxes, LinearPath
-from odin_fast.nn.dendritic import prefix_choices
 from odin_fast.nn.dense import dense_layers
 from odin_fast.nn.objectives import Anchors, Objective, OdinObjective
 from odin_fast.nn.prefixes import is_linear, is_plain
+from odin_fast.nn.turns import prefix_choices
 from odin_fast.ops import networks
 from odin_fast.ops.backend import native_cpu
 from odin_fast.training.feed import Draws
@@ -60,6 +60,7 @@ def lower(objective: Objective) -> networks.Program | str:
 
     like, k = encoding[0].weight.detach(), dendritic.n_components
     terms = objective if isinstance(objective, OdinObjective) else _with_no_terms(objective)
+    sums = terms.penalty.moments
     anchors = terms.anchors or Anchors(torch.zeros(k, 0), torch.zeros(0)).to(like.dtype)
     return networks.Program(
         encoder=encoding,
@@ -76,7 +77,7 @@ def lower(objective: Objective) -> networks.Program | str:
             relative_floor=moments.RELATIVE_FLOOR,
             absolute_floor=moments.ABSOLUTE_FLOOR,
             movable=anchors.free().to(like.dtype),
-            moments=terms.penalty.moments,
+            moments=like.new_zeros(k + 1, k + 1, dtype=torch.float64) if sums is None else sums,
         ),
     )
 

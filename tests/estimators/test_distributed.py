@@ -51,6 +51,10 @@ def test_the_gradient_is_that_of_the_global_batch(ranks, curved):
     np.testing.assert_allclose(
         ranks[0]["penalty's gradient"], alone, atol=1e-7 * np.abs(alone).max()
     )
+    alone = two_ranks.decoder_gradient(curved[:100], 100)
+    np.testing.assert_allclose(
+        ranks[0]["decoder's gradient"], alone, atol=1e-5 * np.abs(alone).max()
+    )
 
 
 @pytest.mark.parametrize(("way", "stepper"), [("gathered", "native"), ("shared", "eager")])

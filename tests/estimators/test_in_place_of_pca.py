@@ -1,6 +1,7 @@
 """Scores, fractions, noise levels and later batches: what users of PCA go on to do."""
 
 import warnings
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -10,9 +11,12 @@ from scipy.stats import multivariate_normal
 from sklearn.decomposition import PCA
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from torch import nn
 
 from odin_fast import ODIN, Autoencoder, LinearODIN, analysis, load
 from odin_fast.data import simulate_nv
+from odin_fast.nn import MLP, Conv
 from odin_fast.preprocessing import SNV
 from tests.estimators.test_odin import errors, quick
 
@@ -217,3 +221,28 @@ def test_a_cubes_likelihoods_line_up_with_its_pixels(curved):
     wanted = model.score_samples(curved[3:400])
     np.testing.assert_allclose(model.score_samples(cube), np.r_[[np.nan] * 3, wanted])
     assert model.score(cube) == pytest.approx(wanted.mean())
+
+
+@pytest.mark.parametrize("network", [None, MLP((8, 8), "tanh")])
+def test_a_search_can_vary_the_network(network, curved):
+    model = ODIN(2, network=network, solver="adam", epochs=20, random_state=0)
+    grid = {"odin__network__hidden": [(4,), [6, 5]]}
+    search = GridSearchCV(make_pipeline(model), grid, cv=2).fit(curved[:200])
+    assert len(set(search.cv_results_["mean_test_score"])) == 2
+    best = search.best_estimator_[0]
+    assert best.network == replace(network or MLP(), hidden=search.best_params_[min(grid)])
+    assert best.get_params()["network__hidden"] == best.network.hidden
+    assert model.network is network
+
+
+def test_a_networks_fields_are_set_on_a_copy_or_refused():
+    model = Autoencoder().set_params(network__filters=[4], network=Conv((6, 6)), epochs=3)
+    assert (model.network, model.epochs) == (Conv((6, 6), (4,)), 3)
+    for changes, message in [
+        ({"network__hidden": (3,)}, "Conv has no 'hidden'"),
+        ({"network__activation": "swish"}, "activation must be"),
+        ({"network": (nn.Identity(), nn.Identity()), "network__hidden": ()}, "of your own"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            model.set_params(**changes)
+    assert model.network == Conv((6, 6), (4,))

@@ -41,6 +41,18 @@ def penalty_gradient(x):
     return layer.weight.grad.numpy()
 
 
+def decoder_gradient(x, rows):
+    """Through `forward`, in chunks. DDP takes the mean over the ranks of their sums."""
+    torch.manual_seed(0)
+    decoder, x = (
+        DendriticDecoder(NETWORK.decoder(36, 3), 3, chunk_bytes=2000),
+        torch.tensor(x / 100),
+    )
+    model = torch.nn.parallel.DistributedDataParallel(decoder) if dist.is_initialized() else decoder
+    (model(x[:, 10:13], target=x) * Group.current().size / rows).backward()
+    return torch.cat([parameter.grad.flatten() for parameter in decoder.parameters()]).numpy()
+
+
 def fit_networks(x, rank):
     own, all_or_none, results = np.split(x, [1111])[rank], x[: len(x) * rank], {}
     for name, shard in (("odin", own), ("odin, empty shard", all_or_none)):
@@ -125,6 +137,9 @@ if __name__ == "__main__":
     results["empty shard"] = LinearODIN(3).fit(all_or_none).components_
     results["gradient"] = gradient(np.split(x[:100], [70])[rank], 100)
     results["penalty's gradient"] = penalty_gradient(np.split(x[:100], [70])[rank])
+    results["decoder's gradient"] = decoder_gradient(np.split(x[:100], [70])[rank], 100)
+    if rank == 0:  # as when one rank validates; an exchange would hang it, or mix up the later ones
+        OrthogonalityPenalty(3, distributed=True).eval()(torch.tensor(x[:, :3]))
     results |= solve_decoders(x, rank) | preprocessed(x, rank)
     results |= {f"gathered: {name}": value for name, value in fit_networks(x, rank).items()}
     with mock.patch.object(feed, "_MOST_RESIDENT_VALUES", 0):  # too many rows to gather

@@ -4,7 +4,7 @@ from functools import partial
 import pytest
 import torch
 
-from odin_fast.linear import StiefelLinear
+from odin_fast.linear import ScaledStep, StiefelLinear
 from odin_fast.linear.stiefel import geoopt
 
 OPTIMISERS = {
@@ -78,3 +78,44 @@ def test_what_would_leave_the_manifold_is_refused():
     assert distance_from_manifold(layer) < 1e-6
     with pytest.raises(ValueError, match="n_components must be from 1 to 2"):
         StiefelLinear(2, 3)
+
+
+@pytest.fixture(scope="module")
+def spectra(indian_pines):
+    """Centred, and their first six axes. The first is made three times as strong."""
+    x = torch.tensor(indian_pines[::20]).double()
+    x -= x.mean(0)
+    axes = torch.linalg.svd(x, full_matrices=False).Vh[:6].T
+    return (x + 2 * x @ axes[:, :1] @ axes[:, :1].T).float(), axes.float()
+
+
+@each_retraction
+@pytest.mark.parametrize("unit", [1e-8, 1, 1e8])
+def test_the_scaled_step_finds_every_axis_of_real_spectra(retraction, unit, spectra, device):
+    (x, axes), layer = (t.to(device) for t in spectra), StiefelLinear(200, 6, retraction=retraction)
+    optimiser = ScaledStep(layer.to(device))
+    first = layer.loss(unit * x).loss
+    losses = [optimiser.step(unit * x) for _ in range(300)]
+    assert (layer.weight * axes).sum(0).abs().min() > 0.9999
+    assert losses[-1] < losses[0] == first
+    assert distance_from_manifold(layer) < 1e-5
+
+
+def test_the_scaled_step_takes_batches_with_a_scheduler_and_outlives_a_bad_one(spectra):
+    (x, axes), layer = spectra, StiefelLinear(200, 3)
+    optimiser = ScaledStep(layer, lr=0.5)
+    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, 400)
+    for _ in range(400):
+        optimiser.step(x[torch.randint(len(x), (128,))])
+        schedule.step()
+    optimiser.step(0 * x)
+    assert optimiser.step(x * torch.nan).isnan()
+    assert (layer.weight * axes[:, :3]).sum(0).abs().min() > 0.995
+
+
+def test_mistakes_with_the_scaled_step_are_named():
+    layer = StiefelLinear(8, 3)
+    with pytest.raises(TypeError, match="the StiefelLinear itself"):
+        ScaledStep(layer.parameters())
+    with pytest.raises(ValueError, match="ScaledStep: weight must have shape"):
+        ScaledStep(layer).step(torch.ones(4, 7))

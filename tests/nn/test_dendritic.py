@@ -90,19 +90,21 @@ def test_a_second_derivative_is_right_or_refused():
         second(chunked.loss(x, z))
 
 
-@pytest.mark.parametrize("weights", [None, [3, 0, 1, 2, 0, 1]])
-@pytest.mark.parametrize("rows", [1, 7])
-def test_the_sampled_gradient_is_unbiased(weights, rows, monkeypatch):
-    """Exactly so: the mean is taken over every value of the one draw that does not just shuffle."""
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"weights": [3, 0, 0.25, 1.75, 0, 1]}, {"sizes": [2, 5], "weights": [5, 1]}],
+    ids=str,
+)
+@pytest.mark.parametrize("rows", [1, 4])
+def test_the_sampled_gradient_is_unbiased(options, rows, monkeypatch):
+    """Exactly so: the one draw that does not just shuffle goes through a grid that is finer than
+    every prefix's share."""
     decoder, (x, z) = DECODERS["wide"]().double(), data("cpu", rows)
-    dendritic = DendriticDecoder(decoder, K, weights=weights, sampled=True)
-    inputs, count = (z, *decoder.parameters()), int((dendritic.weights > 0).sum())
-    draws = []
-    for shift in range(count):
+    dendritic = DendriticDecoder(decoder, K, **options, sampled=True)
+    inputs, draws, count = (z, *decoder.parameters()), [], 8 * 31 if len(options) == 1 else 24
+    for place in range(count):
         torch.manual_seed(0)
-        monkeypatch.setattr(
-            torch, "randint", lambda high, *_, shift=shift, **__: range(high)[shift]
-        )
+        monkeypatch.setattr(torch, "rand", lambda *_, at=place, **__: (at + 0.5) / count)
         draws.append(flat_gradient(dendritic.loss(x, z), *inputs))
     exact = flat_gradient(dendritic.eval().loss(x, z), *inputs)
     paper.assert_near(torch.stack(draws).mean(0), exact, 1e-12)

@@ -19,8 +19,8 @@ CRITERIA = {
     "classes": (nn.CrossEntropyLoss(reduction="none"), lambda: [torch.randint(N, (24,))]),
     "counts": (nn.PoissonNLLLoss(reduction="none"), lambda: [torch.rand(24, N).double()]),
     "masked": (
-        lambda decoded, x, mask: (decoded - x).abs() * mask,
-        lambda: [torch.rand(24, N).double(), torch.rand(24, N) < 0.5],
+        lambda decoded, x, seen: (decoded - x).where(seen, 0).abs(),
+        lambda: [x := (torch.rand(24, N).double() - 0.5).sqrt(), x.isfinite()],
     ),
 }
 
@@ -108,9 +108,8 @@ def test_weights_given_as_a_parameter_are_learned(name, chunk_bytes):
 
 def test_the_penalty_as_a_mean_over_pairs():
     z = torch.randn(50, 5)
-    assert OrthogonalityPenalty(5, reduction="mean")(z) == pytest.approx(
-        OrthogonalityPenalty(5)(z) / 10
-    )
+    total = OrthogonalityPenalty(5, reduction="sum")(z)
+    assert OrthogonalityPenalty(5)(z) == pytest.approx(total / 10)
     assert OrthogonalityPenalty(1, reduction="mean")(z[:, :1]) == 0
     with pytest.raises(ValueError, match="reduction must be"):
         OrthogonalityPenalty(5, reduction="none")
@@ -120,9 +119,9 @@ def test_the_penalty_as_a_mean_over_pairs():
 def test_a_half_model_keeps_its_sums_and_weights_exact(dtype):
     weights = [1e-9, 1 / 3, 1, 1, 1, 1e6]
     half = nn.Sequential(
-        OrthogonalityPenalty(K), DendriticDecoder(nn.Linear(K, N), K, weights=weights)
+        OrthogonalityPenalty(K, momentum=0.9), DendriticDecoder(nn.Linear(K, N), K, weights=weights)
     )
-    whole = OrthogonalityPenalty(K)
+    whole = OrthogonalityPenalty(K, momentum=0.9)
     for z in (10 + torch.randn(3, 2000, K)).to(dtype):
         assert half.to(dtype)[0](z) == whole(z)
     assert (half[1].weights.tolist(), half[1].decoder.weight.dtype) == (weights, dtype)
@@ -354,9 +353,10 @@ def test_strict_export():
     torch.testing.assert_close(exported(*rows), model(*rows))
 
 
-def test_batch_statistics_are_never_of_mixed_prefixes():
-    decoder, (x, z) = DECODERS["batch-norm"]().double(), data("cpu")
-    paper.assert_near(Loss(decoder, sampled=True)(x, z), masked_errors(decoder, x, z).sum(), 1e-12)
+def test_sampling_takes_one_pass_through_batch_statistics_too():
+    decoder = DECODERS["batch-norm"]().double()
+    Loss(decoder, sampled=True)(*data("cpu")).backward()
+    assert decoder[1].num_batches_tracked == 1
 
 
 @pytest.mark.filterwarnings("ignore:`torch.jit")

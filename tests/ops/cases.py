@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 import pytest
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
 
 from odin_fast import functional
 from tests import paper
@@ -63,3 +65,15 @@ def check_against_paper(op, inputs, tolerance):
     results = outputs_and_gradients(op, inputs), outputs_and_gradients(op.masked_loop, exact)
     for got, wanted in zip(*results, strict=True):
         paper.assert_near(got, wanted, tolerance)
+
+
+class largest_tensor(TorchDispatchMode):
+    """Notes the most `values` that any op gives."""
+
+    values = 0
+
+    def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+        result = op(*args, **(kwargs or {}))
+        sizes = [value.numel() for value in tree_leaves(result) if isinstance(value, torch.Tensor)]
+        self.values = max([self.values, *sizes])
+        return result

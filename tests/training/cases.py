@@ -65,7 +65,7 @@ class Case:
         objective = OdinObjective(
             encoder,
             DendriticDecoder(decoder, k, weights=weights, sampled=True),
-            OrthogonalityPenalty(k, self.penalty),
+            OrthogonalityPenalty(k, self.penalty, momentum=0.9),
             self.orth_weight,
             0.3 if self.is_corrected else 0,
             anchors,

@@ -5,8 +5,8 @@ import pytest
 import torch
 
 from odin_fast import ODIN
-from odin_fast.nn.dendritic import turns_by_weight
 from odin_fast.nn.objectives import Batch
+from odin_fast.nn.turns import turns_by_weight
 from odin_fast.training.feed import Feed
 from tests.training.cases import Case
 
