@@ -31,14 +31,15 @@ def split(z: Tensor, layer: nn.Linear, sizes: list[int]) -> Iterator[Tensor]:
         yield total
 
 
-def against(race: Race, work: str, ours: Step, name: str, forms: dict[str, Step]) -> None:
-    check(ours, {name: forms})
+def against(race: Race, work: str, ours: Step, rivals: dict[str, dict[str, Step]]) -> None:
+    check(ours, rivals)
+    forms = [form for group in rivals.values() for form in group.values()]
     ours_and_least = [
         min(measure.extra_megabytes(run, race.device) for run in runs for _ in range(2))
-        for runs in ([ours], forms.values())
+        for runs in ([ours], forms)
     ]
     race.note("{:.0f} MB against {:.0f} MB".format(*ours_and_least))
-    race.run(work, ours, {name: forms}, rounds=21)
+    race.run(work, ours, rivals, rounds=31)
 
 
 @pytest.mark.parametrize("k", [256, 4096])
@@ -55,13 +56,14 @@ def bench_five_sizes(race: Race, k: int, is_deep: bool) -> None:
         return sum(F.mse_loss(rest(h), x, reduction="sum") for h in blocks(z, first, sizes))
 
     forms = {form.__name__: partial(by_hand, form) for form in (sliced, split)}
-    forms["split, compiled"] = race.compiled(forms["split"])
     against(
         race,
         f"{'Two layers' if is_deep else 'One layer'}, k={k:,}, five sizes",
         step(lambda *_: decoder.loss(x, z), *inputs),
-        "blockwise loop",
-        {name: step(form, *inputs) for name, form in forms.items()},
+        {
+            "blockwise loop": {name: step(form, *inputs) for name, form in forms.items()},
+            "the loop, compiled": {"": step(race.compiled(forms["split"]), *inputs)},
+        },
     )
 
 
@@ -76,4 +78,4 @@ def bench_penalty(race: Race, k: int) -> None:
 
     sides = {"the latents' products": False, "the rows' products": True}
     forms = {name: step(partial(plain, by_rows=flag), z) for name, flag in sides.items()}
-    against(race, f"The penalty, k={k:,}", step(OrthogonalityPenalty(k), z), "plain torch", forms)
+    against(race, f"The penalty, k={k:,}", step(OrthogonalityPenalty(k), z), {"plain torch": forms})

@@ -161,7 +161,7 @@ def prefix_decode(
     dtype = torch.get_autocast_dtype(z.device.type) if _is_autocast(z) else z.dtype
     if sizes := checked_sizes(sizes, z.shape[1]):
         decodings = nested.decodings(z, weight, bias, sizes, dtype)
-        return PrefixDecodings(decodings.relu() if relu else decodings, None, None)
+        return PrefixDecodings(decodings.relu_() if relu else decodings, None, None)
     z, weight, bias = _widen(z), _widen(weight), None if bias is None else _widen(bias)
     decode = _stock_ops(z).decode if tracing.needs_stock_ops() else _prefix_decode.prefix_decode
     return PrefixDecodings(*decode(z, weight, bias, bool(relu), dtype))

@@ -52,10 +52,12 @@ def test_the_digits_errors_are_pcas_on_the_test_images(tmp_path):
     assert np.all(numbers(errors["ODIN"]) <= 1.05 * np.array(wanted))
 
 
-def test_the_recipes_penalty_lowers_the_correlations(tmp_path):
+def test_the_penalty_lowers_the_overlap_and_the_tether_makes_seeds_agree(tmp_path):
     (table,) = rehearse(recipe, tmp_path)
-    without, penalised = (float(table[f"correlation {name}"][0]) for name in recipe.WEIGHTS)
-    assert penalised < without
+    alone, penalised, _ = map(float, table["overlap"])
+    assert penalised < alone
+    *loose, tethered = (float(span.split()[0]) for span in table["between seeds"])
+    assert max(loose) < 0.5 < 0.95 < tethered
 
 
 def test_settings_are_tried_without_the_test_images():

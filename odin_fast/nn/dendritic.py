@@ -278,7 +278,9 @@ class DendriticDecoder(WithExactBuffers):
                     f"x has shape {tuple(x.shape)}, but the decoder gives "
                     f"{tuple(decodings.shape[1:])}"
                 )
-            losses = (decodings - widened(x)).square()
+            real = torch.promote_types(decodings.dtype, widened(x).dtype)
+            pair = torch.broadcast_tensors(decodings.to(real), x.to(real))
+            losses = nn.functional.mse_loss(*pair, reduction="none")  # one pass each way
         else:
             x = widened(x) if x.is_floating_point() else x
             losses = torch.stack([self.criterion(d, x, *extras) for d in widened(decodings)])
@@ -322,7 +324,7 @@ def is_sampling(decoder: DendriticDecoder) -> bool:
 def _refuse_extras(extras: Sequence[Tensor]) -> None:
     if extras:
         raise TypeError(
-            "arguments after z are for a criterion, and there is none; a decoder's need keywords"
+            "arguments after z are for a criterion, but none is set; the decoder's go by keyword"
         )
 
 

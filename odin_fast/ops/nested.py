@@ -58,7 +58,8 @@ def twin(x: Tensor, z: Tensor, weight: Tensor, bias: Tensor | None, sizes: Seque
 def _blocks(sizes: Sequence[int], *tensors: Tensor) -> list[tuple[Tensor, ...]]:
     """By `split`, whose gradient is one copy. That of each slice would be the size of the whole."""
     widths = [stop - start for start, stop in itertools.pairwise([0, *sizes])]
-    parts = [tensor.split([*widths, tensor.shape[1] - sizes[-1]], 1)[:-1] for tensor in tensors]
+    widths.append(tensors[0].shape[1] - sizes[-1])
+    parts = [tensor.split_with_sizes(widths, 1)[:-1] for tensor in tensors]
     return list(zip(*parts, strict=True))
 
 
@@ -73,9 +74,11 @@ def _forward(
     """The errors, and the (sizes, N, n) residuals."""
     real = _precision(x, weight)
     residuals = z.new_empty(len(sizes), *x.shape, dtype=real)
-    before = residuals[0].copy_(x) if bias is None else residuals[0].copy_(x).sub_(bias)
-    for residual, (latents, weights) in zip(residuals, _blocks(sizes, z, weight), strict=True):
-        before = torch.addmm(before, latents.to(real), weights.T.to(real), alpha=-1, out=residual)
+    parts = residuals.unbind()
+    before = x.to(real) if bias is None else torch.sub(x, bias.to(real), out=parts[0])
+    blocks = _blocks(sizes, z.to(real), weight.to(real))
+    for residual, (latents, weights) in zip(parts, blocks, strict=True):
+        before = torch.addmm(before, latents, weights.t(), alpha=-1, out=residual)
     sums = torch.linalg.vector_norm(residuals, dim=2).square_().sum(1)
     return sums.to(weight.dtype), residuals.to(weight.dtype)
 
@@ -97,15 +100,21 @@ def _backward(
 ) -> tuple[Tensor, Tensor, Tensor]:
     """The gradients of z, of the weight, and of the decoding that all the sizes share."""
     grad_z, grad_weight, pull = _backward_fake(z, weight, residuals, with_z, with_weight)
-    pull.zero_()
-    grad_z[..., sizes[-1] :] = grad_weight[..., sizes[-1] :] = 0
-    blocks = zip(residuals, -2 * grad_errors, [0, *sizes], sizes, strict=False)
-    for residual, upstream, start, stop in reversed(list(blocks)):
-        pull.addcmul_(residual, upstream)
+    if sizes[-1] < z.shape[1]:
+        grad_z[..., sizes[-1] :] = grad_weight[..., sizes[-1] :] = 0
+    blocks = _blocks(sizes, z, weight, grad_z if with_z else z, grad_weight if with_weight else z)
+    steps = [*zip(residuals.unbind(), (-2 * grad_errors).unbind(), blocks, strict=True)]
+    across = pull.t()
+    for place, (residual, upstream, block) in enumerate(reversed(steps)):
+        latents, weights, to_latents, to_weights = block
+        if place:
+            pull.addcmul_(residual, upstream)
+        else:
+            torch.mul(residual, upstream, out=pull)
         if with_z:
-            torch.mm(pull, weight[:, start:stop], out=grad_z[:, start:stop])
+            torch.mm(pull, weights, out=to_latents)
         if with_weight:
-            torch.mm(pull.T, z[:, start:stop], out=grad_weight[:, start:stop])
+            torch.mm(across, latents, out=to_weights)
     return grad_z, grad_weight, pull
 
 

@@ -65,7 +65,7 @@ def test_mistakes_with_a_criterion_are_named():
         DendriticDecoder(decoder, K, criterion=nn.MSELoss()).loss(x, z)
     with pytest.raises(ValueError, match="a row for each"):
         DendriticDecoder(decoder, K, criterion=CRITERIA["masked"][0]).loss(x, z, x[0])
-    with pytest.raises(TypeError, match="there is none"):
+    with pytest.raises(TypeError, match="none is set"):
         DendriticDecoder(decoder, K).loss(x, z, x)
     with pytest.raises(TypeError, match="criterion must be"):
         DendriticDecoder(decoder, K, criterion="mse")

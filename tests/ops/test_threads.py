@@ -21,8 +21,8 @@ pytestmark = [
 ]
 
 
-def thread_count():
-    return len(list(Path("/proc/self/task").iterdir()))
+def thread_ids():
+    return set(Path("/proc/self/task").iterdir())
 
 
 def soon(condition):
@@ -37,16 +37,16 @@ def test_on_a_busy_machine_it_keeps_more_threads_than_processors_and_then_none()
     if len(cores) > 16:
         pytest.skip("too many processors to keep busy")
     torch.ones(2**20).sum()
-    before, busy = thread_count(), [sys.executable, "-c", "while True: pass"]
+    before, busy = thread_ids(), [sys.executable, "-c", "while True: pass"]
     rivals = [subprocess.Popen(busy) for _ in range(2 * len(cores))]
     try:
         with threads.giving_way():
-            assert soon(lambda: thread_count() >= before + max(len(cores), 2))
+            assert soon(lambda: len(thread_ids() - before) >= max(len(cores), 2))
     finally:
         for rival in rivals:
             rival.kill()
             rival.wait()
-    assert soon(lambda: thread_count() <= before)
+    assert soon(lambda: len(thread_ids()) <= len(before))
 
 
 def test_a_process_that_merely_rests_is_not_short_of_cores(monkeypatch):
