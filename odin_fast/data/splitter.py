@@ -58,8 +58,7 @@ class Splitter:
         return self.places * min(most, self.n_places) // self.n_places
 
     def folds(self, count: int) -> Numbers:
-        """The runs, dealt out in turn, so that each fold covers the whole line."""
-        return self.runs() % count
+        return dealt(self.runs(), count)
 
     def held_out(self, count: int, most: int) -> NDArray[np.bool_]:
         """About `count` rows in 20 runs, and never more than `most`, which may mean none."""
@@ -118,6 +117,16 @@ class Splitter:
         firsts = np.full(labels.max() + 1, self.n_places)
         np.minimum.at(firsts, labels, self.places)
         return Splitter(_ranks(firsts[labels]))
+
+
+def dealt(runs: Numbers, folds: int) -> Numbers:
+    """Each run's fold. They are dealt out in rounds, so that each fold covers the whole line.
+
+    Each round's start skips one more fold than the last did. At any regular stride, one fold could
+    hold the same stretch of every sweep of a repeated experiment, and the others nothing like it.
+    """
+    rounds = runs // folds
+    return (runs + rounds * (rounds + 1) // 2) % folds
 
 
 def splitter_of(

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from odin_fast.data.rows import Rows
-from odin_fast.data.splitter import Numbers
+from odin_fast.data.splitter import Numbers, dealt
 from odin_fast.fitting.problem import Problem
 from odin_fast.fitting.regression import members_of
 from odin_fast.linear.scatter import later_sums
@@ -35,7 +35,7 @@ class Sample:
     @cached_property
     def folds(self) -> Numbers:
         """Each costs a solve, and only few rows can ill spare the rows of one."""
-        return self.runs % (10 if len(self.runs) <= 1536 else 4)
+        return dealt(self.runs, 10 if len(self.runs) <= 1536 else 4)
 
     def errors(self, left: Tensor) -> Tensor:
         """Each whole row's squared error, where this is left of `values`."""

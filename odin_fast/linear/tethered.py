@@ -24,7 +24,7 @@ class Tethered(nn.Module):
     error over the prefixes, plus the tether and an `OrthogonalityPenalty`.
 
     Args:
-        encoder, decoder: from (N, ...) samples to (N, k), and back. Neither is changed.
+        encoder, decoder: from (N, ...) samples to (N, k), and back. They are held, and not copied.
         data: (N, ...) training samples, or enough of them for PCA, as the encoder takes them.
         tether: its weight. More makes the runs agree better, and the error larger.
 

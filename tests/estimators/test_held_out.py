@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 from odin_fast import ODIN, POLCA, Autoencoder, LinearODIN, analysis, load
+from odin_fast.data import simulate_nv
 from odin_fast.linear import pca_check
 from tests.estimators.test_odin import errors
 from tests.estimators.test_ridge import moving_peak, ridge
@@ -29,6 +30,16 @@ def test_replicates_do_not_leak(model, noise):
     model.fit(x)
     assert alarms(model, fresh)["q_high"] < 0.04
     assert model.prefix_errors_[-1] == pytest.approx(errors_at_k(model, fresh), rel=0.04)
+
+
+@pytest.mark.parametrize("sweeps", [4, 5, 10])
+@pytest.mark.parametrize(
+    ("model", "rows"), [(LinearODIN(3), 1000), (ridge(3), 2000)], ids=["linear", "ridge"]
+)
+def test_the_folds_do_not_fall_in_step_with_repeated_sweeps(model, rows, sweeps):
+    x = np.concatenate([simulate_nv(rows // sweeps, seed=s).values[:, ::8] for s in range(sweeps)])
+    fresh = simulate_nv(1000, seed=99).values[:, ::8]
+    assert model.fit(x).prefix_errors_ == pytest.approx(errors(model, fresh), rel=0.4)
 
 
 def test_copies_of_a_few_samples_are_not_learned_by_heart(indian_pines):
