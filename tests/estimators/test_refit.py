@@ -38,7 +38,8 @@ def test_no_sign_flips_as_real_data_arrive(model, indian_pines):
     before = model.fit(x[:200]).transform(x)
     for count in (400, 800, 1200):
         after = model.fit(x[:count], start_from=model).transform(x)
-        assert (((before - before.mean(0)) * after).sum(0) > 0).all()
+        old, new = before[:count], after[:count]  # a late latent may be a wholly different one
+        assert (((old - old.mean(0)) * new).sum(0) > 0).all()
         before = after
 
 
