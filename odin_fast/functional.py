@@ -99,7 +99,8 @@ def prefix_mask(
     """
     if not isinstance(z, Tensor):
         raise TypeError(f"prefix_mask: z must be a tensor, got {type(z).__name__}")
-    if not -z.ndim <= dim < z.ndim or (dim % z.ndim == 0 and z.ndim > 1) or not z.shape[dim]:
+    is_a_dimension = isinstance(dim, numbers.Integral) and -z.ndim <= dim < z.ndim
+    if not is_a_dimension or (dim % z.ndim == 0 and z.ndim > 1) or not z.shape[dim]:
         raise ValueError(
             "prefix_mask: dim must be that of the latents, after the samples' dimension 0; "
             f"got {dim} for z of shape {tuple(z.shape)}"
@@ -119,7 +120,9 @@ def prefix_mask(
 
     # Evenly spaced points, shuffled, and turned round a circle by a random angle. So each sample
     # has the right chance of each prefix in any size of batch, and a batch has the right shares.
-    draw: dict[str, Any] = {"generator": generator, "device": device}
+    draw: dict[str, Any] = {"device": device}
+    if generator is not None:  # even a None would tie a compiled graph to the size of the batch
+        draw["generator"] = generator
     turn = torch.rand((), dtype=torch.float32, **draw)
     points = (torch.randperm(count, **draw).float() / max(count, 1) + turn) % 1
     drawn = torch.searchsorted(edges, (1 - points) * edges[-1])  # never one of weight 0

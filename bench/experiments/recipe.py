@@ -44,8 +44,10 @@ def run(data: images.Images, k: int, recipe: str, seed: int) -> Outcome:
             (tethered or masked)(train[rows]).backward()
             optimiser.step()
     with torch.no_grad():
-        z = tethered.encode(test) if tethered else encoder(test)
-        return Outcome(F.mse_loss(decoder(z), test).item(), (z - z.mean(0)).T.numpy())
+        encode, decode = (tethered.encode, tethered.decode) if tethered else (encoder, decoder)
+        return Outcome(
+            F.mse_loss(decode(z := encode(test)), test).item(), (z - z.mean(0)).T.numpy()
+        )
 
 
 def overlap(latents: Array) -> float:

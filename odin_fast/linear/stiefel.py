@@ -135,7 +135,8 @@ class ScaledStep(torch.optim.Optimizer):
     def step(self, x: Tensor) -> Tensor:  # type: ignore[override]
         """One step on these centred rows, which it reads once. Returns their loss before it."""
         (group,) = self.param_groups
-        weight, x = group["params"][0].detach(), as_rows(x)
+        (parameter,) = group["params"]
+        weight, x = parameter.detach(), as_rows(x) if isinstance(x, Tensor) else x
         check_tensors("ScaledStep", ("x", x, "Nn"), ("weight", weight, "nk"))
         backend = kernels(x.device)
         moments, point = backend.sweep(x, None, weight, None), weight.double()
@@ -144,7 +145,8 @@ class ScaledStep(torch.optim.Optimizer):
         step = scaled_step(point, moments.zr[:-1].T + point @ gram, sizes)
         loss: Tensor = backend.errors(moments, weight, 0.0)[0]
         moved = geoopt.EuclideanStiefel().retr(point, group["lr"] * step)
-        weight.copy_(moved.where(loss.isfinite(), point))  # one bad batch must not stay for ever
+        if parameter.requires_grad:
+            weight.copy_(moved.where(loss.isfinite(), point))  # a bad batch must not stay for ever
         return loss
 
 

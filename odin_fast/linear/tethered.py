@@ -9,23 +9,27 @@ from odin_fast.data.rows import Rows
 from odin_fast.functional import prefix_mask
 from odin_fast.linear import pca
 from odin_fast.linear.scatter import Scatter, Standardised, null_components, with_fixed_signs
+from odin_fast.nn.buffers import WithExactBuffers
 from odin_fast.nn.layers import widened
 from odin_fast.nn.penalty import OrthogonalityPenalty
 
+_LEAST_LEFT = 0.01  # of the last component's variance: the unit of error where PCA leaves nothing
 
-class Tethered(nn.Module):
+
+class Tethered(WithExactBuffers):
     """Trains an encoder and a decoder to ordered latents that are the same whatever the seed.
 
-    Many warpings of the latents decode equally well, and each seed drifts to its own. Here the
-    latents are PCA's `scores` plus the encoder's output, and a *tether* charges for that output's
-    mean square. So training settles on the least warped latents that decode well.
+    Many warpings of the latents decode equally well, and each seed drifts to its own. Here the two
+    networks only correct PCA, and a *tether* charges for the mean square of the change to its
+    `scores`. So training settles on the least warped latents that decode well.
 
-    Call it on a batch for the loss: the squared error of a drawn prefix, as a share of PCA's mean
-    error over the prefixes, plus the tether and an `OrthogonalityPenalty`.
+    Call it on a batch for the loss, which draws a prefix for each sample in either mode. It is the
+    squared error as a share of PCA's at that prefix, plus the tether and an `OrthogonalityPenalty`.
 
     Args:
-        encoder, decoder: from (N, ...) samples to (N, k), and back. They are held, and not copied.
-        data: (N, ...) training samples, or enough of them for PCA, as the encoder takes them.
+        encoder, decoder: from (N, ...) samples to (N, k), and back. They work in centred and scaled
+            units, so neither should end in a sigmoid or a ReLU. They are held, and not copied.
+        data: (N, ...) training samples, or enough of them for PCA.
         tether: its weight. More makes the runs agree better, and the error larger.
 
     Example:
@@ -34,13 +38,14 @@ class Tethered(nn.Module):
         >>> x = torch.randn(200, 10)
         >>> model = Tethered(torch.nn.Linear(10, 3), torch.nn.Linear(3, 10), x, 3)
         >>> model(x).backward()
-        >>> model.decoder(model.encode(x)).shape
+        >>> model.decode(model.encode(x)[:, :2]).shape
         torch.Size([200, 10])
     """
 
-    mean: Tensor
-    readers: Tensor  # (k, n)
-    pca_error: Tensor
+    mean: Tensor  # in a sample's shape
+    axes: Tensor  # (k, n)
+    spreads: Tensor  # (k,) of the data along them
+    misses: Tensor  # (k + 1,) PCA's root mean squared error, from 0 components up
 
     def __init__(
         self,
@@ -57,39 +62,71 @@ class Tethered(nn.Module):
         self.encoder, self.decoder, self.tether = encoder, decoder, tether
         self.penalty = OrthogonalityPenalty(n_components)
         data = widened(torch.as_tensor(data).detach())
-        like = next(encoder.parameters(), data)
-        start = _whitening(data.flatten(1), n_components)
-        for name, values in zip(("mean", "readers", "pca_error"), start, strict=True):
-            self.register_buffer(name, values.to(like.device, like.dtype))
+        device = next(encoder.parameters(), data).device
+        for name, values in _pca_of(data, n_components).items():
+            self.register_buffer(name, values.to(device))
 
     def scores(self, x: Tensor) -> Tensor:
         """PCA's scores, each with a variance of 1 on the data."""
-        return nn.functional.linear(x.flatten(1) - self.mean, self.readers)
+        return self._scores(self._centred(x))
 
     def encode(self, x: Tensor) -> Tensor:
-        return self.scores(x) + self._change(x)
+        return torch.add(*self._scores_and_change(self._centred(x)))
+
+    def decode(self, z: Tensor) -> Tensor:
+        """From all k latents, or the first few."""
+        k, length = len(self.axes), z.shape[-1]
+        if z.ndim != 2 or not 1 <= length <= k:
+            raise ValueError(f"z must have shape (N, 1 to {k}), got {tuple(z.shape)}")
+        z = nn.functional.pad(widened(z), (0, k - length))
+        return self._decoded(z, self.misses[length].to(z.dtype)) + self.mean.to(z.dtype)
 
     def forward(self, x: Tensor) -> Tensor:
-        change = self._change(x)
-        z = self.scores(x) + change
-        decoded = self.decoder(z * prefix_mask(z))
-        if decoded.shape != x.shape:
-            raise ValueError(
-                f"x has shape {tuple(x.shape)}, but the decoder gives {tuple(decoded.shape)}"
-            )
-        error = (widened(decoded) - x).square().mean() / self.pca_error
-        loss: Tensor = error + self.tether * widened(change).square().mean() + self.penalty(z)
+        scores, change = self._scores_and_change(centred := self._centred(x))
+        mask = prefix_mask(z := scores + change)
+        misses = self.misses.to(z.dtype)[mask.count_nonzero(1)].view(-1, *[1] * self.mean.ndim)
+        error = ((self._decoded(z * mask, misses) - centred) / misses).square().mean()
+        loss: Tensor = error + self.tether * change.square().mean() + self.penalty(z)
         return loss
 
-    def _change(self, x: Tensor) -> Tensor:
-        change: Tensor = self.encoder(x)
-        if change.shape != (wanted := (x.shape[0], len(self.readers))):
-            raise ValueError(f"the encoder must give shape {wanted}, got {tuple(change.shape)}")
-        return change
+    def _centred(self, x: Tensor) -> Tensor:
+        if x.shape[1:] != self.mean.shape:
+            raise ValueError(
+                f"x must hold samples of shape {tuple(self.mean.shape)}, got {tuple(x.shape)}"
+            )
+        return (x := widened(x)) - self.mean.to(x.dtype)
+
+    def _scores(self, centred: Tensor) -> Tensor:
+        return _exact_product(centred.flatten(1), (self.axes / self.spreads[:, None]).T)
+
+    def _scores_and_change(self, centred: Tensor) -> tuple[Tensor, Tensor]:
+        """A latent's change is sized to the error that is left to gain after it."""
+        scores = self._scores(centred)
+        change = _run("encoder", self.encoder, centred / self.misses[0], scores.shape)
+        gains = (self.misses[1:] * self.mean.numel() ** 0.5 / self.spreads).clamp(max=1)
+        return scores, change * gains.to(scores.dtype)
+
+    def _decoded(self, z: Tensor, misses: Tensor) -> Tensor:
+        """Centred. The correction is sized to what PCA misses at each sample's prefix."""
+        linear = _exact_product(z, self.axes * self.spreads[:, None]).unflatten(1, self.mean.shape)
+        return linear + misses * _run("decoder", self.decoder, z, linear.shape)
 
 
-def _whitening(rows: Tensor, k: int) -> tuple[Tensor, Tensor, Tensor]:
-    """The mean, what reads the scores, and PCA's mean squared error over the k prefixes."""
+def _run(name: str, network: nn.Module, inputs: Tensor, shape: torch.Size) -> Tensor:
+    outputs: Tensor = network(inputs.to(next(network.parameters(), inputs).dtype))
+    if outputs.shape != shape:
+        raise ValueError(f"the {name} must give shape {tuple(shape)}, got {tuple(outputs.shape)}")
+    return outputs
+
+
+def _exact_product(rows: Tensor, matrix: Tensor) -> Tensor:
+    """A half type's rounding of the strong components would bury the weak ones."""
+    with torch.autocast(rows.device.type, enabled=False):
+        return rows @ matrix.to(rows.dtype)
+
+
+def _pca_of(data: Tensor, k: int) -> dict[str, Tensor]:
+    rows = data.flatten(1)
     if not 1 <= k <= min(rows.shape):
         raise ValueError(f"n_components must be from 1 to {min(rows.shape)} for this data, got {k}")
     scatter = Standardised(Scatter(Rows.of(rows), rows.device), None)
@@ -97,7 +134,10 @@ def _whitening(rows: Tensor, k: int) -> tuple[Tensor, Tensor, Tensor]:
     mean, variances = torch.tensor(found.mean), torch.tensor(found.values[:k]) / found.rows
     if (empty := null_components(variances, mean, scatter.epsilon)).any():
         raise ValueError(f"the data vary in only {int((~empty).sum())} directions, fewer than {k}")
-    readers = with_fixed_signs(torch.tensor(found.vectors[:, :k])) * variances.rsqrt()
-    # The last latent's own variance bounds the unit from below, where PCA leaves nothing.
-    left = (found.trace / found.rows - variances.cumsum(0)).mean().maximum(variances[-1] / k)
-    return mean, readers.T.contiguous(), left / rows.shape[1]
+    left = found.trace / found.rows - nn.functional.pad(variances.cumsum(0), (1, 0))
+    return {
+        "mean": mean.view(data.shape[1:]),
+        "axes": with_fixed_signs(torch.tensor(found.vectors[:, :k])).T.contiguous(),
+        "spreads": variances.sqrt(),
+        "misses": (left.maximum(_LEAST_LEFT * variances[-1]) / rows.shape[1]).sqrt(),
+    }

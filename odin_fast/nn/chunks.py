@@ -1,7 +1,7 @@
 """A loss summed over chunks of rows, holding only one chunk's activations at a time."""
 
 import contextlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -38,9 +38,8 @@ def chunked_loss(
     if is_self_contained and _may_differentiate_early(module, per_row):
         total: Tensor = _ChunkedLoss.apply(loss, chunk_rows, len(per_row), len(shared), *inputs)
         return total
-    contexts = contextlib.nullcontext(), _AsItIsNow(module)
     totals = [
-        checkpoint(loss, *chunk, *shared, use_reentrant=False, context_fn=lambda: contexts)
+        checkpoint(loss, *chunk, *shared, use_reentrant=False, context_fn=_AsItIsNow(module).runs)
         for chunk in chunks
     ]
     return torch.stack(totals).sum(0)
@@ -56,7 +55,7 @@ def changes_as_it_runs(module: nn.Module) -> bool:
 class _AsItIsNow:
     """Puts a module's tensors, hooks and mode back for the second run of a chunk. By then
     `functional_call` has taken its tensors away, and the user may have removed a hook or called
-    `eval`."""
+    `eval`. And the first run may have written to a buffer, as spectral normalisation does."""
 
     def __init__(self, module: nn.Module) -> None:
         self._modes = {part: part.training for part in module.modules()}
@@ -64,6 +63,31 @@ class _AsItIsNow:
             part: {name: vars(part)[name].copy() for name in _TABLES & vars(part).keys()}
             for part in module.modules()
         }
+        self._overwritten: dict[tuple[nn.Module, str], Tensor] = {}
+
+    def runs(self) -> tuple[Any, Any]:
+        """The contexts of the first run, and of any later one."""
+        return self._noting_writes(), self
+
+    @contextlib.contextmanager
+    def _noting_writes(self) -> Iterator[None]:
+        before = {
+            (part, name): (buffer, buffer._version, buffer.detach().clone())
+            for part in self._modes
+            for name, buffer in part._buffers.items()
+            if buffer is not None and not buffer.is_inference()
+        }
+        yield
+        self._overwritten = {
+            place: values
+            for place, (buffer, version, values) in before.items()
+            if buffer._version != version
+        }
+
+    def __enter__(self) -> None:
+        self._swap()
+        for (part, name), values in self._overwritten.items():
+            part._buffers[name] = values.clone()
 
     def _swap(self, *_: object) -> None:
         # All are read before any is set, as a compiled module's mode is that of the one inside.
@@ -73,7 +97,7 @@ class _AsItIsNow:
             for name, table in tables.items():
                 tables[name], vars(part)[name] = vars(part)[name], table
 
-    __enter__ = __exit__ = _swap
+    __exit__ = _swap
 
 
 def _may_differentiate_early(module: nn.Module, per_row: Sequence[Tensor]) -> bool:

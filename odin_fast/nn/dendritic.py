@@ -33,13 +33,13 @@ class DendriticDecoder(WithExactBuffers):
     Any module that returns one tensor works, and every method passes further keywords on to it.
     Plain (N, k) latents are N samples, and their prefixes run as one batch. In an `nn.Sequential`,
     a first `nn.Linear` is then fused, and a last one is applied only once where that is cheaper.
-    With more dimensions or with keywords, the decoder sees each prefix in the shape of `z`.
+    With more dimensions or with keywords, it and any criterion see the shapes that you gave.
 
     Args:
         sizes: the lengths of the prefixes, rising, such as `[64, 256, 4096]`; by default 1 to k.
             Time and memory follow their number.
         weights: the loss's weight on each of those; all 1 by default. `loss` does not decode a
-            prefix of weight 0. A `Parameter` is learned, and then every prefix is decoded.
+            prefix given a weight of 0. A `Parameter` is learned, and then all are decoded.
         criterion: in place of the squared error, a function of (decoded, x, *extras) that gives
             each row's losses unreduced, such as `nn.CrossEntropyLoss(reduction="none")`. The extras
             are any further arguments of `loss` or `errors`, such as a mask, with a row for each.
@@ -186,8 +186,9 @@ class DendriticDecoder(WithExactBuffers):
         return self.criterion is None and prefixes.is_linear(self.decoder)
 
     def _keeps_shape(self, z: Tensor, arguments: dict[str, Any]) -> bool:
-        """Or else the decoder may be given any rows in any batch."""
-        return bool(arguments) or (z.ndim > 2 and not prefixes.is_pointwise(self.decoder))
+        """Or else the decoder and the criterion may be given any rows in any batch."""
+        is_blind_to_shape = self.criterion is None and prefixes.is_pointwise(self.decoder)
+        return bool(arguments) or (z.ndim > 2 and not is_blind_to_shape)
 
     def _sampled_loss(
         self, weights: Tensor, x: Tensor, z: Tensor, /, *extras: Tensor, **arguments: Any
@@ -200,7 +201,7 @@ class DendriticDecoder(WithExactBuffers):
         spread = weights.new_zeros(2, self.n_components)
         spread[:, places] = torch.stack([chances, weights * chances.sum() / chances])
         mask = prefix_mask(z, weights=spread[0])
-        factors = spread[1][mask.flatten(1).count_nonzero(1) - 1]
+        factors = spread[1][torch.atleast_2d(mask).flatten(1).count_nonzero(1) - 1]
         return (self._masked_errors(x, z, mask, *extras, **arguments) * factors).sum()
 
     def _in_turn(
@@ -279,8 +280,8 @@ class DendriticDecoder(WithExactBuffers):
                     f"{tuple(decodings.shape[1:])}"
                 )
             real = torch.promote_types(decodings.dtype, widened(x).dtype)
-            pair = torch.broadcast_tensors(decodings.to(real), x.to(real))
-            losses = nn.functional.mse_loss(*pair, reduction="none")  # one pass each way
+            targets = x.to(real).expand_as(decodings)
+            losses = nn.functional.mse_loss(decodings.to(real), targets, reduction="none")
         else:
             x = widened(x) if x.is_floating_point() else x
             losses = torch.stack([self.criterion(d, x, *extras) for d in widened(decodings)])

@@ -33,7 +33,7 @@ def trained(x, seed, is_tethered):
         optimiser.step()
     with torch.no_grad():
         z = model.encode(x) if is_tethered else encoder(x)
-        return z, float((decoder(z) - x).square().mean())
+        return z, float(((model.decode if is_tethered else decoder)(z) - x).square().mean())
 
 
 def test_seeds_agree_in_every_latent_and_its_sign_and_the_model_beats_pca():
@@ -46,18 +46,32 @@ def test_seeds_agree_in_every_latent_and_its_sign_and_the_model_beats_pca():
     assert error < ((pca.inverse_transform(pca.transform(x.numpy())) - x.numpy()) ** 2).mean()
 
 
-@pytest.mark.parametrize("scale", [1e-6, 1.0, 1e6])
-def test_with_pca_inside_the_loss_is_one_in_any_units(scale):
-    x = (bent().double() + 3) * scale
-    pca, encoder, decoder = PCA(3).fit(x.numpy()), nn.Linear(20, 3), nn.Linear(3, 20)
-    model = Tethered(encoder.double().requires_grad_(False), decoder.double(), x, 3)
-    scores = model.scores(x)
-    expected = torch.tensor(pca.transform(x.numpy()))
-    assert torch.allclose(scores.abs(), expected.abs() / expected.std(0, correction=0), atol=1e-6)
-    encoder.weight.zero_(), encoder.bias.zero_()
-    decoder.weight.data, decoder.bias.data = (x - x.mean(0)).T @ scores / len(x), x.mean(0)
-    torch.manual_seed(0)
+def test_networks_that_give_nothing_leave_pca_and_a_loss_of_one():
+    x, silent = bent().double() + 3, [network.double() for network in networks(0)]
+    for network in silent:
+        nn.init.zeros_(network[-1].weight), nn.init.zeros_(network[-1].bias)
+    model, pca = Tethered(*silent, x, 3), PCA(2).fit(x.numpy())
+    z, scores = model.encode(x)[:, :2], torch.tensor(pca.transform(x.numpy()))
+    assert torch.allclose(z.abs(), scores.abs() / scores.std(0, correction=0), atol=1e-6)
+    assert torch.allclose(model.decode(z), torch.tensor(pca.inverse_transform(scores.numpy())))
     assert model(x.repeat(50, 1)).item() == pytest.approx(1, abs=0.03)
+
+
+@pytest.mark.parametrize("scale", [1e-6, 1e6])
+def test_the_loss_and_its_gradient_do_not_depend_on_the_units(scale):
+    results = []
+    for x in (bent(), (bent() + 3) * scale):
+        model = Tethered(*networks(0), x, 3)
+        (loss := model(x)).backward()
+        results.append(torch.cat([loss[None], *(p.grad.flatten() for p in model.parameters())]))
+    assert torch.allclose(*results, atol=1e-4)
+
+
+def test_half_networks_take_small_values():
+    x = 1e-6 * bent()
+    whole, half = (Tethered(*networks(0), x, 3).to(t) for t in (torch.float32, torch.float16))
+    assert torch.allclose(half.encode(x), whole.encode(x), atol=1e-2)
+    assert half(x).isfinite()
 
 
 def test_images_keep_their_shape_and_the_state_holds_the_start():
@@ -86,7 +100,11 @@ def test_mistakes_are_named():
         Tethered(*networks(0), x, 3, tether=-1)
     with pytest.raises(ValueError, match=r"encoder must give shape \(50, 3\)"):
         Tethered(*networks(0, k=1), x, 3)(x)
-    with pytest.raises(ValueError, match="the decoder gives"):
+    with pytest.raises(ValueError, match=r"decoder must give shape \(50, 20\)"):
         Tethered(networks(0)[0], nn.Linear(3, 1), x, 3)(x)
+    with pytest.raises(ValueError, match=r"samples of shape \(20,\)"):
+        Tethered(*networks(0), x, 3).encode(x[:, :1])
+    with pytest.raises(ValueError, match="1 to 3"):
+        Tethered(*networks(0), x, 3).decode(x)
     with pytest.raises(ValueError, match="NaN"):
         Tethered(*networks(0), x.where(x > -0.5, torch.nan), 3)

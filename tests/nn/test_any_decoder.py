@@ -158,3 +158,30 @@ def test_a_sequence_compiles_whole(sampled):
     x, z = torch.randn(2, 4, 5, K)
     compiled = torch.compile(dendritic, fullgraph=True, backend="aot_eager")
     paper.assert_near(compiled(z, target=x), dendritic.errors(x, z)[0], 1e-6)
+
+
+def test_a_criterion_sees_the_same_shapes_whatever_the_decoder():
+    layer, x, z = nn.Linear(K, 3), torch.randn(4, 5, 3), torch.randn(4, 5, K)
+    wanted = (masked_loop(layer, z) - x).diff(dim=2).square().sum()
+    for decoder in (layer, nn.Sequential(layer, nn.Flatten(2))):
+        dendritic = DendriticDecoder(decoder, K, criterion=lambda d, x: (d - x).diff(dim=1) ** 2)
+        paper.assert_near(dendritic.loss(x, z), wanted, 1e-6)
+
+
+def test_a_lone_vector_is_sampled_with_keywords():
+    (x, z, shift), dendritic = torch.randn(3, K), DendriticDecoder(Conditional(), K, sizes=[2])
+    wanted, dendritic.sampled = dendritic.loss(x, z, shift=shift), True
+    paper.assert_near(dendritic.loss(x, z, shift=shift), wanted, 1e-6)
+
+
+@pytest.mark.parametrize("norm", [nn.utils.spectral_norm, nn.utils.parametrizations.spectral_norm])
+def test_a_chunk_runs_again_on_the_buffers_that_it_first_met(norm):
+    (x, z), results = data("cpu"), []
+    for is_recomputed in (False, True):
+        torch.manual_seed(0)
+        decoder = nn.Sequential(norm(nn.Linear(K, 40)), nn.Tanh(), norm(nn.Linear(40, N))).double()
+        dendritic = DendriticDecoder(decoder, K, chunk_bytes=8000)
+        loss = dendritic.loss(x, z) if is_recomputed else dendritic.errors(x, z).sum()
+        torch.autograd.grad(loss, z, retain_graph=True)
+        results.append(torch.cat([flat_gradient(loss, *decoder.parameters()), *decoder.buffers()]))
+    paper.assert_near(*results, 1e-11)

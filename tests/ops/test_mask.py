@@ -83,3 +83,11 @@ def test_it_compiles_whole():
 def test_mistakes_are_named(options, message):
     with pytest.raises(ValueError, match=message):
         prefix_mask(torch.zeros(3, 4), **options)
+
+
+def test_one_compiled_graph_serves_any_batch():
+    torch.compiler.reset()
+    masked = torch.compile(prefix_mask, fullgraph=True, backend="aot_eager", dynamic=True)
+    masked(torch.ones(5, 3))
+    with torch.compiler.set_stance("fail_on_recompile"):
+        assert masked(torch.ones(9, 3)).sum(0).tolist() == [9, 6, 3]
