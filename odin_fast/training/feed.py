@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -112,23 +112,22 @@ class _Resident:
     """Reduces the rows once and keeps them on the device, where only their numbers are shuffled."""
 
     def __init__(self, source: Source, plan: Plan, is_gathered: bool) -> None:
-        rows, affine, done = source.rows, source.affine, 0
-        table = torch.empty(len(rows), source.columns, dtype=torch.float32, device=plan.device)
-        table[:, affine.width :].copy_(rows.take(source.targets))
-        with torch.no_grad():
-            for block in affine.blocks(rows):
-                inputs = affine(block, source.precision)
-                table[done : done + len(block), : affine.width] = inputs
-                done += len(block)
-        self._table = table = plan.ranks.concatenate(table) if is_gathered else table
-        self._batch_rows = plan.own_rows
+        count = source.rows.total if is_gathered else len(source.rows)
 
         @functools.lru_cache(1)
         def order(epoch: int) -> Tensor:  # as that of a stream's first buffer
             key = plan.seed, plan.sharing.rank, epoch, 0
-            return randomness.permutation(len(table), key, plan.device)
+            return randomness.permutation(count, key, plan.device)
 
-        self._order = order
+        self._order: Callable[[int], Tensor] = order
+        self._batch_rows, drawn = plan.own_rows, plan.steps * plan.own_rows
+        if is_gathered or drawn >= count:
+            table = _reduced(source, torch.arange(len(source.rows), device=plan.device), plan)
+            self._table = plan.ranks.concatenate(table) if is_gathered else table
+        else:  # less than an epoch, so most rows need no room
+            self._table = _reduced(source, order(0)[:drawn], plan)
+            in_turn = torch.arange(drawn, device=plan.device)
+            self._order = lambda _: in_turn
 
     def take(self, first: int, count: int) -> tuple[Tensor, Tensor]:
         size = max(len(self._table), 1)
@@ -144,6 +143,21 @@ class _Resident:
 
     def close(self) -> None:
         pass
+
+
+@torch.no_grad()
+def _reduced(source: Source, numbers: Tensor, plan: Plan) -> Tensor:
+    """These rows, in this order. All others go to one spare row, which spares a wait on a GPU."""
+    rows, affine, count, done = source.rows, source.affine, len(numbers), 0
+    places = numbers.new_full((len(rows),), count)
+    places[numbers] = torch.arange(count, device=plan.device)
+    table = torch.empty(count + 1, source.columns, dtype=torch.float32, device=plan.device)
+    table[:count, affine.width :] = rows.take(source.targets).float().to(plan.device)[numbers]
+    for block in affine.blocks(rows):
+        inputs = affine(block, source.precision).float()
+        table[:, : affine.width].index_copy_(0, places[done : done + len(block)], inputs)
+        done += len(block)
+    return table[:count]
 
 
 class _Streamed:
