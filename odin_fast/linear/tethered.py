@@ -120,7 +120,8 @@ def _run(name: str, network: nn.Module, inputs: Tensor, shape: torch.Size) -> Te
 
 
 def _exact_product(rows: Tensor, matrix: Tensor) -> Tensor:
-    """A half type's rounding of the strong components would bury the weak ones."""
+    """A half type's rounding of the strong components would bury the weak ones. Unlike
+    `dense.product`, this stays in stock ops without gradients, so it compiles and exports."""
     with torch.autocast(rows.device.type, enabled=False):
         return rows @ matrix.to(rows.dtype)
 

@@ -187,8 +187,9 @@ class DendriticDecoder(WithExactBuffers):
 
     def _keeps_shape(self, z: Tensor, arguments: dict[str, Any]) -> bool:
         """Or else the decoder and the criterion may be given any rows in any batch."""
-        is_blind_to_shape = self.criterion is None and prefixes.is_pointwise(self.decoder)
-        return bool(arguments) or (z.ndim > 2 and not is_blind_to_shape)
+        if arguments or z.ndim <= 2:
+            return bool(arguments)
+        return self.criterion is not None or not prefixes.is_pointwise(self.decoder)
 
     def _sampled_loss(
         self, weights: Tensor, x: Tensor, z: Tensor, /, *extras: Tensor, **arguments: Any
@@ -317,9 +318,10 @@ class DendriticDecoder(WithExactBuffers):
 def is_sampling(decoder: DendriticDecoder) -> bool:
     """A lone linear layer gives all its squared errors for about the price of one, unless they
     outnumber its channels."""
+    if not (decoder.sampled and decoder.training):
+        return False
     layer: Any = decoder.decoder
-    is_free = decoder._is_one_read() and len(decoder._lengths) <= layer.out_features
-    return decoder.sampled and decoder.training and not is_free
+    return not (decoder._is_one_read() and len(decoder._lengths) <= layer.out_features)
 
 
 def _refuse_extras(extras: Sequence[Tensor]) -> None:
