@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "bumps.h"
+#include "complete.h"
 #include "cpu/dispatch.h"
 #include "filter.h"
 #include "gram.h"
@@ -139,6 +140,11 @@ class Reader {
     return {F(systems), F(count),  F(size),  F(targets), F(grams),
             F(penalty), F(ridges), F(pulls), F(out)};
   }
+  Complete fields(py::handle from, Complete like) {
+    return {F(dtype),   F(rows),           F(channels), F(rank),     F(x),    F(row_stride),
+            F(weights), F(weights_stride), F(is_used),  F(typical),  F(mean), F(axes),
+            F(priors),  F(scores),         F(resolved), F(observed), F(out)};
+  }
 #undef F
 
   std::list<std::vector<Layer>> networks_;
@@ -172,6 +178,7 @@ void define(py::module_& module) {
   bind_named(type, "farthest", &Backend::farthest);
   bind_named(type, "gram", &Backend::gram);
   bind_named(type, "ridges", &Backend::ridges);
+  bind_named(type, "complete", &Backend::complete);
   type.def("can_sweep", [](const Backend& backend, int dtype, Index channels, Index latents) {
     return backend.can_sweep({DType(dtype), 0, channels, latents});
   });

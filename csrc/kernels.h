@@ -112,8 +112,9 @@ struct Filter;  // in filter.h
 struct Bumps;   // in bumps.h, as are the next two
 struct BumpTable;
 struct Farthest;
-struct Gram;    // in gram.h
-struct Ridges;  // in ridges.h
+struct Gram;      // in gram.h
+struct Ridges;    // in ridges.h
+struct Complete;  // in complete.h
 
 struct Backend {
   const char* name;
@@ -132,6 +133,7 @@ struct Backend {
   Kernel<Farthest> farthest = nullptr;
   Kernel<Gram> gram = nullptr;
   Kernel<Ridges> ridges = nullptr;
+  Kernel<Complete> complete = nullptr;
 };
 
 }  // namespace odin

@@ -1,6 +1,7 @@
 // Compiled once for each instruction set, with ODIN_ISA naming it. The table below is the only
 // symbol that a build exports.
 #include "bumps.h"
+#include "complete.h"
 #include "decode.h"
 #include "decode_backward.h"
 #include "filter.h"
@@ -35,6 +36,7 @@ constexpr Backend kBackend{ODIN_QUOTE(ODIN_ISA),
                            bump_table,
                            farthest,
                            gram,
-                           ridges};
+                           ridges,
+                           complete};
 }  // namespace ODIN_ISA
 }  // namespace odin

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from odin_fast.ops import bumps, filtering, gram, native_networks, ridges
+from odin_fast.ops import bumps, completing, filtering, gram, native_networks, ridges
 from odin_fast.ops.interface import twins
 from odin_fast.ops.networks import Adam, Evaluated, Inputs, Layer, Program, Steps
 from odin_fast.ops.pointers import Pointers, address, dtype_code
@@ -210,6 +210,16 @@ class NativeKernels:
 
     def ridges(self, grams: Tensor, penalty: Tensor, sizes: Tensor, pulls: Tensor) -> Tensor:
         return ridges.call_kernel(self._backend.ridges, grams, penalty, sizes, pulls)
+
+    def complete(
+        self,
+        x: Tensor,
+        weights: Tensor | None,
+        expected: completing.Expectation,
+        typical: float,
+        out: Tensor | None,
+    ) -> completing.Solved:
+        return completing.call_kernel(self._backend.complete, x, weights, expected, typical, out)
 
     def _gradient(
         self,

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "../../csrc/bumps.h"
+#include "../../csrc/complete.h"
 #include "../../csrc/filter.h"
 #include "../../csrc/gram.h"
 #include "../../csrc/ridges.h"
@@ -23,6 +24,7 @@ class NetworkCheck {
   int run() {
     evaluates();
     filters();
+    completes();
     sums_bumps();
     tabulates_bumps();
     finds_the_farthest();
@@ -94,6 +96,33 @@ class NetworkCheck {
         }
         expect("filter", out.data()[r * m + j], variance ? sum / std::sqrt(variance) : 0);
       }
+    }
+  }
+
+  // On k axes, with a gap in every third value. The scores must solve their normal equations.
+  void completes() {
+    const auto [rows, m, hidden, k, anchors] = case_;
+    Real *x = random<Real>(rows * m), *weights = random<Real>(rows * m);
+    for (Index i = 0; i < rows * m; ++i) weights[i] = i % 3 == 1 ? 0 : std::fabs(weights[i]);
+    const Real *mean = random<Real>(m), *axes = random<Real>(k * m, 1 / std::sqrt(m));
+    const Real *is_used = constant<Real>(m, 1), *priors = constant<Real>(k, 0.5);
+    const Buffer<Real> scores(machine_, rows * k), resolved(machine_, rows * k);
+    const Buffer<Real> out(machine_, rows * m);
+    const Buffer<Index> observed(machine_, rows);
+    constexpr double kTypical = 8;
+    call(machine_, machine_.backend->complete,
+         Complete{kDType, rows, m, k, x, m, weights, m, is_used, kTypical, mean, axes, priors,
+                  scores.data(), resolved.data(), observed.data(), out.data()});
+    for (Index r = 0; r < rows; ++r) {
+      const Real* s = scores.data() + r * k;
+      Values pulls(k);
+      for (Index c = 0; c < m; ++c) {
+        double left = x[r * m + c] - mean[c];
+        for (Index i = 0; i < k; ++i) left -= s[i] * axes[i * m + c];
+        for (Index i = 0; i < k; ++i) pulls[i] += axes[i * m + c] * weights[r * m + c] * left;
+        if (!std::isfinite(out.data()[r * m + c])) fail("a completed value was not written");
+      }
+      for (Index i = 0; i < k; ++i) expect("complete", priors[i] * s[i], pulls[i] / kTypical);
     }
   }
 
