@@ -14,7 +14,7 @@ from bench.measure import process_megabytes
 from bench.steps import NV_NETWORK
 from odin_fast import ODIN, LinearODIN, read
 from odin_fast.data import writing
-from odin_fast.estimators.base import score_blocks
+from odin_fast.estimators.base import model_and_rows, scores_of
 
 MODELS = {
     "LinearODIN": LinearODIN(5),
@@ -58,7 +58,9 @@ def main(path: str, name: str, where: str) -> None:
     model.fit(values)
     if name.endswith("transform"):
         table = writing.Table("scores", len(values), list(model.get_feature_names_out()), {})
-        writing.write(Path(path).with_name("scores.npy"), table, score_blocks(model, values))
+        writing.write(
+            Path(path).with_name("scores.npy"), table, scores_of(*model_and_rows(model, values))
+        )
     seconds = time.perf_counter() - start
     check = model.prefix_errors_ if isinstance(model, ODIN) else model.explained_variance_
     if rank == 0:

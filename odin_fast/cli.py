@@ -52,7 +52,9 @@ def _add_data(parser: argparse.ArgumentParser) -> None:
     add("--decimal", choices=[".", ","], metavar="MARK", help="'.' or ','")
     add("--encoding", default="utf-8", help="of text, such as cp1252 or utf-16")
     add("--drop-bad-rows", action="store_true", help="leave out spectra with NaN or bad cells")
-    add("--keep-missing", action="store_true", help="keep gaps as NaN, as fillgaps implies")
+    add("--keep-missing", action="store_true", help="with that, still keep those with a few gaps")
+    help = "inverse variances: one for each value, spectrum or channel, and 0 for a gap"
+    add("--weights", type=Path, metavar="FILE", help=help)
     add("--ke", "--k", dest="key", help=argparse.SUPPRESS)  # still its prefixes
     add("--image-shape", type=height_x_width, metavar="HxW", help="the rows are an image's pixels")
 
@@ -136,6 +138,12 @@ def _parser() -> argparse.ArgumentParser:
     _add_meta(fit)
     _add_arrangement(fit)
     add(
+        "--given",
+        action="append",
+        metavar="NAME",
+        help="a known variable, or `file`, whose effect the latents leave out; may be repeated",
+    )
+    add(
         "--anchor",
         action="append",
         metavar="NAME",
@@ -145,7 +153,8 @@ def _parser() -> argparse.ArgumentParser:
         "--classes",
         action="append",
         metavar="NAME",
-        help="for polca: the known variable for its class loss; repeat it for labels of 0 and 1",
+        help="for polca: the known variable for its class loss; repeat it for labels of 0 and 1. "
+        "Otherwise, a given one whose numbers are classes",
     )
     add("--linear-decoder", action="store_true", help="for polca")
     add("--beta", type=float, help="for vae (default 1)")
@@ -154,6 +163,7 @@ def _parser() -> argparse.ArgumentParser:
     transform = commands.add_parser("transform", help="write the latents of some spectra")
     transform.add_argument("model", type=Path, metavar="MODEL")
     _add_data(transform)
+    _add_meta(transform)
     transform.add_argument("-o", "--output", "--out", type=Path, required=True, help=_OUTPUTS)
     transform.add_argument(
         "--outliers", action="store_true", help="add Q and T2, and whether each is over its limit"
@@ -166,6 +176,15 @@ def _parser() -> argparse.ArgumentParser:
         command.add_argument("model", type=Path, metavar="MODEL")
         _add_data(command)
         command.add_argument("-o", "--output", type=Path, required=True, help=_OUTPUTS)
+    for command in (modes, denoise):
+        _add_meta(command)
+    denoise.add_argument(
+        "--hold",
+        action="append",
+        default=[],
+        metavar="NAME=VALUE",
+        help="move the spectra to this value of a given variable; may be repeated",
+    )
     predict.add_argument("--level", type=float, default=0.9, help="of the intervals (default 0.9)")
     denoise.add_argument("-k", type=int, help="decode only the first K latents")
 

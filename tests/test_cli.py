@@ -126,12 +126,17 @@ def test_labels_reach_the_scores_and_stay_text(run, curved, tmp_path):
         ("fit data.npz -o new --groups day", "no variable 'day'"),
         ("fit data.npz -o model --start-from model", "also an input"),
         ("fit data.npz -o new --anchor heat", "no variable 'heat'"),
-        ("fit data.npz -o new --meta meta.csv", "--meta needs --anchor"),
+        ("fit data.npz -o new --meta meta.csv", "--meta needs --given, --anchor"),
         ("report model data.npz -o page.txt", "must end in .html"),
         ("report model data.npz -o page.html --meta none.csv", "no table at none.csv"),
         ("report model narrow.npy -o page.html", "35 channels"),
-        ("fit nan.npy -o new", "NaN at row 3, channel 4"),
-        ("transform model nan.npy -o scores.csv", "--drop-bad-rows"),
+        ("fit nan.npy -o new --model polca", "NaN at row 3, channel 4"),
+        ("fit data.npz -o new --model polca --weights nan.npy", "--weights does not apply"),
+        ("fit data.npz -o new --weights narrow.npy", "got shape (1500, 35)"),
+        ("fit data.npz -o new --given day", "no variable 'day'"),
+        ("transform model data.npz -o nan.npy --weights nan.npy", "also an input"),
+        ("transform model data.npz -o scores.csv --meta meta.csv", "no use for --meta"),
+        ("denoise model data.npz -o clean.csv --hold heat=3", "and those are none"),
         ("transform data.npz data.npz -o scores.csv", "not an odin_fast model"),
         ("transform model narrow.npy -o scores.csv", "35 channels, but the model has 36"),
         ("transform model shifted.npz -o scores.csv", "channel 0 is at 405, not 400"),
@@ -260,6 +265,40 @@ def test_messages_name_flags_and_not_python_arguments(run, curved):
     table = pd.DataFrame(curved[:30], columns=AXIS)
     table.iloc[3, 4] = np.nan
     table.to_csv("gap.csv", index=False)
-    message = run("fit gap.csv -o model", 1)
+    message = run("fit gap.csv -o model --model polca", 1)
     assert all(flag in message for flag in ("--drop-bad-rows", "--skip-rows", "--keep-missing"))
     assert "=" not in message
+
+
+@pytest.mark.parametrize("how", ["", "--linear", "--remove-mean"])
+def test_files_are_given_and_spectra_are_moved_between_them(how, run, curved, tmp_path):
+    for folder, shift in ("old", 0), ("new", 9 * np.sin(AXIS / 40) + 3):
+        (tmp_path / folder).mkdir()
+        np.save(f"{folder}/x.npy", curved[:300] + shift)
+    np.save("old.npy", curved[:300]), np.save("new.npy", curved[:300] + shift)
+    run(f"fit old.npy new.npy -k 4 --given file -o model {how}")
+    run("denoise model old.npy --hold file=new.npy -o moved.npy")
+    assert np.abs(np.load("moved.npy") - np.load("new.npy")).mean() < 0.15
+    assert "never saw the class 'x.npy'" in run("transform model old/x.npy -o z.npy", 1)
+    run(f"fit old/x.npy new/x.npy -k 2 --given file -o model {how}")
+    run("transform model old/x.npy new/x.npy -o z.npy")
+    np.testing.assert_allclose(*np.split(np.load("z.npy"), 2), atol=1e-3)
+
+
+def test_a_table_with_gaps_weights_and_a_given_column(run, curved):
+    heat, random = np.arange(200) % 4, np.random.default_rng(0)
+    table = pd.DataFrame(curved[:200] + np.outer(heat, np.cos(AXIS)), columns=AXIS)
+    table.iloc[3, 4], table.iloc[9, 1:] = np.nan, np.nan
+    table.to_csv("x.csv", index=False)
+    pd.DataFrame({"oven": heat}).to_csv("meta.csv", index=False)
+    np.save("weights.npy", weights := 1 + random.random(table.shape))
+    data = "x.csv --meta meta.csv --weights weights.npy"
+    said = run(f"fit {data} --given oven --classes oven -k 2 -o model")
+    assert said.count("36 values were missing") == 1
+    assert "too little is left of row 9 " in run(f"transform model {data} -o z.npy --outliers")
+    with pytest.warns(UserWarning, match="row 9 "):
+        wanted = load("model").transform(table.to_numpy(), given=heat, weights=weights)
+    np.testing.assert_allclose(np.load("z.npy")[:, :2], wanted, atol=1e-9)
+    assert "class '7'" in run(f"denoise model {data} --hold oven=7 -o clean.csv", 1)
+    assert "row 9 (counting from 0), so they are left out" in run(f"report model {data} -o r.html")
+    assert "Read 198 spectra" in run(f"modes model {data} --drop-bad-rows -o modes.csv")

@@ -9,17 +9,23 @@ import pandas as pd
 from odin_fast.analysis import blocked
 from odin_fast.analysis.known import as_numbers
 from odin_fast.analysis.order import Order, order_of
-from odin_fast.analysis.subject import Fitted, subject
-from odin_fast.analysis.survey import Array, latent_index, spreads
+from odin_fast.analysis.subject import Fitted, in_full, subject
+from odin_fast.analysis.survey import Array, latent_index, latents_of, spreads
 from odin_fast.data.splitter import Arrangement
-from odin_fast.estimators.base import model_and_rows, scores_of
 
 _CONFOUNDED = 0.5
 _COLUMNS = "variable", "latent", "correlation", "changes", "error", "r2", "confounded"
 
 
 def association(
-    model: Fitted, X: Any, known: Any, *, groups: Any = None, arrangement: Arrangement = None
+    model: Fitted,
+    X: Any,
+    known: Any,
+    *,
+    given: Any = None,
+    weights: Any = None,
+    groups: Any = None,
+    arrangement: Arrangement = None,
 ) -> pd.DataFrame:
     """How each latent goes with each variable that you measured: a table, with a row a pair.
 
@@ -50,8 +56,8 @@ def association(
         {'z1': True, 'z2': False}
     """
     model, X = subject(model, X)
-    fitted, rows = model_and_rows(model, X)
-    latents = np.concatenate(list(scores_of(fitted, rows)), dtype=np.float64)
+    fitted, rows = in_full(model, X, given, weights)
+    latents = latents_of(fitted, rows)
     columns = usable(known, X, len(latents))
     if not columns:
         raise ValueError("known has no variable that can be used")

@@ -10,13 +10,13 @@ from torch import Tensor
 
 from odin_fast.analysis import blocked, explaining, noise
 from odin_fast.analysis.associating import usable
-from odin_fast.analysis.regressing import Surface, read_from_spectra, smooth_surface
+from odin_fast.analysis.causes import Surface, surface_of, with_readings
 from odin_fast.analysis.subject import Fitted, subject
 from odin_fast.analysis.survey import Array, Survey, spectra_table, standardised, survey
 from odin_fast.data.rows import CPU
 from odin_fast.data.splitter import Arrangement, Splitter
+from odin_fast.fitting.coordinates import drifts
 from odin_fast.fitting.regression import evenly, principal_axes
-from odin_fast.linear.polynomial import monomials
 
 MOST = 3
 FEWEST_ROWS = 50
@@ -27,6 +27,9 @@ _SAME = 0.8  # correlation with a known variable
 _MARGIN = 1.5  # on the noise floor
 _CROWD, _ABOVE_THE_CROWD = 6, 3
 _DISAGREEMENT = 0.6  # between neighbours, where independent values would have 1
+# Of its variance, what a reading may miss. In simulations that was under 0.2 for a cause and over
+# 0.7 for a misfit; but up to 0.9 for a drift, as the bend has taken some of it.
+_UNREAD, _UNREAD_DRIFT = 0.5, 0.9
 _STANDS_ALONE = 4  # times the next direction, for a cause that drifts with a known one
 
 
@@ -38,13 +41,15 @@ class DarkVariables(NamedTuple):
     """(d, n): how the spectra change with each."""
 
 
-class _Found(NamedTuple):
-    direction: Tensor
-    is_slow: bool
-
-
 def dark_variables(
-    model: Fitted, X: Any, known: Any = None, *, groups: Any = None, arrangement: Arrangement = None
+    model: Fitted,
+    X: Any,
+    known: Any = None,
+    *,
+    given: Any = None,
+    weights: Any = None,
+    groups: Any = None,
+    arrangement: Arrangement = None,
 ) -> DarkVariables:
     """Finds up to three causes that show in the spectra and are not `known`, the strongest first.
 
@@ -67,7 +72,7 @@ def dark_variables(
         True
     """
     model, X = subject(model, X)
-    seen = survey(model, X, groups=groups, arrangement=arrangement)
+    seen = survey(model, X, given, weights, groups=groups, arrangement=arrangement)
     columns = {} if known is None else usable(known, X, len(seen.latents))
     if known is not None and not columns:
         raise ValueError("known has no variable that can be used")
@@ -83,6 +88,7 @@ def strong_latents(seen: Survey) -> list[int]:
     return strong
 
 
+@torch.no_grad()
 def dark_variables_of(seen: Survey, known: dict[str, Array]) -> DarkVariables:
     (count, _), order, scale = seen.latents.shape, seen.order, seen.model.affine.scale
     if count < FEWEST_ROWS:
@@ -105,30 +111,31 @@ def dark_variables_of(seen: Survey, known: dict[str, Array]) -> DarkVariables:
     )
 
     colour = noise.colour_of(seen, len(x))
+    causes = scores[:, :0] if (given := seen.rows.given()) is None else given
     if known:
-        signals = noise.count_above_floor(x, axes, variances, colour)
-        causes = read_from_spectra(
-            scores[:, :signals], np.column_stack([*known.values()]), used, runs
-        )
+        signals = scores[:, : noise.count_above_floor(x, axes, variances, colour)]
+        causes = with_readings(causes, signals, [*known.values()], used, runs)
     else:
-        causes = torch.from_numpy(standardised(seen.latents[:, strong_latents(seen)]))
+        strong = standardised(seen.latents[:, strong_latents(seen)])
+        causes = torch.cat([causes, torch.from_numpy(strong)], 1)
     found: list[Tensor] = []
     modes: list[Tensor] = []
     for _ in range(MOST + len(known)):
-        surface = smooth_surface(causes[used], scores[used], runs)
-        drifts = order.kind != "unordered" and _has_a_trend(causes[used])
-        inner = _inner_rows(surface, causes[used], runs, drifts)
+        surface = surface_of(causes[used], scores[used], runs)
+        may_drift = order.kind != "unordered" and drifts(causes[used], runs)
+        inner = _inner_rows(surface, causes[used], runs, may_drift)
         left = x[inner] - (scores[used] - surface.across)[inner] @ axes.T
         floor = max(_MARGIN * colour * noise.floor_of(left), 1e-7 * float(variances.sum()))
-        if (cause := _strongest(surface, causes[used], inner, floor, drifts)) is None:
+        if (slopes := _strongest(surface, causes[used], inner, floor, may_drift)) is None:
             break
-        if cause.is_slow:  # a flexible fit would take much of it for the known one's doing
-            own = _less_a_quadratic(scores @ cause.direction, causes, used)
-            mode = _less_a_quadratic(scores, causes, used)[used].T @ own[used]
-        else:
-            own = (scores - surface.at(causes)) @ cause.direction
-            mode = (scores[used] - surface.at(causes[used])).T @ own[used]
-        mode = axes @ mode / (len(used) * own[used].std()) * scale
+        own = scores @ slopes
+        left_of_own = surface.in_sample @ slopes  # the bend took the rest, of both alike
+        mode = (
+            axes
+            @ (surface.in_sample.T @ left_of_own)
+            / left_of_own.square().sum().clamp(min=1e-300)
+        )
+        mode *= own.std() * scale
         sign = mode[mode.abs().argmax()].sign()
         own = sign * (own - own.mean()) / own.std(correction=0)
         causes = torch.cat([causes, own[:, None]], 1)
@@ -148,34 +155,40 @@ def _is_the_same(scores: Array, known: Array) -> bool:
     return abs(blocked.correlation(scores[has], known[has])) >= _SAME
 
 
-def _inner_rows(surface: Surface, causes: Tensor, runs: Any, drifts: bool) -> Tensor:
+def _inner_rows(surface: Surface, causes: Tensor, runs: Any, may_drift: bool) -> Tensor:
     """Those for which the regression does not extrapolate, less a few spikes."""
     distances, lengths = causes.square().sum(1), surface.across.square().sum(1)
     is_inner = distances <= distances.quantile(0.85)
-    if drifts and runs.max() > 4:
+    if may_drift and runs.max() > 4:
         is_inner &= torch.from_numpy((runs > 0) & (runs < runs.max()))
     is_inner |= ~is_inner.any()
     return (is_inner & (lengths <= lengths[is_inner].quantile(0.98))).nonzero()[:, 0]
 
 
 def _strongest(
-    surface: Surface, causes: Tensor, inner: Tensor, floor: float, drifts: bool
-) -> _Found | None:
-    """The regression's own misfit also stands above the noise, but spectra with nearly the same
-    known variables share it. A drift is shared too; but it is one direction, and a misfit many."""
+    surface: Surface, causes: Tensor, inner: Tensor, floor: float, may_drift: bool
+) -> Tensor | None:
+    """The slopes that read it from the scores.
+
+    The regression's own misfit also stands above the noise. But spectra with nearly the same known
+    variables share it, or else it cannot be read from them. Much the same holds of a drift; but
+    that is one direction, and a misfit many.
+    """
     misses, neighbours = surface.across[inner], _neighbours(causes[inner].numpy())
     directions, strengths = principal_axes(misses - misses.mean(0), _CROWD)
     # Noise that is smooth across the channels has a crowd of directions above the floor.
     if len(strengths) == _CROWD and strengths[-1] > floor / _MARGIN:
         floor = max(floor, _ABOVE_THE_CROWD * float(strengths[-1]))
-    for direction, strength in zip(directions.T[:4], strengths.tolist(), strict=False):
+    stands_alone = strengths[0] > max(2 * floor, _STANDS_ALONE * float(strengths[1:2].sum()))
+    for place, (direction, strength) in enumerate(zip(directions.T[:4], strengths, strict=False)):
         values = misses @ direction
-        apart = float((values - values[neighbours]).square().mean() / 2)
-        is_left = (surface.in_sample[inner] @ direction).var() > floor
-        if is_left and apart > max(floor, _DISAGREEMENT * strength):
-            return _Found(direction, is_slow=False)
-    if drifts and strengths[0] > max(2 * floor, _STANDS_ALONE * float(strengths[1:2].sum())):
-        return _Found(directions[:, 0], is_slow=True)
+        apart = (values - values[neighbours]).square().mean() / 2
+        is_quick = apart > max(floor, _DISAGREEMENT * float(strength))
+        is_slow = may_drift and stands_alone and place == 0
+        if (is_quick or is_slow) and (surface.in_sample[inner] @ direction).var() > floor:
+            slopes, missed = surface.reading(direction, inner)
+            if missed < (_UNREAD_DRIFT if is_slow else _UNREAD):
+                return slopes
     return None
 
 
@@ -184,16 +197,3 @@ def _neighbours(points: Array) -> Any:
         return np.random.default_rng(0).permutation(len(points))
     nearest = KDTree(points).query(points, 2)[1]
     return np.where(nearest[:, 1] == np.arange(len(points)), nearest[:, 0], nearest[:, 1])
-
-
-def _has_a_trend(causes: Tensor) -> bool:
-    places = np.arange(float(len(causes)))
-    return any(blocked.trend_share(c, places) >= 0.5 for c in causes.T.numpy() if c.std() > 0)
-
-
-def _less_a_quadratic(values: Tensor, causes: Tensor, used: Any) -> Tensor:
-    terms = [
-        causes[:, list(t)].prod(1) for t in monomials(causes.shape[1], len(used)) if len(t) < 3
-    ]
-    table = torch.stack([torch.ones(len(causes), dtype=causes.dtype), *terms], 1)
-    return values - table @ (torch.linalg.pinv(table[used]) @ values[used])

@@ -13,6 +13,7 @@ from odin_fast.analysis.predicting import OUT_OF_FOLD, Comparison
 from odin_fast.analysis.survey import Array, Survey
 from odin_fast.data.rows import Rows
 from odin_fast.estimators.base import Estimator, chain_of
+from odin_fast.estimators.gaps import filled_in
 from odin_fast.estimators.principal import PrincipalEstimator
 from odin_fast.estimators.regressor import half_widths_of
 from odin_fast.model.model import Model
@@ -63,6 +64,38 @@ def on_preprocessing(model: Estimator, rows: Rows) -> list[Finding]:
         f"{rows.width:,} channels that they leave. {repairs(rows.preprocessed.counts())}"
     )
     return [Finding("note", "The spectra were preprocessed.", detail.strip())]
+
+
+def on_gaps(rows: Rows) -> list[Finding]:
+    findings = []
+    if sentence := filled_in(rows):
+        findings.append(Finding("note", "The spectra have gaps.", sentence))
+    if rows.completed is not None and not rows.completed.observed.is_mask:
+        detail = (
+            "Each value counts by its weight, and errors and Q are as if all had the usual noise. "
+            "PCA is compared with on the same terms."
+        )
+        findings.append(Finding("note", "The spectra are weighted.", detail))
+    return findings
+
+
+def on_given(seen: Survey) -> list[Finding]:
+    if (given := seen.rows.given()) is None:
+        return []
+    conditions = seen.rows.conditioned.conditions
+    effects = seen.model.as_decoded(conditions.effects) / seen.model.affine.scale
+    taken = float((given.T.cov(correction=0) * (effects @ effects.T)).sum())
+    names = " and ".join(
+        v.name + f" ({len(v.classes or ())} classes)" * bool(v.classes)
+        for v in conditions.variables
+    )
+    share = taken / (taken + seen.variances.sum() or 1)
+    detail = (
+        f"The linear effect, about {share:.0%} of this data's variance, is taken out of every "
+        "spectrum, share and error on this page, and PCA is compared with on the same terms. The "
+        "latents are meant to say nothing of what was given."
+    )
+    return [Finding("note", f"The model was given {names}.", detail)]
 
 
 def on_pca(model: Estimator, errors: pd.DataFrame) -> Finding:

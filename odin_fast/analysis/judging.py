@@ -43,6 +43,8 @@ def verdicts(
     X: Any,
     known: Any = None,
     *,
+    given: Any = None,
+    weights: Any = None,
     stability: pd.DataFrame | None = None,
     groups: Any = None,
     arrangement: Arrangement = None,
@@ -74,7 +76,7 @@ def verdicts(
         {'z1': 'follows', 'z2': 'unexplained'}
     """
     model, X = subject(model, X)
-    seen = survey(model, X, groups=groups, arrangement=arrangement)
+    seen = survey(model, X, given, weights, groups=groups, arrangement=arrangement)
     columns = usable(known, X, len(seen.latents))
     links = association_of(seen.latents, columns, seen.order)
     return verdicts_of(seen, columns, links, stability, row_index(X, len(seen.latents)))

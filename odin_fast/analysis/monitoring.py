@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from odin_fast.analysis.reconstructing import modes_of
-from odin_fast.analysis.subject import Fitted, subject
+from odin_fast.analysis.subject import Fitted, in_full, subject
 from odin_fast.analysis.survey import (
     Array,
     latent_index,
@@ -21,6 +21,7 @@ from odin_fast.analysis.survey import (
 )
 from odin_fast.data.rows import Rows
 from odin_fast.estimators.base import Estimator, model_and_rows, model_of
+from odin_fast.estimators.gaps import warn_of_lacking
 from odin_fast.model.limits import warn_if_rough
 from odin_fast.model.model import Model
 
@@ -35,7 +36,7 @@ class CrossEncoding(NamedTuple):
     outliers: pd.DataFrame
 
 
-def outliers(model: Fitted, X: Any) -> pd.DataFrame:
+def outliers(model: Fitted, X: Any, *, given: Any = None, weights: Any = None) -> pd.DataFrame:
     """Checks each spectrum against the model, by two distances.
 
     `q` is its squared distance from the model's reconstruction of it. `t2`, Hotelling's T², is its
@@ -55,8 +56,9 @@ def outliers(model: Fitted, X: Any) -> pd.DataFrame:
         [False, True, False]
     """
     model, X = subject(model, X)
-    tables = [table for _, table in checked_blocks(*model_and_rows(model, X))]
-    table = pd.concat(tables, ignore_index=True)
+    fitted, rows = model_and_rows(model, X, given, weights)
+    table = pd.concat([table for _, table in checked_blocks(fitted, rows)], ignore_index=True)
+    warn_of_lacking(X, rows, stacklevel=2)
     return table.set_axis(row_index(X, len(table)))
 
 
@@ -74,7 +76,14 @@ def outliers_of(model: Model, latents: Array, q: Array) -> pd.DataFrame:
     return table
 
 
-def contributions(model: Fitted, X: Any, statistic: Literal["q", "t2"] = "q") -> pd.DataFrame:
+def contributions(
+    model: Fitted,
+    X: Any,
+    statistic: Literal["q", "t2"] = "q",
+    *,
+    given: Any = None,
+    weights: Any = None,
+) -> pd.DataFrame:
     """Which channels make each spectrum an outlier: their parts in the Q or T² of `outliers`.
 
     The table has a row for each spectrum, so pass the few of interest.
@@ -93,7 +102,7 @@ def contributions(model: Fitted, X: Any, statistic: Literal["q", "t2"] = "q") ->
     model, X = subject(model, X)
     if statistic not in ("q", "t2"):
         raise ValueError(f"statistic must be 'q' or 't2', got {statistic!r}")
-    fitted, rows = model_and_rows(model, X)
+    fitted, rows = in_full(model, X, given, weights)
     return contributions_of(model, fitted, rows, row_index(X, len(rows)), statistic)
 
 
@@ -101,13 +110,13 @@ def contributions_of(
     estimator: Estimator, fitted: Model, rows: Rows, index: pd.Index, statistic: str
 ) -> pd.DataFrame:
     parts = [
-        fitted.residuals(x, z).square_() if statistic == "q" else _t2_parts(fitted, x)
-        for x, z in scan(fitted, rows)
+        fitted.residuals(x, z, given).square_() if statistic == "q" else _t2_parts(fitted, x, given)
+        for x, z, given in scan(fitted, rows)
     ]
     return spectra_table(estimator, torch.cat(parts).numpy(), index)
 
 
-def cross_encode(model: Fitted, X: Any) -> CrossEncoding:
+def cross_encode(model: Fitted, X: Any, *, given: Any = None, weights: Any = None) -> CrossEncoding:
     """Passes one data set through another's model, as in the ODIN paper's section 4.3.
 
     It returns three tables: `latents`, and the `modes` and `outliers` of `X`. The first has each
@@ -125,7 +134,7 @@ def cross_encode(model: Fitted, X: Any) -> CrossEncoding:
     model, X = subject(model, X)
     cloud = stored(model_of(model).limits).cloud
     spread = np.sqrt(cloud.covariance.diagonal())
-    seen, unit = survey(model, X, with_q=True), np.where(spread, spread, np.nan)
+    seen, unit = survey(model, X, given, weights, with_q=True), np.where(spread, spread, np.nan)
     columns = {
         "shift": (seen.latents.mean(0) - cloud.mean) / unit,
         "spread": seen.latents.std(0) / unit,
@@ -137,11 +146,11 @@ def cross_encode(model: Fitted, X: Any) -> CrossEncoding:
 
 
 @torch.enable_grad()
-def _t2_parts(model: Model, x: Tensor) -> Tensor:
+def _t2_parts(model: Model, x: Tensor, given: Tensor | None) -> Tensor:
     centre, cloud = stored(model.reference).centre, stored(model.limits).cloud
     change, slope = model.as_decoded(x) - centre, torch.zeros_like(x)
     for step in range(_PATH_STEPS):
         point = (centre + change * ((step + 0.5) / _PATH_STEPS)).requires_grad_()
-        total = cloud.t_squared(model.encode(point)).sum()
+        total = cloud.t_squared(model.encode(point, given)).sum()
         slope += torch.autograd.grad(total, point)[0]
     return change * slope / _PATH_STEPS

@@ -45,9 +45,8 @@ def _by_decoding(seen: Survey) -> tuple[Array, Array, Array]:
     """The channels' variances, and what each latent takes off them, on some of the rows; and how
     much more each varies on all. A solved latent takes its bend out too, which is no noise."""
     model, x = seen.model, seen.rows.sample(_DECODED_ROWS)
-    z = model.encode(x)
-    left = [(model.as_decoded(x) / model.affine.scale).var(0, correction=0)]
-    left += [model.residuals(x, z[:, : j + 1]).var(0, correction=0) for j in range(z.shape[1])]
+    z = model.encode(x, given := seen.rows.sample_given(_DECODED_ROWS))
+    left = [model.residuals(x, z[:, :j], given).var(0, correction=0) for j in range(z.shape[1] + 1)]
     weights = seen.latents.var(0) / z.numpy().var(0).clip(min=1e-300)
     return left[0].numpy(), -torch.stack(left).diff(dim=0).numpy(), weights
 

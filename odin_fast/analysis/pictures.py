@@ -19,7 +19,6 @@ from odin_fast.analysis.monitoring import contributions_of
 from odin_fast.analysis.predicting import Comparison
 from odin_fast.analysis.reconstructing import ablation_of, modes_of, sweep_of
 from odin_fast.analysis.survey import Survey, spectra_table
-from odin_fast.data.rows import Rows
 
 _MOST_DRAWN = 12  # latents, and variables
 _TOO_FAINT = 0.05  # a latent with less of the variance hardly moves the whole spectrum
@@ -47,7 +46,7 @@ def of_latents(seen: Survey, verdicts: pd.DataFrame) -> Iterator[Picture]:
             "The latents through the run. A band is the spread among neighbouring rows.",
         )
     for j in np.flatnonzero(verdicts["verdict"].isin([FOLLOWS, UNEXPLAINED]))[:4].tolist():
-        decodings, what = sweep_of(seen.estimator, seen.latents, j), "Decodings"
+        decodings, what = sweep_of(seen.estimator, seen.rows, seen.latents, j), "Decodings"
         if "image_shape" not in modes.attrs and verdicts["share"].iloc[j] < _TOO_FAINT:
             decodings, what = decodings - decodings.mean(), "The change in the decoding"
         yield _picture(
@@ -81,7 +80,7 @@ def of_trust(
     )
     if seen.estimator.n_components_ <= _MOST_DRAWN:
         yield _picture(
-            plots.ablation(ablation_of(seen.model, Rows.of(seen.rows.sample(512))), ax=_axes()),
+            plots.ablation(ablation_of(seen.model, seen.rows.spread(512)), ax=_axes()),
             "What the decoding loses without each latent, on a sample of the rows.",
         )
     if stability is not None:
@@ -107,9 +106,13 @@ def of_outliers(seen: Survey, outliers: pd.DataFrame, names: pd.Index) -> Iterat
             f"The spectra with the highest {label}, beside the mean. Rows count from 0.",
         )
         if statistic == "q":
-            parts = contributions_of(seen.estimator, seen.model, Rows.of(values), names[worst], "q")
+            chosen, in_order = (
+                seen.rows.where(np.isin(np.arange(len(names)), worst)),
+                np.sort(worst),
+            )
+            parts = contributions_of(seen.estimator, seen.model, chosen, names[in_order], "q")
             yield _picture(
-                plots.contributions(parts, ax=_axes()),
+                plots.contributions(parts.iloc[in_order.searchsorted(worst)], ax=_axes()),
                 "Where the model misses those spectra: their squared residuals.",
             )
 

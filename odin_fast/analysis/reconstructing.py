@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import torch
 
-from odin_fast.analysis.subject import Fitted, subject
+from odin_fast.analysis.subject import Fitted, in_full, subject
 from odin_fast.analysis.survey import (
     Survey,
     latent_index,
@@ -17,12 +17,12 @@ from odin_fast.analysis.survey import (
     survey,
 )
 from odin_fast.data.rows import Rows
-from odin_fast.estimators.base import Estimator, model_and_rows
+from odin_fast.estimators.base import Estimator, chain_of, decode_into, model_of
 from odin_fast.estimators.parameters import is_count
 from odin_fast.model.model import Model
 
 
-def modes(model: Fitted, X: Any) -> pd.DataFrame:
+def modes(model: Fitted, X: Any, *, given: Any = None, weights: Any = None) -> pd.DataFrame:
     """How the spectrum changes with one standard deviation of each latent, like PCA's loadings.
 
     The table has a row for each latent and a column for each channel, in the data's units after
@@ -36,7 +36,7 @@ def modes(model: Fitted, X: Any) -> pd.DataFrame:
         (2, 1340) True
     """
     model, X = subject(model, X)
-    return modes_of(survey(model, X))
+    return modes_of(survey(model, X, given, weights))
 
 
 def modes_of(seen: Survey) -> pd.DataFrame:
@@ -44,11 +44,19 @@ def modes_of(seen: Survey) -> pd.DataFrame:
     return spectra_table(seen.estimator, values, latent_index(len(values)))
 
 
-def sweep(model: Fitted, X: Any, latent: int | str, steps: int = 7) -> pd.DataFrame:
+def sweep(
+    model: Fitted,
+    X: Any,
+    latent: int | str,
+    steps: int = 7,
+    *,
+    given: Any = None,
+    weights: Any = None,
+) -> pd.DataFrame:
     """The model's spectra, a row for each of `steps`, as one latent moves through its range.
 
     `latent` is a name such as "z1", or its column, 0. It goes from its 2nd to its 98th percentile
-    in `X`, while the others stay at their means.
+    in `X`, while the others stay at their means, and any given variables as in the most usual row.
 
     Example:
         >>> from odin_fast import LinearODIN, analysis, data
@@ -58,24 +66,31 @@ def sweep(model: Fitted, X: Any, latent: int | str, steps: int = 7) -> pd.DataFr
         ((5, 1340), True)
     """
     model, X = subject(model, X)
-    return sweep_of(model, latents_of(model, X), latent, steps)
+    fitted, rows = in_full(model, X, given, weights)
+    return sweep_of(model, rows, latents_of(fitted, rows), latent, steps)
 
 
-def sweep_of(model: Estimator, latents: Any, latent: int | str, steps: int = 7) -> pd.DataFrame:
+def sweep_of(
+    model: Estimator, rows: Rows, latents: Any, latent: int | str, steps: int = 7
+) -> pd.DataFrame:
     names = list(latent_index(model.n_components_))
     latent = names.index(latent) if latent in names else latent
     if not isinstance(latent, int | np.integer) or latent not in range(len(names)):
         raise ValueError(f"latent must be from 0 to {len(names) - 1}, or its name, got {latent!r}")
     if not is_count(steps):
         raise ValueError(f"steps must be a positive integer, got {steps!r}")
-    codes = np.tile(latents.mean(0), (steps, 1))
+    path = np.tile(latents.mean(0), (steps, 1))
     low, high = np.percentile(latents[:, latent], [2, 98])
-    codes[:, latent] = np.linspace(low, high, steps)
-    index = pd.Index(codes[:, latent], name=f"z{latent + 1}")
-    return spectra_table(model, model.inverse_transform(codes), index)
+    path[:, latent] = np.linspace(low, high, steps)
+    index = pd.Index(path[:, latent], name=f"z{latent + 1}")
+    decoded, held = torch.empty(steps, rows.width, dtype=torch.float64), None
+    if (given := rows.given()) is not None:
+        held = rows.take(rows.conditioned.codes)[given.norm(dim=1).argmin()].expand(steps, -1)
+    decode_into(decoded, model_of(model), torch.from_numpy(path), chain_of(model).conditions, held)
+    return spectra_table(model, decoded.numpy(), index)
 
 
-def ablation(model: Fitted, X: Any) -> pd.DataFrame:
+def ablation(model: Fitted, X: Any, *, given: Any = None, weights: Any = None) -> pd.DataFrame:
     """How much each latent matters to rebuilding `X`.
 
     The table has the mean squared `error` with each latent in turn held at its mean over `X`, and
@@ -88,20 +103,26 @@ def ablation(model: Fitted, X: Any) -> pd.DataFrame:
         {'z1': 1.0, 'z2': 2.0, 'z3': 3.0}
     """
     model, X = subject(model, X)
-    return ablation_of(*model_and_rows(model, X))
+    return ablation_of(*in_full(model, X, given, weights))
 
 
 def ablation_of(fitted: Model, rows: Rows) -> pd.DataFrame:
     k = fitted.n_components
-    mean = torch.stack([z.sum(0) for _, z in fitted.with_latents(rows)]).sum(0) / len(rows)
+    mean = torch.stack([block.latents.sum(0) for block in fitted.with_latents(rows)]).sum(0) / len(
+        rows
+    )
     held, sums = torch.eye(k + 1, k, dtype=torch.bool), np.zeros(k + 1)
-    for x, z in scan(fitted, rows):
-        sums += [fitted.residuals(x, mean.where(one, z)).square_().sum().item() for one in held]
+    for x, z, given in scan(fitted, rows):
+        sums += [
+            fitted.residuals(x, mean.where(one, z), given).square_().sum().item() for one in held
+        ]
     errors = sums / (len(rows) * rows.width)
     return pd.DataFrame({"error": errors[:k], "increase": errors[:k] - errors[k]}, latent_index(k))
 
 
-def prefix_errors(model: Fitted, X: Any = None) -> pd.DataFrame:
+def prefix_errors(
+    model: Fitted, X: Any = None, *, given: Any = None, weights: Any = None
+) -> pd.DataFrame:
     """Compares the model with PCA, by the error of rebuilding from the first 1, 2, ... k latents.
 
     The table has the `model`'s mean squared error, that of `pca` on the same training rows, and
@@ -119,14 +140,14 @@ def prefix_errors(model: Fitted, X: Any = None) -> pd.DataFrame:
         ours = stored(getattr(model, "prefix_errors_", None))
         pca = getattr(model, "pca_prefix_errors_", ours)
         return _beside_pca(ours, pca)
-    return prefix_errors_of(*model_and_rows(model, X))
+    return prefix_errors_of(*in_full(model, X, given, weights))
 
 
 def prefix_errors_of(fitted: Model, rows: Rows) -> pd.DataFrame:
     (centre, axes), k = stored(fitted.reference), fitted.n_components
     ours, pca = np.zeros((2, k))
-    for x, z in scan(fitted, rows):
-        ours += [fitted.residuals(x, z[:, : j + 1]).square_().sum().item() for j in range(k)]
+    for x, z, given in scan(fitted, rows):
+        ours += [fitted.residuals(x, z[:, : j + 1], given).square_().sum().item() for j in range(k)]
         centred = (fitted.as_decoded(x) - centre) / fitted.affine.scale
         scores = centred @ axes
         later = np.append(scores.square().sum(0).flip(0).cumsum(0).flip(0)[1:], 0)

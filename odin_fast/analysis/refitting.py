@@ -10,6 +10,7 @@ from sklearn.base import clone
 
 from odin_fast.analysis.subject import Fitted, subject
 from odin_fast.analysis.survey import Array, Survey, latent_index, survey
+from odin_fast.data.rows import numbers_in
 from odin_fast.data.spectra import LazyArray, joined
 from odin_fast.estimators.parameters import is_count
 
@@ -18,7 +19,14 @@ _NEAR_TIE = 1.2
 
 
 def stability(
-    model: Fitted, X: Any, y: Any = None, *, seeds: int = 3, resamples: int = 3
+    model: Fitted,
+    X: Any,
+    y: Any = None,
+    *,
+    given: Any = None,
+    weights: Any = None,
+    seeds: int = 3,
+    resamples: int = 3,
 ) -> pd.DataFrame:
     """Fits the model again, to see whether each of its `modes` comes out the same.
 
@@ -38,7 +46,7 @@ def stability(
         {'z1': True, 'z2': True}
     """
     model, X = subject(model, X)
-    return stability_of(survey(model, X), y, seeds, resamples)
+    return stability_of(survey(model, X, given, weights), y, seeds, resamples)
 
 
 def stability_of(seen: Survey, y: Any, seeds: int, resamples: int) -> pd.DataFrame:
@@ -71,21 +79,24 @@ def _refitted(seen: Survey, y: Any, spans: Sequence[tuple[int, int]], seed: int)
     dtype = rows.read((0, 0)).cpu().numpy().dtype
     whole = LazyArray(lambda *span: rows.read(span).cpu().numpy(), rows.source.shape, dtype)
     values = joined([(whole, *span) for span in spans])
+    chosen, how = numbers_in(spans), {}
     if y is not None:
-        y = pd.DataFrame(rows.by_spectrum(y)).iloc[
-            np.concatenate([np.arange(*span) for span in spans])
-        ]
+        y = pd.DataFrame(rows.by_spectrum(y)).iloc[chosen]
+    if (given := rows.given()) is not None and (varies := given[chosen].diff(dim=0).any(0)).any():
+        how["given"] = given[chosen][:, varies]
     options: dict[str, Any] = {
         "n_components": model.n_components_,
         "random_state": seed,
         "distributed": False,
     }
-    # These rows have been preprocessed already, and any noise levels are for their channels.
+    # These rows have been through the chain already, and any noise levels are for their channels.
     has_levels = np.ndim(model.get_params()["scaling"]) > 0
     options |= {"preprocessing": None} | (
         {"scaling": seen.model.affine.scale.numpy()} if has_levels else {}
     )
-    other = survey(clone(model).set_params(**options).fit(values, y), values)
+    other = survey(
+        clone(model).set_params(**options).fit(values, y, **how), values, how.get("given"), None
+    )
     units = other.model.affine.scale / seen.model.affine.scale
     return np.asarray(other.modes() * units.numpy())
 

@@ -16,11 +16,10 @@ from odin_fast.analysis.monitoring import outliers_of
 from odin_fast.analysis.predicting import comparisons
 from odin_fast.analysis.reconstructing import prefix_errors, prefix_errors_of
 from odin_fast.analysis.refitting import require_counts, stability_of
-from odin_fast.analysis.subject import Fitted, subject
+from odin_fast.analysis.subject import Fitted, in_full, subject
 from odin_fast.analysis.survey import Survey, row_index, survey_of
 from odin_fast.data.files import PathLike, check_writable, replacing
 from odin_fast.data.splitter import Arrangement
-from odin_fast.estimators.base import model_and_rows
 
 _ROUNDING = 1e-11  # an error's share of the variance
 _ROWS_ARE = {
@@ -37,6 +36,8 @@ def report(
     known: Any = None,
     *,
     y: Any = None,
+    given: Any = None,
+    weights: Any = None,
     refits: int = 0,
     title: str = "Latents report",
     groups: Any = None,
@@ -61,7 +62,7 @@ def report(
     model, X = subject(model, X)
     require_counts(refits=refits)
     check_writable(path)
-    fitted, rows = model_and_rows(model, X)
+    fitted, rows = in_full(model, X, given, weights)
     variables = as_numbers(known, X, len(rows), getattr(model, "target_names_", ()))
     names = row_index(X, len(rows))
     seen = survey_of(model, fitted, rows, fitted.limits is not None, groups, arrangement)
@@ -78,7 +79,9 @@ def report(
     leading = [*findings.on_predictions(model, compared), *findings.on_latents(verdicts)]
     on_dark = findings.on_dark_variables(seen, hidden, list(variables.columns))
     others = [
+        *findings.on_gaps(rows),
         *findings.on_preprocessing(model, rows),
+        *findings.on_given(seen),
         findings.on_pca(model, errors),
         *findings.on_outliers(fitted, None if outliers is None else outliers.set_axis(names)),
         *findings.on_variables(seen, links, variables),

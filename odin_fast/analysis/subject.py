@@ -7,9 +7,12 @@ import numpy as np
 import pandas as pd
 from sklearn.pipeline import Pipeline
 
+from odin_fast.data.rows import Rows
 from odin_fast.data.spectra import Spectra
-from odin_fast.estimators.base import Estimator
+from odin_fast.estimators.base import Estimator, model_and_rows
+from odin_fast.estimators.gaps import too_little_left
 from odin_fast.estimators.intake import flattened
+from odin_fast.model.model import Model
 
 Fitted: TypeAlias = Estimator | Pipeline
 
@@ -26,6 +29,14 @@ def subject(model: Fitted, X: Any) -> tuple[Estimator, Any]:
             f"the model must be this library's, or a Pipeline that ends in one, got {model!r}"
         )
     return model, X
+
+
+def in_full(estimator: Estimator, X: Any, given: Any, weights: Any) -> tuple[Model, Rows]:
+    """For an analysis that needs the latents of every row."""
+    model, rows = model_and_rows(estimator, X, given, weights)
+    if remark := too_little_left(X, rows):
+        raise ValueError(f"{remark} to analyse; leave such rows out")
+    return model, rows
 
 
 def _through(steps: Pipeline, X: Any) -> Any:

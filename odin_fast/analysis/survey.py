@@ -9,14 +9,14 @@ import numpy as np
 import pandas as pd
 import torch
 from numpy.typing import NDArray
-from torch import Tensor
 
 from odin_fast.analysis.order import Order, order_of
+from odin_fast.analysis.subject import in_full
 from odin_fast.data.rows import Rows
 from odin_fast.data.spectra import Spectra
 from odin_fast.data.splitter import Arrangement
-from odin_fast.estimators.base import Estimator, chain_of, model_and_rows, score_blocks
-from odin_fast.model.model import Model, pieces
+from odin_fast.estimators.base import Estimator, chain_of, scores_of
+from odin_fast.model.model import Encoded, Model
 from odin_fast.nn import Conv
 
 Array = NDArray[np.float64]
@@ -66,12 +66,14 @@ class Survey:
 def survey(
     estimator: Estimator,
     X: Any,
+    given: Any,
+    weights: Any,
     *,
     with_q: bool = False,
     groups: Any = None,
     arrangement: Arrangement = None,
 ) -> Survey:
-    return survey_of(estimator, *model_and_rows(estimator, X), with_q, groups, arrangement)
+    return survey_of(estimator, *in_full(estimator, X, given, weights), with_q, groups, arrangement)
 
 
 def survey_of(
@@ -88,11 +90,11 @@ def survey_of(
     products, squares = torch.zeros(k + 1, n).double(), torch.zeros(n).double()
     latents, q = np.empty((len(rows), k)), np.empty(len(rows) * with_q)
     done, origin, row_means = 0, None, np.empty(len(rows))
-    for x, z in scan(model, rows):
+    for x, z, given in scan(model, rows):
         here, done = slice(done, done + len(x)), done + len(x)
         latents[here] = z.numpy()
         if with_q:
-            q[here] = model.residuals(x, z).square_().sum(1).numpy()
+            q[here] = model.residuals(x, z, given).square_().sum(1).numpy()
         row_means[here] = x.mean(1).numpy()
         x = model.as_decoded(x)
         origin = origin or (x.mean(0), z.mean(0))  # sums about a nearby point do not cancel
@@ -108,13 +110,13 @@ def survey_of(
     return Survey(estimator, model, rows, latents, *statistics, order)
 
 
-def latents_of(estimator: Estimator, X: Any) -> Array:
-    return np.concatenate(list(score_blocks(estimator, X)), dtype=np.float64)
+def latents_of(model: Model, rows: Rows) -> Array:
+    return np.concatenate(list(scores_of(model, rows)), dtype=np.float64)
 
 
-def scan(model: Model, rows: Rows) -> Iterator[tuple[Tensor, Tensor]]:
-    for block, latents in model.with_latents(rows):
-        yield from pieces(block, latents)
+def scan(model: Model, rows: Rows) -> Iterator[Encoded]:
+    for block in model.with_latents(rows):
+        yield from block.pieces()
 
 
 def spreads(latents: Array) -> Array:

@@ -11,31 +11,59 @@ from odin_fast.commands.outputs import check_table_output, labels_of, spectra_ta
 from odin_fast.commands.printing import print_repairs, with_progress
 from odin_fast.data import writing
 from odin_fast.estimators import base
+from odin_fast.estimators.intake import codes_of
+from odin_fast.preprocessing.conditions import Conditions
 
 
 def run(options: Namespace) -> int:
     if is_spare_rank():
         return 0
     check_table_output(options)
-    model, spectra = model_and_data(options)
+    model, spectra, extras = model_and_data(options)
     k = model.n_components_ if options.k is None else options.k
     if not 1 <= k <= model.n_components_:
         raise ValueError(f"-k must be from 1 to the model's {model.n_components_}, got {k}")
-    fitted, rows = base.model_and_rows(model, spectra)
+    fitted, rows = base.model_and_rows(model, spectra, **extras)
+    conditions = base.chain_of(model).conditions
+    codes = codes_of(conditions, _moved(extras["given"], options.hold), None, len(rows))
 
     def decodings() -> Iterator[Any]:
-        for block, latents in fitted.with_latents(rows):
-            decoded = torch.empty(block.shape, dtype=block.dtype)
-            fitted.decode(latents[:, :k], decoded)
+        done = 0
+        for block, latents, _ in fitted.with_latents(rows):
+            own = slice(done, done := done + len(block))
+            decoded, moved = (
+                torch.empty(block.shape, dtype=block.dtype),
+                None if codes is None else codes[own],
+            )
+            base.decode_into(decoded, fitted, latents[:, :k], conditions, moved)
             if fitted.affine.remove_mean:
-                decoded += block.mean(1, keepdim=True)
+                decoded += _own_means(block, conditions, moved)
             yield decoded.numpy()
 
     table = spectra_table(model, "denoised", len(rows), labels_of(spectra, rows.image))
     table = table._replace(image=rows.image)
     writing.write(options.output, table, with_progress(decodings(), len(rows)))
-    print_repairs(rows)
+    print_repairs(spectra, rows)
     print(wrote(table, options.output))
     if steps := base.chain_of(model).steps:
         print(f"They are as the preprocessing leaves them: {', '.join(map(repr, steps))}.")
     return 0
+
+
+def _moved(given: dict[str, Any] | None, holds: list[str]) -> dict[str, Any] | None:
+    for name, is_split, value in (hold.partition("=") for hold in holds):
+        if given is None or name not in given or not is_split:
+            raise ValueError(
+                f"--hold must be NAME=VALUE for a variable that the fit was given, and those are "
+                f"{', '.join(map(repr, given or ())) or 'none'}; got {name + is_split + value!r}"
+            )
+        given = given | {name: value}
+    return given
+
+
+def _own_means(block: torch.Tensor, conditions: Conditions | None, codes: Any) -> torch.Tensor:
+    """The model left them out, and with them the given variables' effect on them."""
+    means = block.mean(1, keepdim=True)
+    if conditions is None:
+        return means
+    return means + conditions.coordinates(codes) @ conditions.effects.mean(1, keepdim=True)

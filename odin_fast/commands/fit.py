@@ -14,9 +14,10 @@ from typing import Any
 import numpy as np
 import torch
 import torch.distributed as dist
+from sklearn.utils import get_tags
 
 import odin_fast
-from odin_fast.commands.inputs import known_variables, read_spectra, require_variables
+from odin_fast.commands.inputs import chosen_variables, known_variables, read_spectra, read_weights
 from odin_fast.commands.outputs import (
     check_is_no_data_file,
     check_output,
@@ -25,6 +26,7 @@ from odin_fast.commands.outputs import (
 from odin_fast.commands.printing import print_calibration, print_errors, print_table
 from odin_fast.commands.steps import step_from
 from odin_fast.data.group import Group
+from odin_fast.data.known import as_classes
 from odin_fast.data.reading.identifiers import is_sample_name
 from odin_fast.data.reading.variables import Columns
 from odin_fast.data.spectra import Spectra, axis_difference
@@ -42,9 +44,9 @@ _MODELS = {
 }
 _APPLIES_TO = {
     **dict.fromkeys(("epochs", "remove_mean"), _MODELS.keys() - {"linear", "predict"}),
-    **dict.fromkeys(("solver", "start_from"), frozenset({"linear", "odin"})),
+    **dict.fromkeys(("solver", "start_from", "given", "weights"), frozenset({"linear", "odin"})),
     "anchor": {"odin"},
-    **dict.fromkeys(("classes", "linear_decoder"), frozenset({"polca"})),
+    "linear_decoder": {"polca"},
     **dict.fromkeys(("beta", "dendritic"), frozenset({"vae"})),
 }
 
@@ -62,12 +64,17 @@ def run(options: Namespace) -> int:
             for output in (options.output, *[checkpoint] * (not _is_direct(options))):
                 check_output(output, inputs)
             check_is_no_data_file(options.output)
-        spectra = read_spectra(options, model.preprocessing or ())
+        takes_gaps = get_tags(model).input_tags.allow_nan
+        spectra = read_spectra(options, model.preprocessing or (), takes_gaps=takes_gaps)
         if group.rank == 0 and not options.groups:
             _warn_of_repeated_samples(spectra)
         model.set_params(scaling=_scaling(options, spectra))
         spectra = replace(spectra, labels=_variables(options, spectra))
+        if (weights := read_weights(options, spectra)) is not None:
+            how["weights"] = Spectra(weights).shard(group.rank, group.size).values
         spectra = spectra.shard(group.rank, group.size)
+        if options.given:
+            how["given"] = {name: spectra.labels[name] for name in options.given}
         how["groups"] = spectra.labels.get(options.groups)
         y = {name: spectra.labels[name] for name in _supervising(options)}
         started = time.perf_counter()
@@ -133,10 +140,12 @@ def _estimator(options: Namespace) -> Any:
             f"this fit keeps no checkpoint, so --resume would replace {options.output}; "
             "leave it out to do that"
         )
-    if options.meta and not (_supervising(options) or options.groups):
+    if options.meta and not (_supervising(options) or options.groups or options.given):
         raise ValueError(
-            "--meta needs --anchor, --predict, --classes or --groups, to name a column"
+            "--meta needs --given, --anchor, --predict, --classes or --groups, to name a column"
         )
+    if kind != "polca" and not set(options.classes or ()) <= set(options.given or ()):
+        raise ValueError(f"--classes does not apply with {chosen}, unless it names a --given")
     if len(set(options.anchor or ())) < len(options.anchor or ()):
         raise ValueError("--anchor names a variable twice")
     if options.anchor and (k == "auto" or len(options.anchor) > k):
@@ -147,7 +156,7 @@ def _estimator(options: Namespace) -> Any:
         "preprocessing": [step_from(text) for text in options.preprocess] or None,
         "limit_level": options.limit_level,
         "anchors": list(range(len(options.anchor))) if options.anchor else None,
-        "classification_weight": 1.0 if options.classes else None,
+        "classification_weight": 1.0 if options.classes and kind == "polca" else None,
     }
     return model.set_params(**{name: value for name, value in given.items() if value is not None})
 
@@ -177,15 +186,16 @@ def _scaling(options: Namespace, spectra: Spectra) -> Any:
 
 
 def _supervising(options: Namespace) -> list[str]:
-    return options.anchor or options.predict or options.classes or []
+    return options.anchor or options.predict or (not options.given and options.classes) or []
 
 
 def _variables(options: Namespace, spectra: Spectra) -> Columns:
-    names = [*_supervising(options), *[options.groups] * bool(options.groups)]
+    given, classes = options.given or [], options.classes or []
+    names = [*_supervising(options), *given, *[options.groups] * bool(options.groups)]
     quantities = options.anchor or options.predict or []
     known = known_variables(options, spectra, quantities.__contains__) if names else {}
-    require_variables(names, known, options.meta)
-    return {name: known[name] for name in names}
+    chosen = chosen_variables(names, known, spectra, options.meta)
+    return chosen | {name: as_classes(chosen[name]) for name in given if name in classes}
 
 
 def _warn_of_repeated_samples(spectra: Spectra) -> None:

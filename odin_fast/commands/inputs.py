@@ -1,30 +1,79 @@
 """The files that a command is given."""
 
 import os
+import warnings
 from argparse import Namespace
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 import odin_fast
 from odin_fast.commands.outputs import check_output
 from odin_fast.data.reading import paths
 from odin_fast.data.reading.formats import workbook
 from odin_fast.data.reading.variables import Columns, own_variables, read_variables
-from odin_fast.data.spectra import Spectra, with_image_shape
-from odin_fast.estimators.base import chain_of
+from odin_fast.data.spectra import Spectra, only_rows, with_image_shape
+from odin_fast.data.weights import by_spectrum
+from odin_fast.estimators.base import chain_of, model_and_rows
+from odin_fast.estimators.gaps import too_little_left
 from odin_fast.estimators.intake import flattened
 from odin_fast.preprocessing import FillGaps
+from odin_fast.preprocessing.given import labels_of
 from odin_fast.preprocessing.step import Step
 
 
-def model_and_data(options: Namespace) -> tuple[Any, Spectra]:
+def model_and_data(options: Namespace) -> tuple[Any, Spectra, dict[str, Any]]:
+    """With the `given` and the `weights` that go with the spectra."""
     model = odin_fast.load(options.model)
-    spectra = read_spectra(options, chain_of(model).steps)
+    chain = chain_of(model)
+    spectra = read_spectra(options, chain.steps, takes_gaps=chain.completion is not None)
     has_axes = spectra.axis is not None and model.axis_ is not None  # which then decide
     if (width := spectra.values.shape[1]) != model.n_features_in_ and not has_axes:
         raise ValueError(f"the data has {width} channels, but the model has {model.n_features_in_}")
-    return model, spectra
+    given = None
+    if chain.conditions:
+        is_number = {name: classes is None for name, classes, *_ in chain.conditions.variables}
+        known = known_variables(options, spectra, lambda name: is_number.get(name, False))
+        given = chosen_variables(list(is_number), known, spectra, options.meta)
+    elif getattr(options, "meta", None) and options.command != "report":
+        raise ValueError("the model was fitted with no --given, so it has no use for --meta")
+    return model, spectra, {"given": given, "weights": read_weights(options, spectra)}
+
+
+def with_latents_only(
+    model: Any, spectra: Spectra, extras: dict[str, Any]
+) -> tuple[Spectra, dict[str, Any]]:
+    """Less any rows of which too little is left, for a command that sums them all up."""
+    rows = model_and_rows(model, spectra, **extras)[1]
+    if not (remark := too_little_left(spectra, rows)):
+        return spectra, extras
+    warnings.warn(f"{remark}, so they are left out", stacklevel=2)
+    is_kept, given, weights = ~rows.completed.all_lacking(), extras["given"], extras["weights"]
+    return only_rows(spectra, is_kept), {
+        "given": given and {name: np.asarray(column)[is_kept] for name, column in given.items()},
+        "weights": None if weights is None else only_rows(Spectra(weights), is_kept).values,
+    }
+
+
+def read_weights(options: Namespace, spectra: Spectra) -> Any:
+    """One for each of the spectra's values."""
+    if options.weights is None:
+        return None
+    if not is_spare_rank():
+        check_output(options.output, [options.weights])
+    how = {name: getattr(options, name) for name in ("decimal", "encoding")}
+    weights = odin_fast.read(options.weights, keep_missing=True, **how)
+    return by_spectrum(weights, spectra, spectra.values.shape)
+
+
+def chosen_variables(
+    names: list[str], known: Columns, spectra: Spectra, meta: Path | None
+) -> Columns:
+    known = labels_of(spectra) | known
+    require_variables(names, known, meta)
+    return {name: known[name] for name in names}
 
 
 def known_variables(
@@ -45,13 +94,15 @@ def require_variables(names: list[str], known: Columns, meta: Path | None) -> No
         raise ValueError(f"there is no variable {missing[0]!r}; DATA and {table} have {found}")
 
 
-def read_spectra(options: Namespace, steps: Sequence[Step]) -> Spectra:
+def read_spectra(options: Namespace, steps: Sequence[Step], *, takes_gaps: bool) -> Spectra:
     names = "layout", "key", "header", "skip_rows", "decimal", "encoding", "drop_bad_rows"
     labels = [int(label) if label.isdecimal() else label for label in options.label]
     how = {name: getattr(options, name) for name in names}
     if options.image_shape and getattr(options, "unordered", False):
         raise ValueError("--unordered does not apply with --image-shape")
-    how["keep_missing"] = options.keep_missing or any(isinstance(s, FillGaps) for s in steps)
+    keeps_gaps = takes_gaps and not options.drop_bad_rows
+    has_filler = any(isinstance(step, FillGaps) for step in steps)
+    how["keep_missing"] = options.keep_missing or keeps_gaps or has_filler
     spectra = odin_fast.read(paths.as_meant(options.data), labels=labels, keep_order=True, **how)
     if options.image_shape:
         spectra = with_image_shape(spectra, options.image_shape)

@@ -46,7 +46,7 @@ def wrote(table: writing.Table, path: Path) -> str:
 def check_table_output(options: Namespace) -> None:
     writing.check_suffix(options.output)
     for output in filter(None, (options.output, writing.axis_file(options.output))):
-        check_output(output, [options.model, *options.data])
+        check_output(output, [options.model, *options.data, getattr(options, "meta", None)])
     for folder in options.data:
         if folder.resolve() == options.output.resolve().parent:
             message = f"{options.output} is in the input folder, so the next command on {folder}"

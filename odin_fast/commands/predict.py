@@ -19,10 +19,10 @@ def run(options: Namespace) -> int:
     if is_spare_rank():
         return 0
     check_table_output(options)
-    model, spectra = model_and_data(options)
+    model, spectra, extras = model_and_data(options)
     if not isinstance(model, ODINRegressor):
         raise ValueError(f"{options.model} predicts nothing; fit one with --predict NAME")
-    (fitted, rows), unusual = base.model_and_rows(model, spectra), np.zeros((), int)
+    (fitted, rows), unusual = base.model_and_rows(model, spectra, **extras), np.zeros((), int)
     warn_if_rough(fitted.limits)
     bounds = np.outer(half_widths_of(model, options.level), [0, -1, 1])
 
@@ -40,7 +40,7 @@ def run(options: Namespace) -> int:
         image=rows.image,
     )
     writing.write(options.output, table, with_progress(blocks(), len(rows)))
-    print_repairs(rows)
+    print_repairs(spectra, rows)
     level = f"{100 * options.level:g}%"
     print(f"Wrote {len(rows):,} predictions, with {level} intervals, to {options.output}.")
     print(

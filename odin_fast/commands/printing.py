@@ -7,6 +7,7 @@ from typing import Any
 
 from tqdm import tqdm
 
+from odin_fast.estimators import gaps
 from odin_fast.preprocessing.running import repairs
 
 
@@ -47,8 +48,11 @@ def print_verdicts(verdicts: Any, output: Path) -> None:
     print(f"\nWrote {output}; open it in a browser.")
 
 
-def print_repairs(rows: Any) -> None:
+def print_repairs(spectra: Any, rows: Any) -> None:
     """After a pass over the rows."""
+    if sentence := gaps.filled_in(rows):
+        print(sentence)
+    gaps.warn_of_lacking(spectra, rows, stacklevel=1)
     if rows.preprocessed is not None and (counts := rows.preprocessed.counts()):
         print(repairs(counts))
 

@@ -3,15 +3,16 @@
 from argparse import Namespace
 
 from odin_fast import analysis
-from odin_fast.analysis.known import as_classes
 from odin_fast.commands.inputs import (
     is_spare_rank,
     known_variables,
     model_and_data,
     require_variables,
+    with_latents_only,
 )
 from odin_fast.commands.outputs import check_output
 from odin_fast.commands.printing import print_verdicts
+from odin_fast.data.known import as_classes
 
 
 def run(options: Namespace) -> int:
@@ -20,7 +21,8 @@ def run(options: Namespace) -> int:
     if is_spare_rank():
         return 0
     check_output(options.output, [options.model, *options.data, options.meta])
-    model, spectra = model_and_data(options)
+    model, spectra, extras = model_and_data(options)
+    spectra, extras = with_latents_only(model, spectra, extras)
     is_supervised = any(
         getattr(model, n, None) for n in ("anchors", "classification_weight", "target_names_")
     )
@@ -39,6 +41,7 @@ def run(options: Namespace) -> int:
         title=f"Latents of {options.data[0].name}",
         groups=known.pop(options.groups, None),
         arrangement="unordered" if options.unordered else None,
+        **extras,
     )
     print_verdicts(verdicts, options.output)
     return 0

@@ -17,8 +17,8 @@ def run(options: Namespace) -> int:
     if is_spare_rank():
         return 0
     check_table_output(options)
-    model, spectra = model_and_data(options)
-    (fitted, rows), high = base.model_and_rows(model, spectra), np.zeros(2, int)
+    model, spectra, extras = model_and_data(options)
+    (fitted, rows), high = base.model_and_rows(model, spectra, **extras), np.zeros(2, int)
     names, dtype = [f"z{j + 1}" for j in range(model.n_components_)], base.score_dtype(fitted, rows)
 
     def with_outliers() -> Iterator[Any]:
@@ -34,7 +34,7 @@ def run(options: Namespace) -> int:
     image = rows.image if options.output.suffix.lower() != ".npy" else None
     table = writing.Table("scores", len(rows), names + extra, spectra.labels, image=image)
     writing.write(options.output, table, with_progress(blocks, len(rows)))
-    print_repairs(rows)
+    print_repairs(spectra, rows)
     print(f"Wrote {len(spectra):,} x {model.n_components_} scores to {options.output}.")
     if options.outliers:
         q, t2 = (f"{over:,} ({over / len(spectra):.1%})" for over in high)

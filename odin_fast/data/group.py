@@ -1,6 +1,7 @@
 """The processes that fit one model together. A lone process is a group of one."""
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -60,6 +61,17 @@ class Group:
 
     def any(self, flag: bool) -> bool:
         return any(own for (own,) in self.gather(flag))
+
+    @contextlib.contextmanager
+    def failing_together(self, what: str) -> Iterator[None]:
+        """One rank's error is raised on the others too, which would otherwise wait for it."""
+        try:
+            yield
+        except ValueError:
+            self.gather(1)
+            raise
+        if self.any(False):
+            raise ValueError(f"another rank's {what} could not be used")
 
     def gather(self, *numbers: int) -> list[list[int]]:
         """Every rank's numbers, in rank order."""

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from functools import cached_property
 from types import SimpleNamespace
 from typing import Any, TypeVar
 
@@ -23,6 +24,10 @@ CPU = torch.device("cpu")
 Span = tuple[int, int]
 _Job = TypeVar("_Job")
 _Result = TypeVar("_Result")
+
+
+class NonFiniteError(ValueError):
+    """Every rank raises it together."""
 
 
 def prefetched(load: Callable[[_Job], _Result], jobs: Iterable[_Job]) -> Iterator[_Result]:
@@ -69,6 +74,12 @@ def numbers_in(spans: ArrayLike) -> NDArray[np.int64]:
     return np.arange(sizes.sum()) + np.repeat(stops - sizes.cumsum(), sizes)
 
 
+def named(numbers: NDArray[np.int64]) -> str:
+    more = f" and {len(numbers) - 10:,} more" if len(numbers) > 10 else ""
+    listed = ", ".join(map(str, numbers[:10])) + more
+    return f"row{'s' * (len(numbers) > 1)} {listed} (counting from 0)"
+
+
 def _packed(spans: list[Span], most_rows: int) -> list[list[Span]]:
     """Short spans share a block, at the price of a copy."""
     blocks: list[list[Span]] = []
@@ -109,7 +120,10 @@ class Rows:
     origin: int = 0  # the number of the source's row 0, for messages
     is_float32: bool = False  # as the user gave them
     image: Image | None = None  # of all the ranks' sources
-    preprocessed: Any = None  # what made the source from the user's rows, if anything did
+    # What has made the source from the user's rows, if anything has.
+    preprocessed: Any = None
+    completed: Any = None
+    conditioned: Any = None
 
     @staticmethod
     def of(source: Any, group: Group | None = None) -> "Rows":
@@ -125,6 +139,11 @@ class Rows:
 
     def __len__(self) -> int:
         return sum(stop - start for start, stop in self.spans)
+
+    @cached_property
+    def numbers(self) -> NDArray[np.int64]:
+        """Of our rows, in the source."""
+        return numbers_in(self.spans)
 
     @property
     def width(self) -> int:
@@ -156,7 +175,7 @@ class Rows:
 
     def where(self, chosen: NDArray[np.bool_]) -> "Rows":
         """Those of our rows that are chosen, by a flag for each row of all the ranks."""
-        own = numbers_in(self.spans)[chosen[self.first : self.first + len(self)]]
+        own = self.numbers[chosen[self.first : self.first + len(self)]]
         starts, lasts = own[np.diff(own, prepend=-2) > 1], own[np.diff(own, append=-2) != 1]
         return replace(
             self,
@@ -187,7 +206,20 @@ class Rows:
 
     def take(self, table: Tensor) -> Tensor:
         """Our rows of a table that has a row for each of the source's."""
-        return table[numbers_in(self.spans)]
+        return table[self.numbers]
+
+    def given(self, part: slice = slice(None)) -> Tensor | None:
+        """(N, g): the given variables of these of our rows as coordinates, if there are any."""
+        if self.conditioned is None:
+            return None
+        codes = self.conditioned.codes[self.numbers[part]]
+        given: Tensor = self.conditioned.conditions.coordinates(codes)
+        return given
+
+    def sample_given(self, most: int) -> Tensor | None:
+        """Of the rows of `sample`."""
+        given = self.spread(most).given()
+        return None if given is None else self.group.concatenate(given)
 
     def by_spectrum(self, values: Any) -> Any:
         """What was given for each row, or each pixel of an image, for each of the source's rows."""
@@ -260,13 +292,17 @@ class Rows:
         if self.group.any(bool(torch.stack(outside).any())):
             raise ValueError("a decoder that ends in a sigmoid needs data from 0 to 1; rescale it")
 
-    def refuse_non_finite(self) -> ValueError:
+    def refuse_non_finite(self) -> NonFiniteError:
         """The error to raise after a sum over these rows has come out NaN or infinite."""
         for span in self.pieces(1024):
             block = self.read(span)
             bad = (~block.isfinite()).nonzero()
             if len(bad):
                 row, channel = bad[0].tolist()
+                if self.completed is not None and (
+                    fault := self.completed.observed.fault_in(span[0] + row)
+                ):
+                    return NonFiniteError(fault)
                 found = self.preprocessed is not None and self.preprocessed.missing_in(
                     span[0] + row
                 )
@@ -276,11 +312,11 @@ class Rows:
                     if has_filler
                     else "to fill gaps, preprocess with FillGaps (--preprocess fillgaps)"
                 )
-                return ValueError(
+                return NonFiniteError(
                     f"the data has {'NaN' if np.isnan(value) else 'infinity'} at row "
                     f"{self.origin + span[0] + row}, channel {channel} (counting from 0); to leave "
                     f"out such rows use read(..., drop_bad_rows=True) or --drop-bad-rows; {filling}"
                 )
         if self.group.size > 1:
-            return ValueError("another rank's data has NaN or infinity")
-        return ValueError(f"the data spans too wide a range: its squares overflow {self.dtype}")
+            return NonFiniteError("another rank's data has NaN or infinity")
+        return NonFiniteError(f"the data spans too wide a range: its squares overflow {self.dtype}")

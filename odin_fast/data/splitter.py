@@ -17,7 +17,7 @@ from torch import Tensor
 
 from odin_fast.data import replicates
 from odin_fast.data.image import Image
-from odin_fast.data.rows import Rows, numbers_in, spread_runs
+from odin_fast.data.rows import Rows, spread_runs
 from odin_fast.data.spectra import require_pixels
 
 Arrangement = Literal["series", "unordered"] | tuple[int, int] | None
@@ -50,7 +50,7 @@ class Splitter:
 
     def of(self, rows: Rows) -> "Splitter":
         """For all ranks' `rows`, which were chosen from those that this one splits."""
-        own = torch.from_numpy(numbers_in(rows.spans) + rows.origin)
+        own = torch.from_numpy(rows.numbers + rows.origin)
         return Splitter(_ranks(self.places[rows.group.concatenate(own).numpy()]))
 
     def runs(self, most: int = RUNS) -> Numbers:

@@ -2,9 +2,9 @@
 
 import contextlib
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -18,16 +18,18 @@ from odin_fast.data.files import PathLike
 from odin_fast.data.group import Group
 from odin_fast.data.host import on_host
 from odin_fast.data.image import image_of
-from odin_fast.data.rows import CPU, Rows
+from odin_fast.data.rows import CPU, NonFiniteError, Rows
 from odin_fast.data.spectra import axis_difference
-from odin_fast.estimators import intake
+from odin_fast.estimators import gaps, intake
 from odin_fast.estimators.parameters import chosen_device
 from odin_fast.fitting.spikes import spike_warning
 from odin_fast.model import file
 from odin_fast.model.model import Model
 from odin_fast.model.standalone import Standalone, standalone
 from odin_fast.ops.threads import giving_way
+from odin_fast.preprocessing import completion
 from odin_fast.preprocessing.chain import Chain
+from odin_fast.preprocessing.conditions import Conditions
 
 _SHARED_ATTRIBUTES = (
     *("n_components_", "n_features_in_", "feature_names_in_", "axis_"),
@@ -52,17 +54,43 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
     _chain: Chain
     q_limit_: float
     t2_limit_: float
+    _takes_gaps: ClassVar[bool] = False
+    _fit_depth: ClassVar[int] = 4  # from `_fitting` up to the user's call, for warnings
 
-    def transform(self, X: Any) -> NDArray[Any]:
+    def transform(self, X: Any, *, given: Any = None, weights: Any = None) -> NDArray[Any]:
         """The k latents of each of N spectra, as (N, k). They are the model's scores.
 
         `X` is read a block at a time, so it may be larger than memory. A cube (height, width,
         channels) gives a row for each of its pixels, with NaN for those that are masked.
-        """
-        return with_holes(X, lambda flat: np.concatenate(list(score_blocks(self, flat))))
 
-    def preprocess(self, X: Any) -> NDArray[Any]:
-        """What the model sees: `X` after its `preprocessing`, on `preprocessed_axis_`.
+        Args:
+            given: the variables that the fit was given, unless they are among the labels of `X`.
+            weights: as for `ODIN.fit`, and on the same scale as the fit's. A row with too little
+                left gets NaN, and a warning names it.
+        """
+        model, flat = model_of(self, X), intake.flattened(X)
+
+        def scored(expects_gaps: bool) -> tuple[Rows, NDArray[Any]]:
+            extras = intake.Extras(given, weights, expects_gaps)
+            rows = intake.later_rows(self, self._chain, flat, Group(), extras)
+            return rows, np.concatenate(list(scores_of(model, rows)))
+
+        try:  # so that whole rows pay for no search
+            rows, scores = scored(expects_gaps=given is not None)
+        except NonFiniteError:
+            if self._chain.completion is None:
+                raise
+            rows, scores = scored(expects_gaps=True)
+        if rows.completed is not None:
+            _warn_of_new_gaps(self, X, rows)
+        return with_holes(X, flat, scores)
+
+    def fit_transform(self, X: Any, y: Any = None, **how: Any) -> NDArray[Any]:
+        """`fit`, and then `transform` with the same `given` and `weights`."""
+        return self.fit(X, y, **how).transform(X, **among(how, "given", "weights"))
+
+    def preprocess(self, X: Any, *, weights: Any = None) -> NDArray[Any]:
+        """What the model sees: `X` completed, and after its `preprocessing`.
 
         Example:
             >>> from odin_fast import LinearODIN, data, preprocessing
@@ -71,15 +99,15 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
             >>> print((model.preprocess(x) == x[:, :100]).all())
             True
         """
-
-        def whole(flat: Any) -> NDArray[Any]:
-            rows = model_and_rows(self, flat)[1]
-            values = rows.gathered(CPU, torch.float32 if rows.is_float32 else torch.float64)
-            if not values.isfinite().all():
-                raise rows.refuse_non_finite()
-            return values.numpy()
-
-        return with_holes(X, whole)
+        flat, chain = intake.flattened(X), chain_of(self)._replace(conditions=None)
+        rows = intake.later_rows(self, chain, flat, Group(), intake.Extras(None, weights, True))
+        values = rows.gathered(CPU, torch.float32 if rows.is_float32 else torch.float64)
+        if not values.isfinite().all():
+            raise rows.refuse_non_finite()
+        if rows.completed is not None:
+            values[rows.completed.all_lacking()] = torch.nan
+            _warn_of_new_gaps(self, X, rows)
+        return with_holes(X, flat, values.numpy())
 
     @property
     def preprocessed_axis_(self) -> NDArray[np.float64] | None:
@@ -87,8 +115,11 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         channels = chain_of(self).channels()
         return channels.positions if channels.is_axis else None
 
-    def inverse_transform(self, X: Any) -> NDArray[Any]:
+    def inverse_transform(self, X: Any, *, given: Any = None) -> NDArray[Any]:
         """Rebuilds spectra, as they are after preprocessing, from all k latents or the first few.
+
+        They have no gaps. `given` may be other values than the spectra were measured under, which
+        moves them there.
 
         Example:
             >>> from odin_fast import LinearODIN, data
@@ -98,9 +129,9 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
             >>> print(rough.shape, abs(rough - x).mean() < 0.02 * x.mean())
             (50, 1340) True
         """
-        model, given = model_of(self), on_host(X)
+        model, conditions = model_of(self), self._chain.conditions
         real = np.float64, np.float32
-        latents = check_array(given, dtype=real, input_name="X", ensure_all_finite="allow-nan")
+        latents = check_array(on_host(X), dtype=real, input_name="X", ensure_all_finite="allow-nan")
         is_hole = np.isnan(latents).all(1)  # as `transform` gives for a masked pixel
         latents = check_array(np.where(is_hole[:, None], 0, latents), dtype=real, input_name="X")
         if latents.shape[1] > self.n_components_:
@@ -108,7 +139,11 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
                 f"X has {latents.shape[1]} latents, but the model has {self.n_components_}"
             )
         decoded = np.empty((len(latents), model.n_features), latents.dtype)
-        model.decode(torch.from_numpy(latents.astype(np.float64, "C")), torch.from_numpy(decoded))
+        z, codes = (
+            torch.from_numpy(latents.astype(np.float64, "C")),
+            intake.codes_of(conditions, given, X, len(latents)),
+        )
+        decode_into(torch.from_numpy(decoded), model, z, conditions, codes)
         decoded[is_hole] = np.nan
         return decoded
 
@@ -117,6 +152,7 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
 
         Called on (N, n) raw rows it gives their latents, and its `decode` gives preprocessed rows
         from those. Of the preprocessing, it can hold `Crop`, `Exclude`, `SNV` and `SavitzkyGolay`.
+        It takes `given` if the fit did, and gaps and `weights` if the fit had either.
 
         Example:
             >>> import torch
@@ -164,21 +200,24 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         self._chain = file.chain_from(saved.attributes, intake.channels_of(self))
 
     @contextlib.contextmanager
-    def _fitting(self, X: Any, *, reset: bool = True) -> Iterator[tuple[Rows, torch.device, int]]:
+    def _fitting(
+        self, X: Any, extras: intake.Extras = intake.NO_EXTRAS, *, reset: bool = True
+    ) -> Iterator[tuple[Rows, torch.device, int]]:
         """The checked rows, the device and the seed. A fit that raises changes nothing."""
         before, group = dict(vars(self)), Group.current() if self.distributed else Group()
         try:
             with torch.inference_mode(False), giving_way():
                 device = chosen_device(self.device, intake.values_of(X))
                 if reset:
-                    self._chain, rows = intake.first_rows(self, X, group)
+                    self._chain, rows = intake.first_rows(self, X, group, extras)
                 else:
-                    rows = intake.later_rows(self, self._chain, X, group, is_for_fit=True)
+                    rows = intake.later_rows(self, self._chain, X, group, extras, is_for_fit=True)
                 rows = rows.moved_to(device)
                 # Rank 0's draw, so that all ranks start alike.
                 seed = group.gather(check_random_state(self.random_state).randint(2**31 - 1))[0][0]
                 yield rows, device, seed
                 self._note_repairs(rows, is_first=reset)
+                gaps.warn_of_fit(X, rows, stacklevel=self._fit_depth)
         except BaseException:
             self.__dict__.clear()
             self.__dict__.update(before)
@@ -188,6 +227,14 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         counts = rows.preprocessed.counts() if rows.preprocessed is not None else {}
         before = {} if is_first else self.repairs_
         self.repairs_ = {name: before.get(name, 0) + count for name, count in counts.items()}
+
+    def _expect(self, mean: Tensor, axes: Tensor, variances: Tensor, total: float) -> None:
+        """From the fit's own PCA, what to expect of later rows that have gaps, where it can say."""
+        chain, how = self._chain, self._chain.completion
+        is_wanted = self._takes_gaps and not (how and how.was_needed)
+        if is_wanted and intake.shows_its_spectra(self, chain.steps, chain.conditions):
+            how = completion.of_components(mean, axes, variances, total, self.n_components_)
+            self._chain = chain._replace(completion=how)
 
     def _warn_of_spikes(self, rows: Rows, stacklevel: int) -> None:
         model = self._model()
@@ -205,6 +252,7 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        tags.input_tags.allow_nan = self._takes_gaps
         return tags
 
 
@@ -220,9 +268,31 @@ def model_of(estimator: Estimator, X: Any = None) -> Model:
     return model if device == model.device else replace(model, device=device)
 
 
-def model_and_rows(estimator: Estimator, X: Any) -> tuple[Model, Rows]:
+def model_and_rows(
+    estimator: Estimator, X: Any, given: Any = None, weights: Any = None
+) -> tuple[Model, Rows]:
     """The fitted model, and `X` checked against what it was fitted to."""
-    return model_of(estimator, X), intake.later_rows(estimator, estimator._chain, X, Group())
+    model, extras = model_of(estimator, X), intake.Extras(given, weights, expects_gaps=True)
+    return model, intake.later_rows(estimator, estimator._chain, X, Group(), extras)
+
+
+def decode_into(
+    out: Tensor, model: Model, latents: Tensor, conditions: Conditions | None, codes: Tensor | None
+) -> None:
+    """Spectra under the conditions that the codes stand for."""
+    if conditions is None or codes is None:
+        model.decode(latents, None, out)
+        return
+    model.decode(latents, given := conditions.coordinates(codes), out)
+    out.addmm_(given.to(out.dtype), model.as_decoded(conditions.effects).to(out.dtype))
+
+
+def _warn_of_new_gaps(estimator: Estimator, X: Any, rows: Rows) -> None:
+    """A fit that met gaps has said so already."""
+    how = estimator._chain.completion
+    if how and not how.was_needed and (sentence := gaps.filled_in(rows)):
+        warnings.warn(sentence, stacklevel=4)
+    gaps.warn_of_lacking(X, rows, stacklevel=4)
 
 
 def chain_of(estimator: Estimator) -> Chain:
@@ -230,9 +300,9 @@ def chain_of(estimator: Estimator) -> Chain:
     return estimator._chain
 
 
-def with_holes(X: Any, of_rows: Callable[[Any], NDArray[Any]]) -> NDArray[Any]:
-    flat = intake.flattened(X)
-    values, image = of_rows(flat), None if flat is X else image_of(flat)
+def with_holes(X: Any, flat: Any, values: NDArray[Any]) -> NDArray[Any]:
+    """From a row for each of the `flat` spectra, to one for each of those of `X`."""
+    image = None if flat is X else image_of(flat)
     return values if image is None else image.filled(values).reshape(-1, values.shape[1])
 
 
@@ -248,11 +318,13 @@ def earlier_of(start_from: object, estimator: Estimator) -> Model | None:
         raise ValueError(f"start_from has other preprocessing: {list(start_from._chain.steps)}")
     if difference := axis_difference(start_from.axis_, estimator.axis_):
         raise ValueError(f"the data's axis differs from start_from's: {difference}")
+    theirs, ours = (
+        [(v.name, v.classes and list(v.classes)) for v in c.variables] if c else []
+        for c in (start_from._chain.conditions, estimator._chain.conditions)
+    )
+    if theirs != ours:
+        raise ValueError(f"start_from has other given variables or classes: {dict(theirs)}")
     return replace(start_from._model(), device=CPU)
-
-
-def score_blocks(estimator: Estimator, X: Any) -> Iterator[NDArray[Any]]:
-    return scores_of(*model_and_rows(estimator, X))
 
 
 def scores_of(model: Model, rows: Rows) -> Iterator[NDArray[Any]]:

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 from sklearn.utils.validation import check_is_fitted
 
 from odin_fast.data.splitter import MOST_SEARCHED, Arrangement, splitter_of
-from odin_fast.estimators import base
+from odin_fast.estimators import base, gaps, intake
 from odin_fast.estimators.parameters import (
     chosen_scaling,
     is_count,
@@ -25,6 +25,7 @@ from odin_fast.fitting import targets
 from odin_fast.linear import pca, pca_check
 from odin_fast.linear.scatter import Scatter, Standardised, with_fixed_signs
 from odin_fast.model.limits import LEVEL
+from odin_fast.preprocessing.completed import usable
 from odin_fast.preprocessing.step import Step
 
 # A replicate that stays in the fit lowers a row's Q by about k / N of itself. With more rows
@@ -64,7 +65,7 @@ class LinearODIN(PrincipalEstimator):
         prefix_errors_: (k,) mean squared errors of up to 1,024 rows, as if left out of the fit.
         q_limit_, t2_limit_: the outlier limits, from those rows; see `analysis.outliers`.
         n_components_reason_: why `"auto"` chose as it did; otherwise None.
-        set_aside_: always empty, as PCA counts every row. A warning names any blank or wild one.
+        set_aside_: rows that were hardly observed. PCA counts any blank or wild one, and warns.
         n_iter_: the passes over the data that the last fit took.
 
     `explained_variance_`, `explained_variance_ratio_`, `singular_values_`, `noise_variance_`,
@@ -77,6 +78,8 @@ class LinearODIN(PrincipalEstimator):
         >>> print(model.components_.shape, model.explained_variance_ratio_.round(2))
         (2, 1340) [0.74 0.25]
     """
+
+    _takes_gaps = True
 
     def __init__(
         self,
@@ -110,6 +113,8 @@ class LinearODIN(PrincipalEstimator):
         X: Any,
         y: object = None,
         *,
+        given: Any = None,
+        weights: Any = None,
         groups: ArrayLike | None = None,
         arrangement: Arrangement = None,
         start_from: base.Estimator | None = None,
@@ -119,31 +124,36 @@ class LinearODIN(PrincipalEstimator):
         `X` is read a block at a time, so it may be larger than memory. `y` is ignored.
 
         Args:
+            given, weights: as for `ODIN.fit`. Only the variables' linear effect is taken out.
             groups, arrangement: as for `ODIN.fit`. They change no component, only the held-out
                 errors, the limits and an automatic `n_components`.
             start_from: an earlier model, whose signs are kept and whose axes start the solver.
         """
         self._check_parameters()
         start_from = copy.copy(start_from)  # it may be this one
-        with self._fitting(X) as (rows, device, seed):
-            wanted = self.n_components or min(rows.total, rows.width)
-            base.check_enough_rows(rows, least_latents(wanted))
-            earlier = base.earlier_of(start_from, self)
-            labels = None if groups is None else targets.groups(groups, rows)
-            searched = _ROWS_A_LEAK * int(wanted) if is_count(wanted) else MOST_SEARCHED
-            splitter = splitter_of(rows, labels, arrangement, device, searched)
+        for attempt in gaps.attempts(given, weights):
+            with attempt as extras, self._fitting(X, extras) as (rows, device, seed):
+                wanted = self.n_components or min(rows.total, rows.width)
+                base.check_enough_rows(rows, least_latents(wanted))
+                earlier, is_usable = base.earlier_of(start_from, self), usable(rows)
+                labels = None if groups is None else targets.groups(groups, rows)
+                searched = _ROWS_A_LEAK * int(wanted) if is_count(wanted) else MOST_SEARCHED
+                splitter, kept = splitter_of(rows, labels, arrangement, device, searched), rows
+                if not is_usable.all():
+                    splitter, kept = splitter.among(is_usable), rows.where(is_usable)
 
-            solved = self._fit_components(rows, splitter, device, seed, earlier)
-            self._warn_of_odd_rows(X, rows, solved)
+                solved = self._fit_components(kept, splitter, device, seed, earlier)
+                self.set_aside_ = intake.row_numbers(X, rows, np.flatnonzero(~is_usable))
+                self._warn_of_odd_rows(X, rows, solved)
         return self
 
-    def partial_fit(self, X: Any, y: object = None) -> Self:
+    def partial_fit(self, X: Any, y: object = None, *, weights: Any = None) -> Self:
         """Adds a batch, always by the Krylov solver.
 
         Earlier batches are remembered by their leading max(128, 2k) components. That is exact up to
         128 channels, and very nearly so for spectra. Of an earlier `fit`, only the components that
-        its solver saw are remembered. The first batch settles `scale_`. Prefer `fit` alone, which
-        also streams.
+        its solver saw are remembered. The first batch settles `scale_`, and if it has gaps or
+        `weights`, how all are completed. Prefer `fit` alone, which also streams.
 
         Example:
             >>> from odin_fast import LinearODIN, data
@@ -157,41 +167,33 @@ class LinearODIN(PrincipalEstimator):
         is_fixed = self.n_components is None or is_count(self.n_components)
         require_of(self, "n_components", is_fixed, "a count for partial_fit")
         is_first = not self.__sklearn_is_fitted__()
-        with self._fitting(X, reset=is_first) as (rows, device, seed):
-            if is_first:
-                k = int(self.n_components or min(rows.total, rows.width))
-                base.check_enough_rows(rows, k)
-                before, kept = pca.Summary.of_nothing(rows.width), np.empty((0, 1))
-                scaling = chosen_scaling(self, self._chain)
-            else:
-                k, before, kept = self.n_components_, self._summary, self._kept
-                is_same = self.n_components in (k, None)
-                require_of(self, "n_components", is_same, "what it was when fitted")
-                scaling = None if self.scale_ is None else torch.tensor(self.scale_)
-            scatter = Standardised(Scatter(rows, device), scaling)
-            components = pca.update(before, scatter, k, self._solving(seed))
-            checked = pca_check.with_batch(scatter, components.summary, k, before, kept)
-            if is_first:
-                like = with_fixed_signs(
-                    torch.from_numpy(components.summary.vectors[:, :k])
-                ).T.numpy()
-                self.scale_ = None if self.scaling is None else scatter.scale.cpu().numpy()
-                self.n_components_reason_ = None
-            self._adopt(components, scatter, *checked, like if is_first else self.components_)
-            self._warn_of_spikes(rows, stacklevel=2)
+        if not is_first and self._chain.conditions:
+            raise ValueError("a fit with given variables cannot take more batches; use fit")
+        for attempt in gaps.attempts(None, weights):
+            with (
+                attempt as extras,
+                self._fitting(X, extras, reset=is_first) as (rows, device, seed),
+            ):
+                kept = rows.where(is_usable := usable(rows))
+                self._add(Scatter(kept, device), seed, is_first)
+                self.set_aside_ = intake.row_numbers(X, rows, np.flatnonzero(~is_usable))
+                self._warn_of_spikes(kept, stacklevel=2)
         return self
 
-    def score_samples(self, X: Any) -> NDArray[np.float64]:
+    def score_samples(
+        self, X: Any, *, given: Any = None, weights: Any = None
+    ) -> NDArray[np.float64]:
         """Each row's log likelihood under probabilistic PCA (Tipping and Bishop 1999).
 
         That is a normal distribution, in which all that the components leave is white noise. A
-        cube's masked pixels get NaN.
+        cube's masked pixels get NaN, and a row with gaps is judged as it is completed.
         """
-        return base.with_holes(X, lambda flat: self._log_likelihoods(flat)[:, None])[:, 0]
+        likelihoods = self._log_likelihoods(flat := intake.flattened(X), given, weights)
+        return base.with_holes(X, flat, likelihoods[:, None])[:, 0]
 
-    def score(self, X: Any, y: object = None) -> float:
+    def score(self, X: Any, y: object = None, *, given: Any = None, weights: Any = None) -> float:
         """The mean of `score_samples`; higher is better. Use fresh rows to choose k by it."""
-        return float(self._log_likelihoods(X).mean())
+        return float(np.nanmean(self._log_likelihoods(X, given, weights)))
 
     def get_covariance(self) -> NDArray[np.float64]:
         """The channels' (n, n) covariance under probabilistic PCA, in the data's units."""
@@ -200,6 +202,27 @@ class LinearODIN(PrincipalEstimator):
     def get_precision(self) -> NDArray[np.float64]:
         """The inverse of `get_covariance`."""
         return self._covariance_to_the(-1)
+
+    def _add(self, raw: Scatter, seed: int, is_first: bool) -> None:
+        rows = raw.rows
+        if is_first:
+            k = int(self.n_components or min(rows.total, rows.width))
+            base.check_enough_rows(rows, k)
+            before, kept = pca.Summary.of_nothing(rows.width), np.empty((0, 1))
+            scaling = chosen_scaling(self, self._chain)
+        else:
+            k, before, kept = self.n_components_, self._summary, self._kept
+            is_same = self.n_components in (k, None)
+            require_of(self, "n_components", is_same, "what it was when fitted")
+            scaling = None if self.scale_ is None else torch.tensor(self.scale_)
+        scatter = Standardised(raw, scaling)
+        components = pca.update(before, scatter, k, self._solving(seed))
+        checked = pca_check.with_batch(scatter, components.summary, k, before, kept)
+        if is_first:
+            like = with_fixed_signs(torch.from_numpy(components.summary.vectors[:, :k])).T.numpy()
+            self.scale_ = None if self.scaling is None else scatter.scale.cpu().numpy()
+            self.n_components_reason_ = None
+        self._adopt(components, scatter, *checked, like if is_first else self.components_)
 
     def _check_parameters(self) -> None:
         super()._check_parameters()
@@ -215,8 +238,11 @@ class LinearODIN(PrincipalEstimator):
     def _whitens(self) -> bool:
         return self.whiten
 
-    def _log_likelihoods(self, X: Any) -> NDArray[np.float64]:
-        (model, rows), (along, across) = base.model_and_rows(self, X), self._variances()
+    def _log_likelihoods(self, X: Any, given: Any, weights: Any) -> NDArray[np.float64]:
+        (model, rows), (along, across) = (
+            base.model_and_rows(self, X, given, weights),
+            self._variances(),
+        )
         outside, ones = rows.width - len(along), np.ones(len(along))
         plain = replace(model, codec=rescaling(ones, ones))
         distances = [

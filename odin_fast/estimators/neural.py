@@ -26,6 +26,7 @@ from odin_fast.model.codec import Codec, Network, Pair
 from odin_fast.model.limits import LEVEL
 from odin_fast.model.model import Model
 from odin_fast.nn import MLP, Conv
+from odin_fast.preprocessing.completed import usable
 from odin_fast.preprocessing.step import Step
 from odin_fast.training.checkpoint import Checkpoint
 from odin_fast.training.determinism import repeatable_convolutions
@@ -63,6 +64,7 @@ class NeuralEstimator(base.Estimator):
     distributed: bool = True
     random_state: int | np.random.RandomState | None = None
     verbose: bool | None = None
+    _fit_depth = 6
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """With `deep`, also each field of an `MLP` or a `Conv`, such as `network__hidden`."""
@@ -81,10 +83,10 @@ class NeuralEstimator(base.Estimator):
         super().set_params(**params)
         return self
 
-    def score(self, X: Any, y: object = None) -> float:
+    def score(self, X: Any, y: object = None, *, given: Any = None, weights: Any = None) -> float:
         """Minus the mean squared error of encoding and decoding `X`, after `scaling`."""
-        model, rows = base.model_and_rows(self, X)
-        return -sum(float(q.sum()) for _, q in model.with_q(rows)) / (len(rows) * rows.width)
+        model, rows = base.model_and_rows(self, X, given, weights)
+        return -float(torch.cat([q for _, q in model.with_q(rows)]).nanmean()) / rows.width
 
     def _networks(self, width: int, k: int, seed: int = 0, keeps_ties: bool = False) -> Pair:
         """New ones, to train or to load a file into."""
@@ -107,6 +109,7 @@ class NeuralEstimator(base.Estimator):
         resume: bool,
         callback: Callback | None,
         start_from: base.Estimator | None = None,
+        extras: intake.Extras = intake.NO_EXTRAS,
         **chosen: Any,
     ) -> Iterator[Problem]:
         """The problem that `X` and the parameters make, with any options `chosen` over those."""
@@ -114,7 +117,7 @@ class NeuralEstimator(base.Estimator):
             raise ValueError(f"callback must be a function or None, got {callback!r}")
         start_from = copy.copy(start_from)  # it may be this one
         with (
-            self._fitting(X) as (rows, device, seed),
+            self._fitting(X, extras) as (rows, device, seed),
             torch.enable_grad(),
             repeatable_convolutions(device),
         ):
@@ -148,6 +151,7 @@ class NeuralEstimator(base.Estimator):
 
     def _adopt(self, problem: Problem, fitted: Fitted) -> None:
         model, (progress, self.stepper_) = fitted.model, fitted.outcome
+        subspace = problem.subspace
         assert model.limits is not None
         self._fitted, self._shaped_by = model, base.own(self, *_SHAPING)
         self.n_components_, self.n_components_reason_ = problem.k, problem.reason
@@ -159,8 +163,12 @@ class NeuralEstimator(base.Estimator):
         self.pca_prefix_errors_ = problem.in_data_units(fitted.pca_errors[1:])
         self.explained_variance_ratio_ = (errors[:-1] - errors[1:]) / (errors[0] or 1)
         self._warn_of_spikes(problem.split.kept, stacklevel=3)
-        if len(self.set_aside_):
-            message = f"{wild.named(self.set_aside_)}, so the fit went on without; see set_aside_"
+        if (conditioned := problem.split.rows.conditioned) is not None:  # without any wild rows
+            self._chain = self._chain._replace(conditions=conditioned.conditions)
+        self._expect(subspace.mean, subspace.leading, subspace.variances, float(subspace.errors[0]))
+        is_wild = usable(problem.split.rows)[~problem.split.is_kept]
+        if len(odd := self.set_aside_[is_wild]):
+            message = f"{wild.described(odd)}, so the fit went on without; see set_aside_"
             warnings.warn(message, stacklevel=3)
         if progress.stop_reason in ("diverged", "interrupted"):
             advice = "; try a lower learning_rate" * (progress.stop_reason == "diverged")

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from odin_fast.data.files import PathLike
 from odin_fast.data.splitter import Arrangement
-from odin_fast.estimators import parameters
+from odin_fast.estimators import gaps, parameters
 from odin_fast.estimators.base import Estimator
 from odin_fast.estimators.neural import NeuralEstimator
 from odin_fast.fitting import targets
@@ -84,7 +84,7 @@ class ODIN(NeuralEstimator):
 
     Attributes:
         prefix_errors_, pca_prefix_errors_: (k,) held-out mean squared errors, after `scaling`.
-        set_aside_: the rows that the fit left out as blank, stuck at one value, or wild.
+        set_aside_: the rows that the fit left out as blank, stuck, wild or hardly observed.
         axis_, axis_unit_: the input's spectral axis and its unit, or None.
         preprocessed_axis_: the axis that `preprocessing` leaves, and that decoded spectra are on.
         repairs_: how many of the training values `FillGaps` and `Despike` changed.
@@ -122,12 +122,15 @@ class ODIN(NeuralEstimator):
     orth_weight: float = 1.0
     tether: float = 0.3
     anchors: Sequence[int] | None = None
+    _takes_gaps = True
 
     def fit(
         self,
         X: Any,
         y: Any = None,
         *,
+        given: Any = None,
+        weights: Any = None,
         groups: ArrayLike | None = None,
         arrangement: Arrangement = None,
         start_from: Estimator | None = None,
@@ -141,6 +144,11 @@ class ODIN(NeuralEstimator):
 
         Args:
             y: the anchors' variables, with NaN where unknown. Without anchors it is ignored.
+            given: variables whose effect the latents are to leave out: classes such as the
+                instrument, or numbers such as the temperature. A dict, DataFrame or array with a
+                row for each spectrum, or the names of labels that `read` found, such as `"file"`.
+            weights: inverse variances, for each value, row or channel. A weight of 0, a NaN and a
+                masked value are all gaps, which the model fills in.
             groups: a label for each row, such as its sample or batch. A group is held out whole.
                 Near-identical rows count as a group in any case.
             arrangement: `"series"` holds out runs of neighbouring rows; `"unordered"`, rows that do
@@ -157,16 +165,20 @@ class ODIN(NeuralEstimator):
         parameters.check_odin(self, self._network())
         anchors = [] if self.anchors is None else [int(latent) for latent in self.anchors]
         how = X, groups, arrangement, checkpoint, resume, callback, start_from
-        with self._posing(*how, anchors=anchors, **self._method()) as problem:
-            options, split = problem.options, problem.split
-            variables = targets.variables(y, split.rows, len(anchors))
-            fitted = (fit_networks if options.solver == "adam" else fit_odin)(problem, variables)
-            if options.earlier:
-                model = signed_like(options.earlier, split.kept, fitted.model, leave=anchors)
-                fitted = fitted._replace(model=model)
-            self._adopt(problem, fitted)
-            self.decoders_ = fitted.model.codec.decoder_names()
-            self.anchor_errors_ = fitted.anchor_errors
+        chosen = {"anchors": anchors, **self._method()}
+        for attempt in gaps.attempts(given, weights):
+            with attempt as extras, self._posing(*how, extras, **chosen) as problem:
+                options, split = problem.options, problem.split
+                variables = targets.variables(y, split.rows, len(anchors))
+                fitted = (fit_networks if options.solver == "adam" else fit_odin)(
+                    problem, variables
+                )
+                if options.earlier:
+                    model = signed_like(options.earlier, split.kept, fitted.model, leave=anchors)
+                    fitted = fitted._replace(model=model)
+                self._adopt(problem, fitted)
+                self.decoders_ = fitted.model.codec.decoder_names()
+                self.anchor_errors_ = fitted.anchor_errors
         return self
 
     def _method(self) -> dict[str, Any]:

@@ -30,6 +30,8 @@ from odin_fast.model import file
 from odin_fast.model.codec import Codec, Rescale
 from odin_fast.model.limits import Cloud, Limits
 from odin_fast.model.model import Model, Reference
+from odin_fast.preprocessing.completed import usable
+from odin_fast.preprocessing.conditions import fresh_growth
 
 _ATTRIBUTES = (
     *("components_", "explained_variance_", "explained_variance_ratio_", "singular_values_"),
@@ -78,10 +80,11 @@ class PrincipalEstimator(base.Estimator):
         summary, k = components.summary, len(components.residuals)
         axes = with_fixed_signs(torch.from_numpy(summary.vectors[:, :k]))
         if earlier:
-            axes *= signs_like(earlier, rows, lambda x: x / scatter.scale.cpu() @ axes)
+            axes *= signs_like(earlier, rows, lambda x, _: x / scatter.scale.cpu() @ axes)
         self.scale_ = None if self.scaling is None else scatter.scale.cpu().numpy()
-        checked = pca_check.of_all_rows(scatter, splitter, summary, k)
-        self._adopt(components, scatter, *checked, signed_like=axes.T.numpy())
+        checked, kept = pca_check.of_all_rows(scatter, splitter, summary, k)
+        checked *= fresh_growth(rows) ** np.r_[[0.5] * k, 1]  # the last column is squared
+        self._adopt(components, scatter, checked, kept, signed_like=axes.T.numpy())
         self._warn_of_spikes(rows, stacklevel=3)
         return raw
 
@@ -89,10 +92,11 @@ class PrincipalEstimator(base.Estimator):
         """PCA stays that of all the rows, but the user should know what may be steering it."""
         if not rows.group.any(_is_always_searched(rows) or solved.farthest > _TOO_NEAR_TO_STEER):
             return
-        if len(odd := wild.odd_rows(rows, self._model().affine.to(solved.device))):
+        is_usable = usable(rows)
+        if len(odd := wild.odd_rows(rows.where(is_usable), self._model().affine.to(solved.device))):
+            odd = intake.row_numbers(X, rows, np.flatnonzero(is_usable)[odd])
             warnings.warn(
-                f"{wild.named(intake.row_numbers(X, rows, odd))}. PCA counts every row, so leave "
-                "out any that is a fault",
+                f"{wild.described(odd)}. PCA counts every row, so leave out any that is a fault",
                 stacklevel=3,
             )
 
@@ -143,6 +147,8 @@ class PrincipalEstimator(base.Estimator):
             checked, summary, self._spread, rows.dtype, float(self.limit_level)
         )
         self.q_limit_, self.t2_limit_ = found.q, found.t2
+        vectors, variances, mean = map(torch.from_numpy, summary[:3])
+        self._expect(mean, vectors, variances, summary.trace)
         self.prefix_errors_ = pca_check.summed_errors(checked) / rows.width
 
         resolved, how = int((~is_null).sum()), self._solving(seed=0)

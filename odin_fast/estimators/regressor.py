@@ -14,7 +14,7 @@ from torch import Tensor
 from odin_fast.data import archive
 from odin_fast.data.rows import CPU, Rows
 from odin_fast.data.splitter import Arrangement, Splitter, splitter_of
-from odin_fast.estimators import base
+from odin_fast.estimators import base, intake
 from odin_fast.estimators.parameters import is_number
 from odin_fast.estimators.principal import PrincipalEstimator
 from odin_fast.fitting import targets
@@ -23,7 +23,6 @@ from odin_fast.fitting.regression import evenly
 from odin_fast.model import file
 from odin_fast.model.calibration import Calibration
 from odin_fast.model.limits import LEVEL, warn_if_rough
-from odin_fast.model.model import pieces
 from odin_fast.preprocessing.step import Step
 
 _MOST_ROWS, _MOST_VALUES = 4096, 2**26
@@ -175,10 +174,8 @@ class ODINRegressor(RegressorMixin, PrincipalEstimator):
         return calibrated(x[order], torch.tensor(self._scale), y, among.runs()[order])
 
     def _table(self, X: Any) -> NDArray[np.float64]:
-        def of_rows(flat: Any) -> NDArray[np.float64]:
-            return np.concatenate(list(predictions(self, base.model_and_rows(self, flat)[1])))
-
-        return base.with_holes(X, of_rows)
+        rows = base.model_and_rows(self, flat := intake.flattened(X))[1]
+        return base.with_holes(X, flat, np.concatenate(list(predictions(self, rows))))
 
     def _shaped(self, table: NDArray[np.float64]) -> NDArray[np.float64]:
         return (table[:, 0] if self._is_one_target else table[:, :-1]).copy()
@@ -240,9 +237,9 @@ def predictions(regressor: ODINRegressor, rows: Rows) -> Iterator[NDArray[np.flo
         for c in calibrations
         if len(calibrations) > 1 and len(c.measured) < regressor.n_samples_
     ]
-    for block, latents in model.with_latents(rows):
-        for x, z in pieces(block, latents):
-            is_unusual = model.residuals(x, z).square_().sum(1) > model.limits.q
+    for block in model.with_latents(rows):
+        for x, z, given in block.pieces():
+            is_unusual = model.residuals(x, z, given).square_().sum(1) > model.limits.q
             is_unusual |= model.limits.cloud.t_squared(z) > model.limits.t2
             for is_beyond in range_checks:
                 is_unusual |= is_beyond(x)

@@ -1,8 +1,7 @@
 """Anchors: latents that are known variables, as a ridge regression reads them from the spectra.
 
-Each is a given coordinate of the solve, so the free latents are what the variables and their bends
-leave. But where a variable drifts through a series, so is any other slow cause a function of it,
-if a wiggly one. There the free latents are only what a cubic in the variables leaves.
+Each is a fixed coordinate of the solve, so the free latents are what the variables and their bends
+leave.
 """
 
 import warnings
@@ -13,15 +12,12 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from odin_fast.data.splitter import Numbers
-from odin_fast.fitting.compare import by_run
+from odin_fast.fitting.coordinates import drifts, read
 from odin_fast.fitting.problem import Problem
-from odin_fast.fitting.regression import averaged, ridge_path
 from odin_fast.fitting.sample import Sample, gathered
 from odin_fast.fitting.sequence import Sequence, one_at_a_time
 from odin_fast.fitting.split import Flags
 from odin_fast.fitting.targets import labelled_shares
-from odin_fast.linear.polynomial import monomials
 
 _WEAK = 0.5  # of a variable's variance, missed
 
@@ -36,28 +32,25 @@ class Anchoring(NamedTuple):
     misses: Tensor  # mean squares out of fold, over scale squared
     labelled: Tensor  # each variable's share of the rows
     targets: Tensor  # a row for each of the source's: (variable - offset) / scale, or NaN
-    drifts: bool = False  # whether one of them mostly varies from run to run
+    drifts: bool  # whether one of them does
 
     def directions(self, sample: Sample, k: int, all_read: bool = False) -> dict[int, Tensor]:
         """The anchored coordinates, and any free ones that must be linear readings too.
 
-        Such is one before an anchor, as its prefix lacks what it is to be free of. It is found with
-        the anchors first, and then read as a variable is.
+        Such is one before an anchor, as its prefix lacks what it is to be free of; and all are,
+        where a known variable drifts. Each is found with the anchors first, and then read.
         """
-        given = dict(zip(self.latents, self.slopes.T, strict=True))
-        count, last = len(given), k if all_read or self.drifts else max(given, default=0)
-        if not (early := [j for j in range(last) if j not in given]):
-            return given
+        fixed = dict(zip(self.latents, self.slopes.T, strict=True))
+        count, last = (
+            len(fixed),
+            k if all_read or self._reads_all(sample) else max(fixed, default=0),
+        )
+        if not (early := [j for j in range(last) if j not in fixed]):
+            return fixed
         first = one_at_a_time(sample, count + len(early), dict(enumerate(self.slopes.T)))
-        free = first.latents[:, count:]
-        if self.drifts:
-            anchored, free = (sample.values @ first.readers).split([count, len(early)], 1)
-            terms = [anchored[:, term].prod(1) for term in [(), *monomials(count, len(free))]]
-            table = torch.stack(terms, 1)
-            free = free - table @ (torch.linalg.pinv(table) @ free)
-        slopes = _read(sample, free)[0]
+        slopes = read(sample.values, first.seen(sample)[:, count:], sample.runs, sample.folds)[0]
         slopes -= first.readers[:, :count] @ (first.patterns[:count] @ slopes)
-        return given | dict(zip(early, slopes.T, strict=True))
+        return fixed | dict(zip(early, slopes.T, strict=True))
 
     def mixing(self, patterns: Tensor, slopes: Tensor) -> Tensor:
         """(k, a): from white coordinates with these patterns to the readings `slopes` gives."""
@@ -71,7 +64,7 @@ class Anchoring(NamedTuple):
         """With each anchored latent its whole reading, and not just what is new in it."""
         mixing, latents = sequence.mixing.clone(), sequence.latents.clone()
         expected = {j: bend for j, bend in sequence.expected.items() if j not in self.latents}
-        if self.drifts:
+        if self._reads_all(sample):
             mixing, latents = torch.eye(len(mixing)).double(), sample.values @ sequence.readers
             expected = {}
         mixing[:, self.latents] = self.mixing(sequence.patterns, slopes)
@@ -99,6 +92,9 @@ class Anchoring(NamedTuple):
         readings = (latents[:, self.latents] - self.offset) / self.scale
         return (readings - targets).square().nan_to_num().T
 
+    def _reads_all(self, sample: Sample) -> bool:
+        return self.drifts or sample.drifts
+
 
 @torch.no_grad()
 def read_anchors(problem: Problem, variables: Tensor, is_seen: Flags) -> Anchoring:
@@ -108,7 +104,7 @@ def read_anchors(problem: Problem, variables: Tensor, is_seen: Flags) -> Anchori
     offset, scale, misses, labelled = variables.new_zeros(4, len(latents))
     if latents:
         labelled = labelled_shares(variables, rows.where(is_seen))
-    drifts = False
+    has_drift = False
     for column, values in enumerate(variables.T):
         has = rows.group.concatenate(values).isfinite().numpy()
         sample = gathered(problem, is_seen & has)
@@ -118,24 +114,12 @@ def read_anchors(problem: Problem, variables: Tensor, is_seen: Flags) -> Anchori
             raise ValueError(f"column {column} of y is constant, so it cannot anchor a latent")
         if not sample.values.std(0).any():
             raise ValueError(f"the spectra do not change with column {column} of y")
-        drifts |= _drifts((known[:, 0] - centre) / scale[column], sample.runs)
-        own, level, missed = _read(sample, (known - centre) / scale[column])
+        standard = (known - centre) / scale[column]
+        has_drift |= drifts(standard, sample.runs)
+        own, level, missed = read(sample.values, standard, sample.runs, sample.folds)
         is_read = missed.square().mean() < _WEAK  # any other variable is left wholly to a network
         slopes[:, column] = own[:, 0] * is_read
         offset[column] = centre + scale[column] * level * is_read
         misses[column] = missed.square().mean() if is_read else 1
     targets = (variables - offset) / scale
-    return Anchoring(latents, slopes, offset, scale, misses, labelled, targets, drifts)
-
-
-def _drifts(standard: Tensor, runs: Numbers) -> bool:
-    """Whether it varies within a run by under half of what it does in all."""
-    sums, counts = by_run(standard, runs), by_run(torch.ones_like(standard), runs)
-    within = standard.square().sum() - (sums.square() / counts).sum()
-    return bool(within < 0.5 * (len(standard) - len(sums)))
-
-
-def _read(sample: Sample, targets: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """Slopes, offsets and misses, for targets with a mean of 0."""
-    path = ridge_path(sample.values, targets, sample.folds)
-    return averaged(path, targets, sample.runs, sample.folds)
+    return Anchoring(latents, slopes, offset, scale, misses, labelled, targets, has_drift)

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from odin_fast.data.splitter import Numbers
+from odin_fast.fitting.coordinates import Coordinates
 from odin_fast.fitting.regression import averaged, evenly, penalised_path
 from odin_fast.nn.closed_form import Bumps
 from odin_fast.ops import bumps
@@ -37,14 +38,12 @@ class Bend(NamedTuple):
     support: Tensor  # (N,) from 1 in the thick of the other rows down to 0 in the outskirts
 
 
-def fitted_bend(
-    coordinates: Tensor, spreads: Tensor, left: Tensor, runs: Numbers, folds: Numbers
-) -> Bend | None:
-    """None if no direction gains. `spreads` is what each white coordinate adds to a row."""
-    weights = spreads**_STRONG_ONES_COUNT
-    weights = weights.clamp(min=_LEAST_WEIGHT * float(weights.max())) * (spreads > 0)
+def fitted_bend(along: Coordinates, left: Tensor, runs: Numbers, folds: Numbers) -> Bend | None:
+    """None if no direction gains."""
+    weights = along.spreads**_STRONG_ONES_COUNT
+    weights = weights.clamp(min=_LEAST_WEIGHT * float(weights.max())) * along.shares
     scales = weights / (_WIDTH * weights.norm())
-    points = coordinates * scales
+    points = along.values * scales
     chosen = _centres(points)
     centres = points[chosen]
 

@@ -14,10 +14,12 @@ from odin_fast.model.model import Model
 _MOST_ROWS = 1024
 
 
-def signs_like(earlier: Model, rows: Rows, encode: Callable[[Tensor], Tensor]) -> Tensor:
+def signs_like(
+    earlier: Model, rows: Rows, encode: Callable[[Tensor, Tensor | None], Tensor]
+) -> Tensor:
     """What makes each new latent rise with the earlier one of its number, over some of `rows`."""
-    some = rows.sample(_MOST_ROWS)
-    before, latents = earlier.encode(some), encode(some)
+    some = rows.sample(_MOST_ROWS), rows.sample_given(_MOST_ROWS)
+    before, latents = earlier.encode(*some), encode(*some)
     signs, shared = torch.ones_like(latents[0]), min(latents.shape[1], before.shape[1])
     agreement = ((before - before.mean(0))[:, :shared] * latents[:, :shared]).sum(0)
     signs[:shared] = torch.where(agreement < 0, -1, 1)

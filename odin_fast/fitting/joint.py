@@ -72,9 +72,8 @@ def fit_networks(problem: Problem, variables: Tensor) -> Fitted:
     anchoring = read_anchors(problem, variables, is_training)
     if anchoring.latents:
         sample = gathered(problem, is_training)
-        sequence = one_at_a_time(
-            sample, problem.k, anchoring.directions(sample, problem.k, all_read=True)
-        )
+        directions = anchoring.directions(sample, problem.k, all_read=True)
+        sequence = one_at_a_time(sample, problem.k, directions)
     start = start_from(problem, anchoring, sequence)
     held_out = HeldOut.of(problem, anchoring.targets)
     codec, outcome = _trained(problem, anchoring, start, held_out)

@@ -41,7 +41,7 @@ def fit_odin(problem: Problem, variables: Tensor) -> Fitted:
     best, sequence = _solved(problem, sample, anchoring)
     rival = None
     if reason := _why_not_to_train(problem, sequence):
-        stated = sample.stated(sequence.errors), sample.pca_errors(problem.k)
+        stated = sample.stated(sequence.given_errors, sequence.errors), sample.pca_errors(problem.k)
         outcome = train.untrained(problem, *stated, reason)
     else:
         start = joint.start_from(problem, anchoring, sequence)
@@ -55,7 +55,7 @@ def fit_odin(problem: Problem, variables: Tensor) -> Fitted:
     found = limits.out_of_fold(problem, seen, latents, sample.as_fresh(errors)[-1], sample.folds)
     return Fitted(
         Model(problem.subspace.affine, codec, problem.subspace.reference, found),
-        sample.stated(errors),
+        sample.stated(sequence.given_errors, errors),
         sample.pca_errors(problem.k),
         outcome,
         is_trained=rival is not None,
@@ -72,6 +72,8 @@ def _why_not_to_train(problem: Problem, sequence: Sequence) -> str | None:
     is_asked = options.insists_on_training or options.checkpoint.is_resumed
     if not is_asked and split.splitter.among(split.is_kept).n_places < _ENOUGH_TO_TRAIN:
         return "so few independent rows gain little from training"
+    if not is_asked and split.rows.conditioned is not None:
+        return "a network would not see the given variables"
     return None
 
 
@@ -143,10 +145,11 @@ def _candidate(
     signs = peak_signs(subspace.leading @ steps).double()
     signs[anchoring.latents] = 1
     units = anchoring.units(torch.eye(k, dtype=torch.float64)[:, anchoring.latents], shift)
-    innovations, seen, latents = sequence.innovations(centre, whitening, sample.values)
+    innovations, seen, latents = sequence.innovations(centre, whitening, sample)
     to_inputs = nn.functional.pad(subspace.in_inputs.T, (0, 0, 0, len(sequence.readers) - rank))
     decoders = [decoder.mixed(to_inputs) for decoder in sequence.decoders]
-    codec = Codec(encoder, None, signs, units, innovations, decoders).eval()
+    of_given = sequence.of_given and sequence.of_given.mixed(to_inputs)
+    codec = Codec(encoder, None, signs, units, innovations, decoders, of_given).eval()
     seen, latents = codec.in_units(seen), codec.in_units(latents)
     return _Candidate(codec, seen, latents, sequence.errors, anchoring.misses)
 

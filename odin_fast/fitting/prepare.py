@@ -16,15 +16,16 @@ from odin_fast.fitting.split import Split
 from odin_fast.fitting.wild import odd_rows
 from odin_fast.linear import pca
 from odin_fast.linear.scatter import Scatter, Standardised
+from odin_fast.preprocessing.completed import usable
 
-_USUAL_K = 8  # to look for wild rows with, before k is known
+USUAL_K = 8  # to complete rows and look for wild ones with, before k is known
 
 
 def prepared(rows: Rows, options: Options) -> Problem:
     """On resuming, it is the one that the checkpoint's weights were trained on."""
     searched, checkpoint = MOST_SEARCHED * options.seeks_replicates, options.checkpoint
     splitter = splitter_of(rows, options.groups, options.arrangement, options.device, searched)
-    split, reason = Split.of(rows, splitter, 0, 0), None
+    split, reason = Split.of(rows, splitter, 0, 0).keeping(usable(rows)), None
     if saved := checkpoint.saved("start."):
         k = len(saved["errors"]) - 1
         split = split.keeping(~np.isin(np.arange(rows.total), saved["set_aside"]))
@@ -32,14 +33,14 @@ def prepared(rows: Rows, options: Options) -> Problem:
         k = options.n_components
     else:
         size = options.subspace if isinstance(options.subspace, int) else rows.width
-        split = _tamed(split, options, min(_USUAL_K, size, rows.width, rows.total - 1)).split
+        split = _tamed(split, options, min(USUAL_K, size, rows.width, rows.total - 1)).split
         k, reason = _latents_needed(split, options)
     if isinstance(options.subspace, int) and options.subspace < k:
         raise ValueError(
             f"subspace must be at least the {k} latents needed, got {options.subspace}"
         )
 
-    split = Split.of(rows, splitter, options.validation_fraction, k).keeping(split.is_kept)
+    split = Split.of(split.rows, splitter, options.validation_fraction, k).keeping(split.is_kept)
     problem = _resumed(split, options) if saved else _tamed(split, options, k)
     set_aside = torch.from_numpy(np.flatnonzero(~problem.split.is_kept))
     checkpoint.keep_start(subspace.as_tensors(problem.subspace) | {"set_aside": set_aside})
@@ -88,7 +89,10 @@ def _latents_needed(split: Split, options: Options) -> tuple[int, str | None]:
         tried = min(tried, options.subspace) if isinstance(options.subspace, int) else tried
         sample = gathered(Problem(options, split, subspace.principal(rows, options, tried)))
         sequence = one_at_a_time(sample, tried, show_progress=options.show_progress)
-        errors, new_shares = sample.stated(sequence.errors), sequence.mixing.diagonal() ** -2
+        errors, new_shares = (
+            sample.stated(sequence.given_errors, sequence.errors),
+            sequence.mixing.diagonal() ** -2,
+        )
         solved = np.r_[errors[:1], sequence.errors.mean(1)]
         count = counting.with_bends(count, solved, errors.numpy(), new_shares.numpy(), rows.width)
     return count.k, count.reason

@@ -8,11 +8,14 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from odin_fast.data.affine import AffineMap
 from odin_fast.data.rows import Rows
 from odin_fast.data.splitter import Numbers, dealt
+from odin_fast.fitting.coordinates import Coordinates, drifts
 from odin_fast.fitting.problem import Problem
 from odin_fast.fitting.regression import members_of
 from odin_fast.linear.scatter import later_sums
+from odin_fast.preprocessing.conditions import fresh_growth
 
 _MOST_ROWS = 6144  # a third fewer cost up to 2% in error on real images
 _FEWEST_HELD_OUT = 512  # to judge a trained encoder by, where a tenth is not held out
@@ -28,14 +31,16 @@ class Sample:
     outside: Tensor  # (N,) what those leave of each row, squared
     runs: Numbers
     is_held: NDArray[np.bool_]  # from the training of a network
+    growth: float  # of a fresh row's error, over one that the given variables were fitted to
     earlier: Tensor  # (N, any): an earlier model's latents, centred
+    given: Coordinates  # of which `values` hold no linear effect
+    drifts: bool  # whether a given number does
     rows: Rows
     order: Tensor  # from `rows` to the line
 
     @cached_property
     def folds(self) -> Numbers:
-        """Each costs a solve, and only few rows can ill spare the rows of one."""
-        return dealt(self.runs, 10 if len(self.runs) <= 1536 else 4)
+        return folds_of(self.runs)
 
     def errors(self, left: Tensor) -> Tensor:
         """Each whole row's squared error, where this is left of `values`."""
@@ -49,13 +54,16 @@ class Sample:
         values = torch.cat([self.values, columns], 1)
         return replace(self, values=values, covariance=values.T @ values / len(values))
 
-    def stated(self, errors: Tensor) -> Tensor:
+    def stated(self, given_errors: Tensor, errors: Tensor) -> Tensor:
         """(k + 1,) what to expect of a fresh row, from 0 latents up. The solve's errors never rise,
         so where allowing for its directions would make them, that is only noise."""
-        return torch.cat([self.pca_errors(0), self.as_fresh(errors).mean(1)]).cummin(0).values
+        first = self.pca_errors(0) * (
+            given_errors.sum() / self.errors(self.values).sum()
+        ).nan_to_num(1)
+        return torch.cat([first, self.as_fresh(errors).mean(1)]).cummin(0).values
 
     def pca_errors(self, k: int) -> Tensor:
-        return self._of_pca[1][: k + 1].mean(1).cummin(0).values
+        return self._of_pca[1][: k + 1].mean(1).cummin(0).values * self.growth
 
     @cached_property
     def _of_pca(self) -> tuple[Tensor, Tensor]:
@@ -77,7 +85,14 @@ class Sample:
         """The solve's (k, N) errors are out of fold, but its directions have seen every row. They
         flatter it about as much as PCA's do, and exactly as much where nothing bends."""
         seen, fresh = (part[1 : len(errors) + 1] for part in self._of_pca)
-        return errors + (fresh - seen) * torch.where(errors < seen, errors / seen, 1)
+        return (
+            errors + (fresh - seen) * torch.where(errors < seen, errors / seen, 1)
+        ) * self.growth
+
+
+def folds_of(runs: Numbers) -> Numbers:
+    """Each costs a solve, and only few rows can ill spare the rows of one."""
+    return dealt(runs, 10 if len(runs) <= 1536 else 4)
 
 
 @torch.no_grad()
@@ -90,12 +105,13 @@ def gathered(problem: Problem, among: NDArray[np.bool_] | None = None) -> Sample
         is_chosen |= split.splitter.scattered(is_eligible & split.is_held, _FEWEST_HELD_OUT)
     rows, splitter = split.rows.where(is_chosen), split.splitter.among(is_chosen)
     order = splitter.places.argsort(kind="stable")
+    runs = splitter.runs()[order]
 
-    parts = []
+    parts, done = [], 0
     for block, _, _, scores, outside in subspace.scored(rows, options.device):
-        earlier = scores[:, :0]
+        earlier, own = scores[:, :0], slice(done, done := done + len(block))
         if options.earlier:
-            earlier = options.earlier.encode(block.cpu()).to(scores.device)
+            earlier = options.earlier.encode(block.cpu(), rows.given(own)).to(scores.device)
         parts.append(torch.cat([scores, outside[:, None], earlier], 1))
     table, rank = rows.group.concatenate(torch.cat(parts)).cpu()[order], len(subspace.variances)
     earlier, is_real = table[:, rank + 1 :], ~subspace.is_null
@@ -104,9 +120,32 @@ def gathered(problem: Problem, among: NDArray[np.bool_] | None = None) -> Sample
         (subspace.variances * is_real).diag(),
         rank,
         table[:, rank],
-        splitter.runs()[order],
+        runs,
         split.is_held[is_chosen][order],
+        fresh_growth(split.kept),
         earlier - earlier.mean(0),
+        given_of(rows, subspace.affine, order),
+        _has_a_drifting_number(rows, order, runs),
         rows,
         torch.from_numpy(order),
     )
+
+
+def given_of(rows: Rows, affine: AffineMap, order: Numbers) -> Coordinates:
+    """All the classes of one variable count as one coordinate."""
+    if (own := rows.given()) is None:
+        nothing = torch.zeros(len(order), 0, dtype=torch.float64)
+        return Coordinates(nothing, nothing[0], nothing[0])
+    conditions = rows.conditioned.conditions
+    is_kin = (conditions.owners()[:, None] == conditions.owners()).double()
+    squares = (conditions.effects / (affine.scale * affine.unit)).square().sum(1)
+    given = Coordinates.known(rows.group.concatenate(own)[order], (is_kin @ squares).sqrt())
+    return given._replace(shares=is_kin.sum(1).rsqrt())
+
+
+def _has_a_drifting_number(rows: Rows, order: Numbers, runs: Numbers) -> bool:
+    if rows.conditioned is None:
+        return False
+    variables, codes = rows.conditioned.conditions.variables, rows.take(rows.conditioned.codes)
+    numbers = rows.group.concatenate(codes)[order][:, [v.classes is None for v in variables]]
+    return drifts(numbers - numbers[0], runs)

@@ -14,9 +14,10 @@ from tqdm.auto import trange
 
 from odin_fast.fitting.bend import fitted_bend
 from odin_fast.fitting.compare import is_clear_gain
+from odin_fast.fitting.coordinates import Coordinates
 from odin_fast.fitting.sample import Sample
 from odin_fast.linear.scatter import with_fixed_signs
-from odin_fast.nn.closed_form import Bumps, ClosedForm, Innovations
+from odin_fast.nn.closed_form import Bumps, ClosedForm, Innovations, after
 
 # PCA's next direction is the more repeatable, so it stays while this share of it is not a bend.
 _NEW = 0.25
@@ -36,19 +37,26 @@ class Sequence(NamedTuple):
     decoders: list[ClosedForm]  # from each prefix of the coordinates
     latents: Tensor  # (N, k) out of fold
     errors: Tensor  # (k, N) out of fold
+    of_given: ClosedForm | None  # from the given coordinates alone, if they bend the rows
+    given_errors: Tensor  # (N,) what those leave
+
+    def seen(self, sample: Sample) -> Tensor:
+        """(N, k) the latents, by bends that were fitted to these very rows."""
+        coordinates = sample.values @ self.readers
+        latents = coordinates @ self.mixing
+        for j, bend in self.expected.items():
+            latents[:, j] -= bend(after(sample.given.values, coordinates), natively=True)[:, 0]
+        return latents
 
     def innovations(
-        self, centre: Tensor, whitening: Tensor, values: Tensor
+        self, centre: Tensor, whitening: Tensor, sample: Sample
     ) -> tuple[Innovations, Tensor, Tensor]:
         """And the sample's latents by them, and out of fold.
 
         A latent that has had a bend taken out is made uncorrelated with the earlier ones, and of
-        unit variance, on the sample's `values`. Neighbours that share their bumps share one sum.
+        unit variance, on the sample. Neighbours that share their bumps share one sum.
         """
-        coordinates = values @ self.readers
-        latents, k = coordinates @ self.mixing, len(self.mixing)
-        for j, bend in self.expected.items():
-            latents[:, j] -= bend(coordinates, natively=True)[:, 0]
+        latents, k = self.seen(sample), len(self.mixing)
         covariance, turn = latents.T.cov(correction=0).view(k, k), torch.eye(k).double()
         for j in self.expected:
             earlier = turn[:, :j]
@@ -72,19 +80,26 @@ class _Decoding(NamedTuple):
 
 @torch.no_grad()
 def one_at_a_time(
-    sample: Sample, k: int, given: Mapping[int, Tensor] | None = None, show_progress: bool = False
+    sample: Sample,
+    k: int,
+    fixed: Mapping[int, Tensor] | None = None,
+    show_progress: bool = False,
 ) -> Sequence:
-    """`given` has a direction for any coordinate that is not to be sought."""
-    x, covariance, given = sample.values, sample.covariance, given or {}
+    """`fixed` has a direction for any coordinate that is not to be sought. The sample's given
+    coordinates come before them all."""
+    x, covariance, fixed = sample.values, sample.covariance, fixed or {}
     readers, patterns = x.new_zeros(x.shape[1], k), x.new_zeros(k, x.shape[1])
     mixing, spreads = torch.eye(k, dtype=x.dtype), x.new_zeros(k)
     latents, errors = x.new_zeros(len(x), k), x.new_zeros(k, len(x))
     best, straight = _Decoding(ClosedForm(patterns[:0]), x), x
     expected, decoders, failures = {}, [], 0
+    if len(sample.given.spreads):
+        best = _bent(sample, best, sample.given, patterns[:0], x) or best
+    of_given, given_errors = best.decoder if best.decoder.bend else None, sample.errors(best.left)
 
     for j in trange(k, unit="latent", disable=not show_progress, delay=1):
         unexplained = covariance - patterns.T @ patterns
-        direction = given[j] if j in given else _direction(sample, j, unexplained, best)
+        direction = fixed[j] if j in fixed else _direction(sample, j, unexplained, best)
         variance = direction @ unexplained @ direction
         if variance > _ROUNDING * (direction.abs() @ covariance.diagonal().sqrt()) ** 2:
             readers[:, j] = (direction - readers @ (patterns @ direction)) / variance.sqrt()
@@ -108,12 +123,27 @@ def one_at_a_time(
         is_open = failures < _PATIENCE and errors[j].mean() > _ROUNDING * covariance.trace()
         failures += 1
         if is_open and spreads[j] > 0:
-            bend = fitted_bend(coordinates, spreads[: j + 1], straight, sample.runs, sample.folds)
-            if bend and is_clear_gain(own := sample.errors(bend.misses), errors[j], sample.runs):
-                decoder = ClosedForm(patterns[: j + 1].clone(), bend.bumps, bend.directions)
-                best, errors[j], failures = _Decoding(decoder, bend.misses, bend.support), own, 0
+            own = spreads[: j + 1]
+            along = sample.given.then(Coordinates(coordinates, own, (own > 0).double()))
+            if bent := _bent(sample, best, along, patterns[: j + 1], straight):
+                best, errors[j], failures = bent, sample.errors(bent.left), 0
         decoders.append(best.decoder)
-    return Sequence(readers, patterns, mixing, expected, decoders, latents, errors)
+    return Sequence(
+        readers, patterns, mixing, expected, decoders, latents, errors, of_given, given_errors
+    )
+
+
+def _bent(
+    sample: Sample, best: _Decoding, along: Coordinates, patterns: Tensor, straight: Tensor
+) -> _Decoding | None:
+    """The patterns with a new bend in what they leave, which is `straight`, if that gains."""
+    bend = fitted_bend(along, straight, sample.runs, sample.folds)
+    if not bend or not is_clear_gain(
+        sample.errors(bend.misses), sample.errors(best.left), sample.runs
+    ):
+        return None
+    decoder = ClosedForm(patterns.clone(), bend.bumps, bend.directions)
+    return _Decoding(decoder, bend.misses, bend.support)
 
 
 def _direction(sample: Sample, j: int, unexplained: Tensor, so_far: _Decoding) -> Tensor:

@@ -1,6 +1,6 @@
 """Which rows a fit uses, and which of them a network trains on."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from odin_fast.data.rows import Rows
 from odin_fast.data.splitter import RUNS, Splitter
+from odin_fast.preprocessing.conditions import refitted
 
 Flags = NDArray[np.bool_]  # one for each of all the ranks' rows
 
@@ -48,4 +49,4 @@ class Split:
         is_training, is_held = self.is_training & is_kept, self.is_held & is_kept
         if not is_held.any() or is_training.sum() < 2:
             is_training = is_held = is_kept
-        return replace(self, is_kept=is_kept, is_training=is_training, is_held=is_held)
+        return Split(refitted(self.rows, is_kept), self.splitter, is_kept, is_training, is_held)

@@ -1,8 +1,6 @@
 """`fit`'s `y` and `groups`, checked and turned into numbers. In `y`, NaN means unlabelled."""
 
-import contextlib
 import hashlib
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -23,7 +21,7 @@ def variables(y: Any, rows: Rows, count: int) -> Tensor:
     """With a count of 0, `y` is ignored."""
     if not count:
         return torch.empty(len(rows), 0, dtype=torch.float64)
-    with _on_all_ranks(rows.group):
+    with rows.group.failing_together("y or groups"):
         table = _table(y, rows, count, "anchors")
         try:
             values = torch.tensor(table.to_numpy(np.float64, na_value=np.nan).copy())
@@ -54,7 +52,7 @@ def classes(y: Any, rows: Rows) -> Tensor:
     count = max(own for (own,) in rows.group.gather(shape[1] if len(shape) == 2 else 1))
     if count > 1:
         return _labels(y, rows, count)
-    with _on_all_ranks(rows.group):
+    with rows.group.failing_together("y or groups"):
         codes, names = pd.factorize(_table(y, rows, 1, "classification_weight").iloc[:, 0])
         if len(names) > max(50, len(rows) / 2):
             raise ValueError(f"y must hold classes, but it has {len(names):,} different values")
@@ -70,7 +68,7 @@ def classes(y: Any, rows: Rows) -> Tensor:
 
 def _labels(y: Any, rows: Rows, count: int) -> Tensor:
     values = variables(y, rows, count)
-    with _on_all_ranks(rows.group):
+    with rows.group.failing_together("y or groups"):
         if len(others := values[(values != 0) & (values != 1) & values.isfinite()]):
             raise ValueError(
                 f"y has {count} columns, so each is a label that must be 0, 1 or NaN, but it "
@@ -81,7 +79,7 @@ def _labels(y: Any, rows: Rows, count: int) -> Tensor:
 
 def groups(labels: Any, rows: Rows) -> NDArray[np.int64]:
     """A number for the group of each of all the ranks' rows. One with no label is on its own."""
-    with _on_all_ranks(rows.group):
+    with rows.group.failing_together("y or groups"):
         given = rows.by_spectrum(labels)
         if np.shape(given) not in ((len(rows),), (len(rows), 1)):
             raise ValueError(
@@ -112,18 +110,6 @@ def labelled_shares(targets: Tensor, rows: Rows) -> Tensor:
             "validation rows, and needs at least 2; label more, or lower validation_fraction"
         )
     return counts.double() / rows.total
-
-
-@contextlib.contextmanager
-def _on_all_ranks(group: Group) -> Iterator[None]:
-    """One rank's error is raised on the others too, which would otherwise wait for it."""
-    try:
-        yield
-    except ValueError:
-        group.gather(1)
-        raise
-    if any(failed for (failed,) in group.gather(0)):
-        raise ValueError("another rank's y or groups was refused")
 
 
 def _table(y: Any, rows: Rows, count: int, option: str) -> pd.DataFrame:

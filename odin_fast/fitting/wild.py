@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from odin_fast.data.affine import AffineMap, Reduced
-from odin_fast.data.rows import Rows
+from odin_fast.data.rows import Rows, named
 from odin_fast.data.splitter import Numbers
 from odin_fast.linear.scatter import later_sums
 
@@ -49,11 +49,9 @@ def odd_rows(rows: Rows, components: AffineMap) -> Numbers:
     return np.unique(np.concatenate([flat, *wild]))
 
 
-def named(places: Numbers) -> str:
-    more = f" and {len(places) - 10:,} more" if len(places) > 10 else ""
-    listed = ", ".join(map(str, places[:10])) + more
-    subject = "rows {} (counting from 0) are" if places[1:].size else "row {} (counting from 0) is"
-    return f"{subject.format(listed)} blank, stuck at one value or far from all the others"
+def described(places: Numbers) -> str:
+    verb = "are" if len(places) > 1 else "is"
+    return f"{named(places)} {verb} blank, stuck at one value or far from all the others"
 
 
 def _surveyed(

@@ -29,7 +29,8 @@ _WIDEST_RANGE = 500
 
 class Codec(nn.Module):
     """The encoder's outputs are the latents, or become them through `innovations`. A prefix is
-    decoded by its closed form, which is kept under its length, or else by `decoder`."""
+    decoded by its closed form, which is kept under its length, or else by `decoder`. A length of 0
+    has one too, where given variables bend the spectra."""
 
     signs: Tensor
     units: Tensor | None  # offsets, then the triangular map that puts anchors in their own units
@@ -42,13 +43,14 @@ class Codec(nn.Module):
         units: Tensor | None = None,
         innovations: Innovations | None = None,
         closed_forms: Iterable[ClosedForm | None] = (),
+        of_given: ClosedForm | None = None,
     ) -> None:
         super().__init__()
         self.encoder, self.decoder, self.innovations = encoder, decoder, innovations
         self.register_buffer("signs", signs)
         self.register_buffer("units", units)
         self.closed_forms: Any = nn.ModuleDict(
-            {str(j): form for j, form in enumerate(closed_forms, 1) if form is not None}
+            {str(j): form for j, form in enumerate([of_given, *closed_forms]) if form is not None}
         )
 
     @staticmethod
@@ -89,22 +91,22 @@ class Codec(nn.Module):
             return dense_layers(encoder.correction) is not None
         return isinstance(encoder, Rescale) or dense_layers(encoder) is not None
 
-    def encode(self, inputs: Tensor) -> Tensor:
+    def encode(self, inputs: Tensor, given: Tensor | None = None) -> Tensor:
         """The latents, which are not finite wherever a row was not."""
         # Clamps and ReLUs could hide an infinity; the product with 0 turns it into NaN.
-        return self.finish(evaluate(self.encoder, inputs) + 0 * inputs.sum(1, keepdim=True))
+        return self.finish(evaluate(self.encoder, inputs) + 0 * inputs.sum(1, keepdim=True), given)
 
-    def finish(self, outputs: Tensor) -> Tensor:
+    def finish(self, outputs: Tensor, given: Tensor | None = None) -> Tensor:
         """From the encoder's outputs to the latents."""
         if self.innovations is not None:
-            outputs = self.innovations(outputs.double(), natively=True)
+            outputs = self.innovations(outputs.double(), given, natively=True)
         return self.in_units(outputs)
 
     def in_units(self, latents: Tensor) -> Tensor:
         latents = latents * self.signs
         return latents if self.units is None else self.units[0] + product(latents, self.units[1:].T)
 
-    def decode(self, latents: Tensor) -> Tensor:
+    def decode(self, latents: Tensor, given: Tensor | None = None) -> Tensor:
         """From all the latents, or the first few."""
         length = latents.shape[1]
         if self.units is not None:
@@ -114,9 +116,9 @@ class Codec(nn.Module):
             )
         latents = latents * self.signs[:length]
         if self.innovations is not None:
-            latents = self.innovations.coordinates(latents, natively=True)
+            latents = self.innovations.coordinates(latents, given, natively=True)
         if str(length) in self.closed_forms:
-            decoded: Tensor = self.closed_forms[str(length)](latents, natively=True)
+            decoded: Tensor = self.closed_forms[str(length)](latents, given, natively=True)
             return decoded
         return self._by_network(latents)
 

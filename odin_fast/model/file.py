@@ -25,7 +25,11 @@ from odin_fast.nn import MLP, Conv
 from odin_fast.nn.closed_form import Bumps, ClosedForm, Innovations
 from odin_fast.nn.corrected import CorrectedDecoder, CorrectedEncoder, Ensemble
 from odin_fast.nn.gaussian import Gaussian
+from odin_fast.ops.completing import Expectation
 from odin_fast.preprocessing.chain import Chain
+from odin_fast.preprocessing.completion import Completion
+from odin_fast.preprocessing.conditions import Conditions
+from odin_fast.preprocessing.given import Variable
 from odin_fast.preprocessing.step import Channels, Step
 
 _NETWORKS = {"MLP": MLP, "Conv": Conv}
@@ -44,6 +48,11 @@ _CALIBRATION = (
 )
 _BUMPS = "scales", "centres", "reach", "heights"
 _INNOVATIONS = "centre", "whitening", "mixing"
+_COMPLETION = tuple(
+    f"_completion.{key}" for key in ("mean", "axes", "priors", "is_used", "typical", "was_needed")
+)
+_CONDITIONS = tuple(f"_given.{key}" for key in ("variables", "centre", "whitening", "effects"))
+_VARIABLE = "name", "classes", "low", "high"
 
 
 class Saved(NamedTuple):
@@ -109,12 +118,28 @@ def _built_in(path: PathLike, kinds: dict[str, Any], /, type: str, **options: An
 def chain_attributes(chain: Chain) -> dict[str, Any]:
     """The steps that were fitted, whatever the parameter has been set to since."""
     learned = {f"_learned.{i}": v for i, v in enumerate(chain.learned) if v is not None}
-    return {"_steps": chain.steps, **learned}
+    attributes: dict[str, Any] = {"_steps": chain.steps, **learned}
+    if how := chain.completion:
+        parts = *(part.numpy() for part in how.expected), how.typical, how.was_needed
+        attributes |= dict(zip(_COMPLETION, parts, strict=True))
+    if conditions := chain.conditions:
+        variables = [dict(zip(_VARIABLE, v, strict=True)) for v in conditions.variables]
+        parts = variables, *(part.numpy() for part in conditions[1:])
+        attributes |= dict(zip(_CONDITIONS, parts, strict=True))
+    return attributes
 
 
 def chain_from(attributes: dict[str, Any], given: Channels) -> Chain:
-    steps = tuple(attributes["_steps"])
-    return Chain(given, steps, tuple(attributes.get(f"_learned.{i}") for i in range(len(steps))))
+    steps, completion, conditions = tuple(attributes["_steps"]), None, None
+    if _COMPLETION[0] in attributes:
+        *parts, typical, was_needed = (attributes[key] for key in _COMPLETION)
+        completion = Completion(Expectation(*map(torch.from_numpy, parts)), typical, was_needed)
+    if _CONDITIONS[0] in attributes:
+        described, *parts = (attributes[key] for key in _CONDITIONS)
+        variables = tuple(Variable(*(v[key] for key in _VARIABLE)) for v in described)
+        conditions = Conditions(variables, *map(torch.from_numpy, parts))
+    learned = tuple(attributes.get(f"_learned.{i}") for i in range(len(steps)))
+    return Chain(given, steps, learned, completion, conditions)
 
 
 def limits_attributes(limits: Limits | None) -> dict[str, Any]:
@@ -200,7 +225,9 @@ def network_model(saved: Saved, remove_mean: bool, build: Callable[[int], Pair])
         if parts := take("innovations."):
             bends = {j: _bumps(own) for j in range(k) if (own := take(f"expected.{j + 1}."))}
             innovations = Innovations(parts["centre"], parts["whitening"], parts["mixing"], bends)
-        decoders = [_closed_form(take(f"prefix.{j + 1}."), j + 1, affine.width) for j in range(k)]
+        of_given, *decoders = (
+            _closed_form(take(f"prefix.{j}."), j, affine.width) for j in range(k + 1)
+        )
         encoder: nn.Module
         if "readers" in left:
             encoder, decoder = linear_layer(left.pop("readers").view(k, affine.width)), None
@@ -211,8 +238,9 @@ def network_model(saved: Saved, remove_mean: bool, build: Callable[[int], Pair])
             _load(encoder, decoder, left)
         if left:
             raise KeyError(*left)
-        codec = Codec(encoder, decoder, signs, units, innovations, decoders)
-        _try(codec.double().eval().requires_grad_(False), affine.width)
+        codec = Codec(encoder, decoder, signs, units, innovations, decoders, of_given)
+        given = len(attributes.get(_CONDITIONS[-1], ()))
+        _try(codec.double().eval().requires_grad_(False), affine.width, given)
     except (RuntimeError, KeyError, ValueError, AssertionError) as error:
         raise ValueError(f"the saved weights do not fit the network: {error}") from error
     reference = None
@@ -235,12 +263,13 @@ def _load(encoder: nn.Module, decoder: nn.Module | None, left: dict[str, Tensor]
 
 
 @torch.no_grad()
-def _try(codec: Codec, width: int) -> None:
+def _try(codec: Codec, width: int, count_given: int) -> None:
     """Raises if the solved parts' shapes do not agree."""
-    latents = codec.finish(torch.zeros(1, len(codec.signs), dtype=torch.float64))
+    outputs, given = (torch.zeros(1, size).double() for size in (len(codec.signs), count_given))
+    latents = codec.finish(outputs, given)
     for length in range(1, len(codec.signs) + 1):
         if codec.decoder is None or str(length) in codec.closed_forms:
-            codec.decode(latents[:, :length]).view(1, width)
+            codec.decode(latents[:, :length], given).view(1, width)
 
 
 def _named(prefix: str, module: nn.Module, keys: tuple[str, ...]) -> dict[str, Tensor]:

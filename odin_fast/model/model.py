@@ -1,11 +1,12 @@
 """A fitted model: all that it takes to encode, decode and check spectra."""
 
 import copy
+import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -24,9 +25,23 @@ class Reference(NamedTuple):
     axes: Tensor  # (n, k), after the channels' scaling
 
 
+class Encoded(NamedTuple):
+    x: Tensor
+    latents: Tensor
+    given: Tensor | None
+
+    def pieces(self) -> Iterator["Encoded"]:
+        """In float64: they stay in the cache, and may be written to."""
+        for x, *rest in _split(max(1, 2**18 // self.x.shape[1]), *self):
+            yield Encoded(x.to(torch.float64, copy=True), *rest)
+
+
 @dataclass(frozen=True, eq=False)
 class Model:
-    """It lives on the CPU, in float64. A file need not hold a `reference` or `limits`."""
+    """It lives on the CPU, in float64. A file need not hold a `reference` or `limits`.
+
+    Its rows are as the chain leaves them, and `given` is their given variables' coordinates.
+    """
 
     affine: AffineMap
     codec: Codec
@@ -42,61 +57,77 @@ class Model:
     def n_features(self) -> int:
         return len(self.affine.mean)
 
-    def encode(self, x: Tensor, dtype: torch.dtype = torch.float64) -> Tensor:
+    def encode(
+        self, x: Tensor, given: Tensor | None = None, dtype: torch.dtype = torch.float64
+    ) -> Tensor:
         """The latents of rows on the CPU or on `device`. Only `x` can ask for a gradient.
 
         Torch's products round differently with the size of the batch, so they work in float64 even
         for float32 latents. The native kernels do not, and have no need to.
         """
+        if len(x) > (size := self._rows_a_call(x)):
+            parts = _split(size, x, given)
+            return torch.cat([self.encode(part, own, dtype) for part, own in parts])
         # What is cached in here may later meet a gradient.
         with torch.inference_mode(False), torch.set_grad_enabled(x.requires_grad):
             affine, codec = (self.affine, self.codec) if x.is_cpu else self._on_device
             inner = dtype if is_native(x) and self._suits_float32 else torch.float64
-            parts = x.split(size) if len(x) > (size := self._rows_a_call(x)) else [x]
+            given = None if given is None else given.to(x.device)
             if x.is_cpu and (to_outputs := self._with_encoder):
-                return _joined([codec.finish(to_outputs(p, inner)) for p in parts]).to(dtype)
-            return _joined([codec.encode(affine(p, inner)) for p in parts]).to(dtype)
+                return codec.finish(to_outputs(x, inner), given).to(dtype)
+            return codec.encode(affine(x, inner), given).to(dtype)
 
     @torch.no_grad()
-    def decode(self, latents: Tensor, out: Tensor | None = None) -> Tensor:
+    def decode(
+        self, latents: Tensor, given: Tensor | None = None, out: Tensor | None = None
+    ) -> Tensor:
         """Any prefix of the latents, into the data's units. `out` may be float32."""
         out = (
             torch.empty(len(latents), self.n_features, dtype=torch.float64) if out is None else out
         )
-        size = self._rows_a_call(latents)
-        for part, target in zip(latents.split(size), out.split(size), strict=True):
-            self.affine.inverse(self.codec.decode(part.double()), target)
+        for part, own, target in _split(self._rows_a_call(latents), latents, given, out):
+            self.affine.inverse(self.codec.decode(part.double(), own), target)
         return out
 
     def as_decoded(self, x: Tensor) -> Tensor:
         """What a perfect decoding of `x` would be."""
         return x - x.mean(1, keepdim=True) if self.affine.remove_mean else x
 
-    def residuals(self, x: Tensor, latents: Tensor) -> Tensor:
+    def residuals(self, x: Tensor, latents: Tensor, given: Tensor | None) -> Tensor:
         """What these latents, or this prefix of them, leave of `x`, after the channels' scaling."""
-        return self.decode(latents).sub_(self.as_decoded(x)).div_(-self.affine.scale)
+        if not latents.shape[1] and "0" not in self.codec.closed_forms:
+            return (self.as_decoded(x) - self.affine.mean) / self.affine.scale
+        return self.decode(latents, given).sub_(self.as_decoded(x)).div_(-self.affine.scale)
 
     def latents(self, rows: Rows, dtype: torch.dtype) -> Iterator[Tensor]:
         """In blocks, on the CPU. Rows that are already on `device` are encoded where they lie."""
-        for block in rows.blocks(self.device, large=True):
-            yield self._checked_latents(rows, block, dtype).cpu()
+        blocks = self._encoded(rows, rows.blocks(self.device, large=True), dtype)
+        return (block.latents for block in blocks)
 
-    def with_latents(self, rows: Rows) -> Iterator[tuple[Tensor, Tensor]]:
+    def with_latents(self, rows: Rows) -> Iterator[Encoded]:
         """Each block of rows on the CPU, and its latents in float64."""
-        for block in rows.blocks():
-            yield block, self._checked_latents(rows, block.to(self.device), torch.float64).cpu()
+        return self._encoded(rows, rows.blocks(), torch.float64)
 
     def with_q(self, rows: Rows) -> Iterator[tuple[Tensor, Tensor]]:
         """Each block's latents, and the squared length of what they leave of each row."""
-        for block, latents in self.with_latents(rows):
-            q = [self.residuals(x, z).square_().sum(1) for x, z in pieces(block, latents)]
-            yield latents, torch.cat(q)
+        for block in self.with_latents(rows):
+            q = [self.residuals(*piece).square_().sum(1) for piece in block.pieces()]
+            yield block.latents, torch.cat(q)
 
-    def _checked_latents(self, rows: Rows, block: Tensor, dtype: torch.dtype) -> Tensor:
-        latents = self.encode(block, dtype)
-        if not math.isfinite((0 * latents).sum()):
-            raise rows.refuse_non_finite()
-        return latents
+    def _encoded(
+        self, rows: Rows, blocks: Iterator[Tensor], dtype: torch.dtype
+    ) -> Iterator[Encoded]:
+        """A row with too little left gets NaN."""
+        done = 0
+        for block in blocks:
+            part = slice(done, done := done + len(block))
+            latents = self.encode(block.to(self.device), given := rows.given(part), dtype)
+            if not math.isfinite((0 * latents).sum()):
+                raise rows.refuse_non_finite()
+            latents = latents.cpu()
+            if rows.completed is not None:
+                latents[rows.completed.is_lacking[rows.numbers[part]]] = torch.nan
+            yield Encoded(block, latents, given)
 
     def _rows_a_call(self, like: Tensor) -> int:
         """As many as keep the float64 copies and the activations small."""
@@ -129,12 +160,7 @@ class Model:
         return self.affine.to(self.device), copy.deepcopy(self.codec).to(self.device)
 
 
-def pieces(block: Tensor, latents: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
-    """Rows and their latents in float64, in pieces that stay in the cache and may be written to."""
-    size = max(1, 2**18 // block.shape[1])
-    for x, z in zip(block.split(size), latents.split(size), strict=True):
-        yield x.to(torch.float64, copy=True), z
-
-
-def _joined(parts: list[Tensor]) -> Tensor:
-    return torch.cat(parts) if parts[1:] else parts[0]
+def _split(size: int, *tables: Tensor | None) -> Iterator[Any]:
+    """All alike, by rows. One that is None stays so."""
+    parts = (itertools.repeat(None) if t is None else t.split(size) for t in tables)
+    return zip(*parts, strict=False)

@@ -7,8 +7,9 @@ import torch
 from torch import Tensor, nn
 
 from odin_fast.model.codec import Codec, Rescale, linear_layer
-from odin_fast.model.exported_steps import as_modules
+from odin_fast.model.exported_steps import Completing, Conditioning, as_modules
 from odin_fast.model.model import Model
+from odin_fast.nn.closed_form import Innovations
 from odin_fast.nn.corrected import REACH, CorrectedDecoder, CorrectedEncoder, Ensemble
 from odin_fast.nn.gaussian import Gaussian
 from odin_fast.nn.layers import FastLinear
@@ -18,19 +19,21 @@ from odin_fast.preprocessing.chain import Chain
 class Standalone(nn.Module):
     """Maps raw rows to latents. `decode` maps any prefix of those to preprocessed rows.
 
-    `encoder` and `decoder` are modules too, so each can be exported on its own.
+    `encoder` and `decoder` are modules too, so each can be exported on its own. `given` is as for
+    `transform`; or, as an exported graph needs it, a tensor with a column for each variable, in
+    which a class is its place among the sorted names.
     """
 
     def __init__(self, encoder: nn.Module, decoder: nn.Module) -> None:
         super().__init__()
         self.encoder, self.decoder = encoder, decoder
 
-    def forward(self, x: Tensor) -> Tensor:
-        latents: Tensor = self.encoder(x)
+    def forward(self, x: Tensor, given: Any = None, weights: Tensor | None = None) -> Tensor:
+        latents: Tensor = self.encoder(x, given, weights)
         return latents
 
-    def decode(self, z: Tensor) -> Tensor:
-        rows: Tensor = self.decoder(z)
+    def decode(self, z: Tensor, given: Any = None) -> Tensor:
+        rows: Tensor = self.decoder(z, given)
         return rows
 
 
@@ -43,19 +46,59 @@ def standalone(model: Model, chain: Chain, dtype: torch.dtype) -> Standalone:
         offset, mixing = codec.units[0], mixing @ codec.units[1:]
     # A large mean comes off in two parts, so that rounding it to `dtype` loses nothing.
     coarse = mean.to(dtype).double()
-    before = [*as_modules(chain), *[_WithoutOwnMean()] * affine.remove_mean]
+    steps = as_modules(chain, k, dtype)
+    before: list[nn.Module] = [_WithoutOwnMean()] * affine.remove_mean
     before += [_Affine(-coarse, 1 / unit, (coarse - mean) / unit)]
     after: list[nn.Module] = [_Affine(torch.zeros_like(mean), unit, mean)]
     if affine.basis is not None:
         before.append(linear_layer(affine.basis.T))
         after.insert(0, linear_layer(affine.basis))
-    encoder = nn.Sequential(*before, _plain(codec.encoder), _IntoUnits(offset, mixing)).to(dtype)
-    decoder = nn.Sequential(from_prefix := _FromPrefix(offset, mixing, codec), *after).to(dtype)
+    encoder = _Encoder(*steps, *before, _plain(codec.encoder), _IntoUnits(offset, mixing)).to(dtype)
+    decoder = _Decoder(from_prefix := _FromPrefix(offset, mixing, codec), *after).to(dtype)
     # These stay in float64, as a weak latent is a small difference between large bumps.
     if innovations := copy.deepcopy(codec.innovations):
         encoder.insert(-1, innovations)
         from_prefix.innovations = innovations
+    if conditions := chain.conditions:
+        conditioning = Conditioning(
+            conditions._replace(effects=model.as_decoded(conditions.effects))
+        )
+        encoder.insert(len(steps), conditioning)
+        decoder.append(conditioning)
     return Standalone(encoder, decoder).requires_grad_().eval()
+
+
+class _Encoder(nn.Sequential):
+    def forward(self, x: Tensor, given: Any = None, weights: Tensor | None = None) -> Tensor:
+        _require(self, Conditioning, given, "given variables")
+        _require(self, Completing, weights, "gaps or weights")
+        for layer in self:
+            if isinstance(layer, Conditioning):
+                given, effect = layer(given, x)
+                x = x - effect
+            elif isinstance(layer, Completing | Innovations):
+                x = layer(x, weights if isinstance(layer, Completing) else given)
+            else:
+                x = layer(x)
+        return x
+
+
+class _Decoder(nn.Sequential):
+    def forward(self, z: Tensor, given: Any = None) -> Tensor:
+        _require(self, Conditioning, given, "given variables")
+        from_prefix, *layers = self
+        given, effect = (
+            layers.pop()(given, z) if isinstance(self[-1], Conditioning) else (None, None)
+        )
+        rows: Tensor = from_prefix(z, given)
+        for layer in layers:
+            rows = layer(rows)
+        return rows if effect is None else rows + effect
+
+
+def _require(layers: nn.Sequential, kind: type, argument: object, what: str) -> None:
+    if argument is not None and not any(isinstance(layer, kind) for layer in layers):
+        raise ValueError(f"the fit had no {what}, so its module takes none")
 
 
 def _plain(part: nn.Module) -> nn.Module:
@@ -147,20 +190,21 @@ class _FromPrefix(_Fixed):
         super().__init__(offset=offset, unmixing=mixing.inverse())
         self.closed_forms = copy.deepcopy(codec.closed_forms)
         self.innovations: Any = None
-        is_needed = len(self.closed_forms) < len(offset)
+        is_needed = "network" in codec.decoder_names()
         self.network: Any = (
             _plain(codec.decoder) if codec.decoder is not None and is_needed else None
         )
 
-    def forward(self, z: Tensor) -> Tensor:
+    def forward(self, z: Tensor, given: Tensor | None) -> Tensor:
         length, k = z.shape[1], len(self.offset)
         if length > k:
             raise ValueError(f"z has {length} latents, but the model has {k}")
         z = (z - self.offset[:length]) @ self.unmixing[:length, :length]
         if self.innovations is not None:
-            z = self.innovations.coordinates(z)
-        is_solved = str(length) in self.closed_forms
-        decoder = self.closed_forms[str(length)] if is_solved else self.network
-        padding = 0 if is_solved or isinstance(decoder, Ensemble) else k - length
-        decoded: Tensor = decoder(nn.functional.pad(z, (0, padding)))
+            z = self.innovations.coordinates(z, given)
+        if str(length) in self.closed_forms:
+            decoded: Tensor = self.closed_forms[str(length)](z, given)
+        else:
+            padding = 0 if isinstance(self.network, Ensemble) else k - length
+            decoded = self.network(nn.functional.pad(z, (0, padding)))
         return decoded

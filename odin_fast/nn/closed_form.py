@@ -1,7 +1,8 @@
 """The parts of a model that are solved for, not trained.
 
 Called plainly they are stock torch, and can be exported. Called `natively`, they use the CPU's
-kernels where they can, and then no bit of a row's result depends on the other rows.
+kernels where they can, and then no bit of a row's result depends on the other rows. A model with
+given variables takes their coordinates as `given`, and its bumps see those before its own.
 """
 
 from typing import Any
@@ -51,11 +52,11 @@ class ClosedForm(nn.Module):
     def name(self) -> str:
         return "linear" if self.bend is None else "ridge"
 
-    def forward(self, s: Tensor, natively: bool = False) -> Tensor:
+    def forward(self, s: Tensor, given: Tensor | None = None, natively: bool = False) -> Tensor:
         linear = s @ self.patterns
-        return (
-            linear if self.bend is None else linear.addmm(self.bend(s, natively), self.directions)
-        )
+        if self.bend is None:
+            return linear
+        return linear.addmm(self.bend(after(given, s), natively), self.directions)
 
     def mixed(self, matrix: Tensor) -> "ClosedForm":
         """Itself, times a matrix."""
@@ -85,28 +86,35 @@ class Innovations(nn.Module):
         self.register_buffer("mixing", mixing)
         self.expected: Any = nn.ModuleDict({str(j): bend for j, bend in expected.items()})
 
-    def forward(self, u: Tensor, natively: bool = False) -> Tensor:
+    def forward(self, u: Tensor, given: Tensor | None = None, natively: bool = False) -> Tensor:
         times, whitening = product if natively else nn.functional.linear, self.whitening
         maps = torch.cat([whitening, whitening @ self.mixing], 1)
         s, latents = times(u.to(maps.dtype) - self.centre, maps.T).chunk(2, 1)
         for first, bend in self.expected.items():
-            latents = latents - nn.functional.pad(bend(s, natively), (int(first), 0))
+            latents = latents - nn.functional.pad(bend(after(given, s), natively), (int(first), 0))
         return latents.to(u.dtype)
 
-    def coordinates(self, latents: Tensor, natively: bool = False) -> Tensor:
+    def coordinates(
+        self, latents: Tensor, given: Tensor | None = None, natively: bool = False
+    ) -> Tensor:
         dtype, latents = latents.dtype, latents.to(self.mixing.dtype)
-        length, s = latents.shape[1], latents[:, :1] / self.mixing[0, 0]
-        for j in range(1, length):
+        length, s = latents.shape[1], latents[:, :0]
+        for j in range(length):
             if str(j) in self.expected:
-                bends = self.expected[str(j)](s, natively)[:, : length - j]
+                bends = self.expected[str(j)](after(given, s), natively)[:, : length - j]
                 latents = latents + nn.functional.pad(bends, (j, 0))
-            own = latents[:, j : j + 1] - s @ self.mixing[:j, j : j + 1]
+            own = latents[:, j : j + 1]
+            own = own - s @ self.mixing[:j, j : j + 1] if j else own
             s = torch.cat([s, own / self.mixing[j, j]], 1)
         return s.to(dtype)
 
     def new_shares(self) -> Tensor:
         """Of each coordinate's variance, what the earlier ones do not predict."""
         return self.mixing.diagonal() ** -2
+
+
+def after(given: Tensor | None, s: Tensor) -> Tensor:
+    return s if given is None else torch.cat([given.to(s.dtype), s], 1)
 
 
 def _fixed(values: Tensor) -> nn.Parameter:

@@ -36,6 +36,7 @@ class Baseline(Step):
 
     stiffness: float = 0.025
     asymmetry: float = 0.01
+    _mixes = True
 
     def __post_init__(self) -> None:
         self._settle("stiffness", float, 0.001, 1)

@@ -1,4 +1,4 @@
-"""A fitted model's steps in order, with what they learned."""
+"""All that a fitted model does to rows before it encodes them, with what each part learned."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -8,6 +8,8 @@ import numpy as np
 from odin_fast import preprocessing
 from odin_fast.data.rows import Rows
 from odin_fast.data.spectra import axis_difference
+from odin_fast.preprocessing.completion import Completion
+from odin_fast.preprocessing.conditions import Conditions
 from odin_fast.preprocessing.resample import Resample, interpolation
 from odin_fast.preprocessing.step import Array, Channels, Stage, Step, apply
 
@@ -19,6 +21,8 @@ class Chain(NamedTuple):
     given: Channels  # of the training rows
     steps: tuple[Step, ...] = ()
     learned: tuple[Array | None, ...] = ()
+    completion: Completion | None = None  # which comes before the first step that mixes channels
+    conditions: Conditions | None = None  # which come last
 
     @staticmethod
     def fitted(steps: Sequence[Step], channels: Channels, rows: Rows) -> "Chain":
@@ -59,6 +63,12 @@ class Chain(NamedTuple):
         is_needed = channels_read(plan, len(onto.positions))
         return [(None, interpolation(axis, onto.positions, is_needed)), *plan]
 
+    def halves(self, axis: Array | None = None) -> tuple[Plan, Plan]:
+        """The plan before the completion, and after it."""
+        plan = self.plan(axis)
+        place = len(plan) - len(self.steps) + count_local(self.steps)
+        return plan[:place], plan[place:]
+
     def difference_from(self, axis: Array | None) -> str | None:
         if axis is None or not self.given.is_axis:
             return None
@@ -78,6 +88,11 @@ class Chain(NamedTuple):
                 return None
             values = values if stage.sources is None else values[stage.sources]
         return values
+
+
+def count_local(steps: Sequence[Step]) -> int:
+    """How many come before the first that mixes channels."""
+    return next((place for place, step in enumerate(steps) if step._mixes), len(steps))
 
 
 def channels_read(plan: Plan, width: int) -> Array:

@@ -31,14 +31,10 @@ class Preprocessed(LazyArray):
             if step and step._repairs
         }
 
-    def as_rows(self, most_kept: float) -> Rows:
-        """Worked out once if they take at most so many bytes, and otherwise on every pass."""
-        is_kept = len(self) * self.shape[1] * self.dtype.itemsize <= most_kept
-        return replace(self._raw, source=self[:] if is_kept else self, preprocessed=self)
-
     def counts(self) -> dict[str, int]:
         """How many values each kind of repair changed, in all the ranks' rows read so far."""
-        counts: dict[str, int] = {}
+        earlier = self._raw.preprocessed
+        counts: dict[str, int] = {} if earlier is None else earlier.counts()
         for place, changes in self._changes.items():
             name, total = type(self._plan[place][0]).__name__, int(changes.sum(dtype=np.int64))
             counts[name] = counts.get(name, 0) + sum(n for (n,) in self._raw.group.gather(total))
@@ -78,6 +74,14 @@ class Preprocessed(LazyArray):
                 if place in self._changes:
                     is_changed = (rows != before) & np.isfinite(rows)
                     self._changes[place][first : first + len(rows)] = is_changed.sum(1)
+
+
+def preprocessed(rows: Rows, plan: Plan) -> Rows:
+    """They are worked out as they are read."""
+    if not plan:
+        return rows
+    source = Preprocessed(rows, plan)
+    return replace(rows, source=source, preprocessed=source)
 
 
 def _fused(plan: Plan) -> Plan:

@@ -35,6 +35,7 @@ class SavitzkyGolay(Step):
     window: int = 11
     order: int = 2
     derivative: int = 0
+    _mixes = True
 
     def __post_init__(self) -> None:
         self._settle("window", int, 3, 1001)

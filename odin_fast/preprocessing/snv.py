@@ -22,5 +22,7 @@ class SNV(Step):
                [-1.,  1., -1.,  1.]])
     """
 
+    _mixes = True
+
     def _stage(self, channels: Channels, learned: Array | None) -> Stage:
         return Stage(Filter(torch.arange(len(channels.positions)), standardise=True), channels)

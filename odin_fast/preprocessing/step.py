@@ -35,6 +35,7 @@ class Step:
     """A step is only its settings, so it can be compared, shared between models and saved."""
 
     _learns: ClassVar[bool] = False
+    _mixes: ClassVar[bool] = False  # far channels, and so would spread a gap
     _repairs: ClassVar[bool] = False  # and so has its changes counted
 
     def _learn(self, sample: Array) -> Array:

@@ -44,6 +44,11 @@ def test_preprocessing_and_tiles_match_one_process(ranks, curved):
         np.testing.assert_allclose(ranks[0][name], alone, rtol=1e-4, err_msg=name)
 
 
+def test_gaps_weights_and_given_variables_match_one_process(ranks, curved):
+    for name, alone in two_ranks.with_extras(curved, 1).items():
+        np.testing.assert_allclose(ranks[0][name], alone, rtol=1e-3, err_msg=name)
+
+
 def test_the_gradient_is_that_of_the_global_batch(ranks, curved):
     alone = two_ranks.gradient(curved[:100], 100)
     np.testing.assert_allclose(ranks[0]["gradient"], alone, atol=1e-7 * np.abs(alone).max())
@@ -82,7 +87,7 @@ def test_one_ranks_callback_stops_all(way, ranks):
     assert ranks[0][f"{way}: stopped by one rank"] == "stopped"
 
 
-def test_one_ranks_nan_stops_all(ranks):
+def test_one_ranks_infinity_stops_all(ranks):
     assert "another rank" in str(ranks[0]["error"])
     assert "row 1116, channel 6" in str(ranks[1]["error"])
 

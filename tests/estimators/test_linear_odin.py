@@ -202,19 +202,18 @@ def test_frames_and_tensors(device):
     )
 
 
-@pytest.mark.parametrize(("value", "word"), [(np.nan, "NaN"), (np.inf, "infinity")])
-def test_a_bad_value_is_located_and_the_old_fit_is_kept(value, word):
+def test_a_bad_value_is_located_and_the_old_fit_is_kept():
     x = with_spectrum([9, 5, 3], rows=3000)
     model = LinearODIN(2).fit(x)
     before = model.transform(x)
     spoiled = x.copy()
-    spoiled[2999, 7] = value
+    spoiled[2999, 7] = np.inf
     for call, data in (
         (model.fit, spoiled[:, :20]),
         (model.partial_fit, spoiled),
         (model.transform, spoiled),
     ):
-        with pytest.raises(ValueError, match=f"{word} at row 2999, channel 7"):
+        with pytest.raises(ValueError, match="infinity at row 2999, channel 7"):
             call(data)
     np.testing.assert_array_equal(model.transform(x), before)
 

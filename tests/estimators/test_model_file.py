@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 import safetensors.torch
 import torch
+from torch.utils._pytree import tree_map_only
 
 from odin_fast import ODIN, LinearODIN, analysis, load
 from odin_fast.data import archive
@@ -24,7 +25,9 @@ def test_a_linear_model_comes_back_whole(curved, tmp_path):
     model = LinearODIN(3, whiten=True, random_state=np.int64(3)).partial_fit(frame[:500])
     model.save(tmp_path / "model")
     loaded = load(tmp_path / "model")
-    np.testing.assert_equal(vars(loaded), vars(model))
+    np.testing.assert_equal(
+        *(tree_map_only(torch.Tensor, np.array, vars(m)) for m in (loaded, model))
+    )
     np.testing.assert_array_equal(
         *(m.partial_fit(frame[500:]).transform(frame) for m in (loaded, model))
     )

@@ -293,7 +293,7 @@ def test_divergence_stops_with_a_message_and_keeps_the_best_state(solver, curved
 
 
 @pytest.mark.parametrize("row", [0, 40])  # a training row, and a validation row
-@pytest.mark.parametrize("value", [np.nan, -np.inf])
+@pytest.mark.parametrize("value", [np.inf, -np.inf])
 def test_a_bad_value_is_located(row, value, curved):
     model, spoiled = quick(epochs=1).fit(curved), curved.copy()
     spoiled[row, 5] = value

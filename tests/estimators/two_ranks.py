@@ -125,6 +125,24 @@ def preprocessed(x, rank):
     return results
 
 
+def with_extras(x, rank):
+    """Only one rank has gaps, or a certain class; and one may have nothing."""
+    site, random = np.repeat(["a", "b", "c"], 200), np.random.default_rng(0)
+    values, heat, results = x[:600] + 9.0 * (site == "c")[:, None], random.random(600), {}
+    values[500::7, 10:14], values[550] = np.nan, np.nan
+    for name, split, weights in ("gaps", 350, None), ("empty", 0, 1 + random.random((600, 36))):
+        own = np.split(np.arange(600), [split])[rank] if dist.is_initialized() else np.arange(600)
+        how = {"given": {"site": site[own], "heat": heat[own]}}
+        for model in ODIN(2), LinearODIN(2):
+            model.fit(values[own], weights=None if weights is None else weights[own], **how)
+            z = model.transform(values[500:509], given={"site": "c", "heat": 0.5})
+            decoded = model.inverse_transform(z, given={"site": "a", "heat": 0.5})
+            results[f"{type(model).__name__}, {name}"] = np.r_[
+                decoded.ravel(), model.prefix_errors_, model.set_aside_
+            ]
+    return results
+
+
 if __name__ == "__main__":
     dist.init_process_group("gloo")
     folder, rank = Path(sys.argv[1]), dist.get_rank()
@@ -140,13 +158,13 @@ if __name__ == "__main__":
     results["decoder's gradient"] = decoder_gradient(np.split(x[:100], [70])[rank], 100)
     if rank == 0:  # as when one rank validates; an exchange would hang it, or mix up the later ones
         OrthogonalityPenalty(3, distributed=True).eval()(torch.tensor(x[:, :3]))
-    results |= solve_decoders(x, rank) | preprocessed(x, rank)
+    results |= solve_decoders(x, rank) | preprocessed(x, rank) | with_extras(x, rank)
     results |= {f"gathered: {name}": value for name, value in fit_networks(x, rank).items()}
     with mock.patch.object(feed, "_MOST_RESIDENT_VALUES", 0):  # too many rows to gather
         results |= {f"shared: {name}": value for name, value in fit_networks(x, rank).items()}
     with mock.patch.multiple(feed, _MOST_RESIDENT_VALUES=500 * 32, _MOST_DRAWN_VALUES=2**13):
         results["only one rank streams"] = ODIN(2, **TRAINING).fit(own).transform(x)
-    own[5, 6] = np.nan if rank else 0
+    own[5, 6] = np.inf if rank else 0
     try:
         LinearODIN(3).fit(own)
     except ValueError as error:

@@ -107,10 +107,8 @@ def test_spikes_and_gaps_leave_the_components_as_they_were(seed):
             fit(dirty)
         assert {warning.filename for warning in caught} == {__file__}
     dirty[random.random(dirty.shape) < 0.002] = np.nan
-    with pytest.raises(ValueError, match="FillGaps"):
-        LinearODIN(3).fit(dirty)
     wanted = LinearODIN(3).fit(clean).components_
-    for steps in [FillGaps(), Despike()], [Despike(), FillGaps()]:
+    for steps in [FillGaps(), Despike()], [Despike(), FillGaps()], [Despike()]:
         found = LinearODIN(3, preprocessing=steps).fit(dirty).components_
         assert np.abs((found * wanted).sum(1)).min() > 0.99
 
@@ -133,9 +131,9 @@ def test_a_row_does_not_depend_on_its_batch_and_the_input_is_untouched(dtype):
         np.testing.assert_array_equal(model.preprocess(values[rows]), whole[rows])
 
 
-def test_a_missing_value_is_located_in_the_input_unless_it_is_cropped_away():
+def test_an_infinite_value_is_located_in_the_input_unless_it_is_cropped_away():
     values = X.copy()
-    values[2, 0], values[9, 100] = np.nan, np.nan
+    values[2, 0], values[9, 100] = np.inf, np.inf
     with pytest.raises(ValueError, match="row 9, channel 100"):
         through([Crop(50, 200), Baseline(), SNV()], values)
     assert np.isfinite(through([Crop(50, 99)], values)).all()

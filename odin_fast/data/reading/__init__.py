@@ -62,7 +62,7 @@ def read(
         encoding: of a text file, such as `"cp1252"` or `"utf-16"`.
         drop_bad_rows: leave out spectra with NaN, infinity or a cell that is not a number. The
             label `row` then has the others' original positions.
-        keep_missing: keep a table's empty cells and NaN as NaN, for `FillGaps`. `drop_bad_rows`
+        keep_missing: keep a table's empty cells and NaN as NaN, which are gaps. `drop_bad_rows`
             then drops only the spectra of which over a quarter is missing.
         keep_order: join a list of files as it is given. A folder's stay in natural order.
 
@@ -125,11 +125,14 @@ def _joined(files: list[Path], parts: list[Spectra]) -> Spectra:
         if difference := axis_difference(axis, part.axis):
             raise ValueError(f"{file} has another axis than the files before it: {difference}")
     names = np.array([file.name for file in files], object)
+    if len(set(names)) < len(set(places := [file.absolute() for file in files])):
+        folder = os.path.commonpath(places)  # run1/data.csv and run2/data.csv are not one file
+        names = np.array([place.relative_to(folder).as_posix() for place in places], object)
     labels = {"file": np.repeat(names, [len(part) for part in parts])}
     for name in dict.fromkeys(name for part in parts for name in part.labels):
         columns = [
-            part.labels.get(name, np.full(len(part), file.name if name == "file" else ""))
-            for file, part in zip(files, parts, strict=True)
+            part.labels.get(name, np.full(len(part), own if name == "file" else ""))
+            for own, part in zip(names, parts, strict=True)
         ]
         labels[name] = np.concatenate([column.astype(object) for column in columns])
     return Spectra(
@@ -162,7 +165,7 @@ def _without_bad_rows(spectra: Spectra, most_missing: float) -> Spectra:
     if not good.any():
         raise ValueError(
             "every spectrum has NaN, infinity or a bad cell; if a whole channel is bad, use "
-            "keep_missing=True, and preprocess with Exclude or FillGaps"
+            "keep_missing=True"
         )
     message = (
         f"left out {np.count_nonzero(~good)} of {len(good)} spectra for NaN, infinity or bad cells"

@@ -41,7 +41,7 @@ def _spectra(table: Table, options: Options) -> Spectra:
         cell = body.text(row, channels[channel])
         is_gap = body.is_number[row, channels[channel]] or _GAP.fullmatch(cell)
         if not (options.keep_missing and is_gap):
-            filling = "; or use keep_missing=True, and preprocess with FillGaps, Crop or Exclude"
+            filling = "; or use keep_missing=True, to keep them as gaps"
             found = f"has {cell[:40]!r}" if cell else "is empty"
             raise ValueError(
                 f"{body.place(row, channels[channel])} {found}, where a number should be (row "

@@ -1,0 +1,124 @@
+"""Takes the given variables' linear effect out of rows as they are read.
+
+What is left has the same mean under every condition, so the subspace, the count of latents and the
+search for wild rows are all of that. The solve then takes the variables as its first coordinates,
+and finds their bends.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from odin_fast.data.rows import Rows, as_tensor
+from odin_fast.data.spectra import LazyArray
+from odin_fast.preprocessing.given import Variable
+
+_ROUNDING = 1e-9  # of a column's variance
+_PIECE = 2**19  # values
+
+
+class Conditions(NamedTuple):
+    """From codes to g coordinates, which are white in the fit's rows; and on to spectra."""
+
+    variables: Sequence[Variable]
+    centre: Tensor  # (c,) of the `columns`
+    whitening: Tensor  # (c, g)
+    effects: Tensor  # (g, n) after the preprocessing, in the data's units
+
+    def coordinates(self, codes: Tensor) -> Tensor:
+        return (columns(self.variables, codes) - self.centre) @ self.whitening
+
+    def owners(self) -> Tensor:
+        """(g,) the variable that each coordinate adds to those before it."""
+        sizes = torch.tensor([len(v.classes) if v.classes else 1 for v in self.variables])
+        lasts = ((self.whitening != 0) * torch.arange(len(self.centre))[:, None]).amax(0)
+        return torch.arange(len(sizes)).repeat_interleave(sizes)[lasts]
+
+
+def columns(variables: Sequence[Variable], codes: Tensor) -> Tensor:
+    """A number goes from 0 to 1 over its range, and each class has a column of 0 and 1."""
+    parts = []
+    for j, (_, classes, low, high) in enumerate(variables):
+        own = codes[:, j : j + 1]
+        if classes is None:
+            parts.append((own - low) / (high - low))
+        else:
+            is_member = own == torch.arange(len(classes), device=own.device)
+            parts.append(is_member.to(own.dtype).where(is_member.any(1, keepdim=True), torch.nan))
+    return torch.cat(parts, 1)
+
+
+class Conditioned(LazyArray):
+    def __init__(self, rows: Rows, codes: Tensor, conditions: Conditions) -> None:
+        dtype = np.float32 if rows.is_float32 else np.float64
+        super().__init__(self._rows, (len(rows), rows.width), dtype)
+        self.before, self.codes, self.conditions = rows, codes, conditions
+        self.is_fitted_to = np.empty(0, bool)
+
+    @staticmethod
+    def fitted(
+        rows: Rows, codes: Tensor, variables: Sequence[Variable], is_kept: NDArray[np.bool_]
+    ) -> "Conditioned":
+        """By least squares on the rows that are kept. One pass."""
+        kept, done = rows.where(is_kept), 0
+        own = kept.take(codes)
+        totals = torch.stack([columns(variables, part).sum(0) for part in own.split(4096)])
+        centre = rows.group.sum(totals.sum(0)) / kept.total
+        sums = centre.new_zeros(len(centre), len(centre) + rows.width)
+        for block in kept.small_blocks(values=_PIECE):
+            centred = columns(variables, own[done : (done := done + len(block))]) - centre
+            sums.addmm_(centred.T, torch.cat([centred, block], 1))
+        means = rows.group.sum(sums) / kept.total
+        if not means.isfinite().all():
+            raise kept.refuse_non_finite()
+        whitening = whitening_of(means[:, : len(centre)])
+        if not whitening.numel():
+            raise ValueError("the given variables are the same in all the rows that can be used")
+        conditions = Conditions(variables, centre, whitening, whitening.T @ means[:, len(centre) :])
+        result = Conditioned(rows, codes, conditions)
+        result.is_fitted_to = is_kept
+        return result
+
+    def as_rows(self) -> Rows:
+        return replace(self.before, source=self, conditioned=self)
+
+    def _rows(self, start: int, stop: int) -> NDArray[np.floating]:
+        result = np.empty((stop - start, self.shape[1]), self.dtype)
+        for first in range(start, stop, size := max(8 * _PIECE // self.shape[1], 1)):
+            out = as_tensor(result[first - start :][:size])
+            x = self.before.read((first, first + len(out))).cpu().to(out.dtype)
+            given = self.conditions.coordinates(self.codes[first : first + len(out)])
+            torch.addmm(
+                x, given.to(x.dtype), self.conditions.effects.to(x.dtype), alpha=-1, out=out
+            )
+        return result
+
+
+def refitted(rows: Rows, is_kept: NDArray[np.bool_]) -> Rows:
+    """A wild row would shift its whole class, and go on doing so after it was set aside."""
+    old: Conditioned | None = rows.conditioned
+    if old is None or np.array_equal(old.is_fitted_to, is_kept):
+        return rows
+    new = Conditioned.fitted(old.before, old.codes, old.conditions.variables, is_kept).as_rows()
+    return new if rows.source is old else replace(new, source=new.source[:]).moved_to(rows.device)
+
+
+def fresh_growth(rows: Rows) -> float:
+    """Each coordinate's effect took 1 / N of every row that it was fitted to, and adds as much."""
+    count = 0 if rows.conditioned is None else len(rows.conditioned.conditions.effects)
+    return (rows.total + count) / max(rows.total - count, 1)
+
+
+def whitening_of(covariance: Tensor) -> Tensor:
+    """Gram and Schmidt's, less each column that the earlier ones give, as a last class is."""
+    whitening = covariance[:, :0]
+    for j, unit in enumerate(torch.eye(len(covariance), dtype=covariance.dtype)):
+        own = unit - whitening @ (whitening.T @ covariance[j])
+        if (variance := own @ covariance @ own) > _ROUNDING * (covariance[j, j] + _ROUNDING):
+            whitening = torch.cat([whitening, own[:, None] / variance.sqrt()], 1)
+    return whitening

@@ -1,0 +1,166 @@
+"""A user's given variables as *codes*: a number as it is, and a class by its place in a list."""
+
+import json
+import warnings
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from odin_fast.data.group import Group
+from odin_fast.data.host import on_host
+from odin_fast.data.known import are_class_numbers, as_classes, lined_up, name_of, numbers_of
+from odin_fast.data.reading.paths import listed
+from odin_fast.data.reading.variables import own_variables
+from odin_fast.data.rows import Rows
+from odin_fast.data.spectra import Spectra
+
+_MOST_CLASSES = 200
+_BEYOND = 0.1  # of a number's range in the fit: farther out, its effect is mostly extrapolation
+
+
+class Variable(NamedTuple):
+    name: str
+    classes: Sequence[str] | None  # or None for a number
+    low: float = 0.0  # of a number, in the fit
+    high: float = 0.0
+
+
+def first_codes(given: Any, X: Any, rows: Rows) -> tuple[tuple[Variable, ...], Tensor]:
+    """For a fit: what the variables are, the same on every rank, and this rank's (N, v) codes."""
+    group, variables = rows.group, []
+    with group.failing_together("given variables"):
+        table = _table(given, X, len(rows))
+    if not table.shape[1]:
+        raise ValueError("given has no variable; leave it out")
+    if any(names != list(table) for names in _of_all_ranks(list(table), group)):
+        raise ValueError("the ranks' given variables differ in their names")
+    for name, column in table.items():
+        numbers = numbers_of(column, from_first=False)
+        if group.any(len(rows) > 0 and (numbers is None or are_class_numbers(name, column, X))):
+            own = _words_first(_as_text(column).dropna().unique())[: _MOST_CLASSES + 1]
+            variables.append(Variable(name, sorted(set().union(*_of_all_ranks(own, group)))))
+        else:
+            values = group.concatenate(torch.tensor([] if numbers is None else numbers).double())
+            variables.append(Variable(name, None, *map(float, values.aminmax())))
+    with group.failing_together("given variables"):
+        for variable in variables:
+            _check_classes(variable, rows.total)
+        codes = _coded(variables, table, rows.origin)
+    for variable in variables:
+        if len(variable.classes) < 2 if variable.classes else variable.low == variable.high:
+            raise ValueError(f"the given {variable.name!r} is the same in every row; leave it out")
+    return tuple(variables), codes
+
+
+def later_codes(variables: Sequence[Variable], given: Any, X: Any, count: int) -> Tensor:
+    """What is not in `given` may be among the labels that `read` found."""
+    table, names = _table({} if given is None else given, X, count), [v.name for v in variables]
+    is_unnamed = list(table) == [name_of(j) for j in range(len(names))]
+    if is_unnamed or (len(names) == table.shape[1] == 1 and names == [name_of(0)]):
+        table = table.set_axis(names, axis=1)
+    table = table.assign(**{n: c for n, c in labels_of(X).items() if n in names and n not in table})
+    if absent := [name for name in names if name not in table]:
+        raise ValueError(
+            f"the model was fitted with {absent[0]!r} given, so it needs that for these spectra "
+            f"too, as in given={{{absent[0]!r}: ...}}"
+        )
+    codes = _coded(variables, table, 0)
+    for (name, classes, low, high), values in zip(variables, codes.T, strict=True):
+        outside = (values - (low + high) / 2).abs() > (0.5 + _BEYOND) * (high - low)
+        if classes is None and outside.any():
+            warnings.warn(
+                f"{name!r} is {float(values[outside][0]):g}, but the fit saw only {low:g} to "
+                f"{high:g}, so its effect is extrapolated",
+                stacklevel=2,
+            )
+    return codes
+
+
+def labels_of(X: Any) -> dict[str, Any]:
+    """A file that was read alone has a `file` label too, as it would beside others."""
+    if not isinstance(X, Spectra):
+        return {}
+    alone = {"file": np.full(len(X), X.files[0].name, object)} if X.files else {}
+    return alone | own_variables(X)
+
+
+def _table(given: Any, X: Any, count: int) -> pd.DataFrame:
+    """Names stand for labels of `X`, and a single value in a dict for all the rows."""
+    names, labels = [given] if isinstance(given, str) else given, labels_of(X)
+    are_names = isinstance(names, list | tuple) and all(isinstance(name, str) for name in names)
+    if are_names and (isinstance(given, str) or len(names) != count or set(names) <= set(labels)):
+        if absent := [name for name in names if name not in labels]:
+            raise ValueError(
+                f"given must have a value for each of the {count:,} spectra, or name their labels, "
+                f"but {absent[0]!r} is not among those: {listed([*map(repr, labels)]) or 'none'}"
+            )
+        given = {name: labels[name] for name in names}
+    given = on_host(given)
+    if isinstance(given, dict):
+        given = {name: _for_each_row(values, count) for name, values in given.items()}
+    elif not isinstance(given, pd.DataFrame):
+        given = _for_each_row(given, count)
+    table = lined_up(given, X, count, "given")
+    return table.reset_index(drop=True).reindex(range(count))
+
+
+def _for_each_row(values: Any, count: int) -> Any:
+    """From one value, or from an image of them."""
+    if np.ndim(values) == 0:
+        return pd.Series([values]).repeat(count).array
+    return np.ravel(values) if np.ndim(values) == 2 and np.size(values) == count else values
+
+
+def _coded(variables: Sequence[Variable], table: pd.DataFrame, first_row: int) -> Tensor:
+    columns = []
+    for name, classes, *_ in variables:
+        column = table[name]
+        if classes is None:
+            values = numbers_of(column.astype(object).infer_objects(), from_first=False)
+            if values is None:
+                text = column[pd.to_numeric(column, errors="coerce").isna() & column.notna()]
+                raise ValueError(f"the given {name!r} must be a number, got {text.iloc[0]!r}")
+        else:
+            text = _as_text(column)
+            values = np.where(text.isna(), np.nan, pd.Index(classes).get_indexer(text))
+            for row in np.flatnonzero(values < 0)[:1]:
+                raise ValueError(
+                    f"the fit never saw the class {text.iloc[row]!r} of {name!r}; it knows "
+                    f"{listed([*map(repr, classes)], 20)}"
+                )
+        for row in np.flatnonzero(~np.isfinite(values))[:1]:
+            fault = "missing" if np.isnan(values[row]) else "infinite"
+            raise ValueError(
+                f"the given {name!r} is {fault} at row {first_row + row} (counting from 0); fill "
+                "it in, or leave out the row"
+            )
+        columns.append(values)
+    return torch.from_numpy(np.column_stack(columns).astype(np.float64))
+
+
+def _as_text(column: pd.Series) -> pd.Series:
+    return pd.Series(as_classes(column)).astype("string").replace("", pd.NA)
+
+
+def _words_first(texts: Any) -> list[str]:
+    """One stray word among numbers is what makes them classes."""
+    texts = pd.Series(texts, dtype=object)
+    return list(texts[pd.to_numeric(texts, errors="coerce").notna().argsort(kind="stable")])
+
+
+def _check_classes(variable: Variable, count: int) -> None:
+    """With hardly more rows than classes, their means would leave nothing."""
+    if len(classes := variable.classes or ()) > (most := min(_MOST_CLASSES, max(count // 2, 2))):
+        raise ValueError(
+            f"the given {variable.name!r} has values such as {_words_first(classes)[0]!r}, so it "
+            f"is taken as classes; but {count:,} spectra allow at most {most}, and it has more"
+        )
+
+
+def _of_all_ranks(texts: list[str], group: Group) -> list[list[str]]:
+    own = torch.frombuffer(bytearray(f"{json.dumps(texts)}\n".encode()), dtype=torch.uint8)
+    return [*map(json.loads, group.concatenate(own).numpy().tobytes().splitlines())]

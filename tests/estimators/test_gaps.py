@@ -1,0 +1,269 @@
+"""Gaps and weights, on real spectra whose clean values are known."""
+
+import warnings
+
+import h5py
+import numpy as np
+import pytest
+import torch
+
+from odin_fast import ODIN, POLCA, LinearODIN, analysis, load
+from odin_fast.data import rows, simulate_nv
+from odin_fast.estimators import intake
+from odin_fast.preprocessing import SNV, Crop, Despike, FillGaps, SavitzkyGolay
+from tests.estimators.test_released import opened
+
+pytestmark = pytest.mark.filterwarnings("ignore:.* missing", "ignore:the limits rest")
+each_kind = pytest.mark.parametrize("kind", [ODIN, LinearODIN])
+
+
+@pytest.fixture(scope="module")
+def clean(indian_pines):
+    return indian_pines[::20]
+
+
+def with_gaps(x, width=30, seed=0):
+    starts = np.random.default_rng(seed).integers(0, x.shape[1] - width + 1, (len(x), 1))
+    places = np.arange(x.shape[1]) - starts
+    return np.where((places >= 0) & (places < width), np.nan, x)
+
+
+def with_noise(x, shape, level):
+    random = np.random.default_rng(0)
+    spread = level * np.exp(random.normal(size=shape))
+    return (x + spread * random.normal(size=x.shape)).astype(x.dtype), spread**-2
+
+
+def error(model, x, wanted, **how):
+    return np.square(model.inverse_transform(model.transform(x, **how)) - wanted).mean()
+
+
+def weighted_pca(x, weights, k):
+    """The best fit of rank k by alternating weighted least squares."""
+    w, ones = np.broadcast_to(weights / weights.mean(), x.shape), np.ones((len(x), 1))
+    mean = (w * x).sum(0) / w.sum(0)
+    axes = np.linalg.svd((x - mean) * np.minimum(w, 1), full_matrices=False)[2][:k].T
+
+    def solved(basis, y, w):
+        pairs = (basis[:, :, None] * basis[:, None]).reshape(len(basis), -1)
+        systems = (w @ pairs).reshape(len(y), basis.shape[1], -1)
+        return np.linalg.solve(systems, (w * y @ basis)[..., None])[..., 0]
+
+    for _ in range(15):
+        scores = np.c_[solved(axes, x - mean, w), ones]
+        axes, mean = np.split(solved(scores, x.T, w.T), [k], 1)
+        mean = mean[:, 0]
+    return scores[:, :k] @ axes.T + mean
+
+
+@each_kind
+def test_a_gap_in_every_row_costs_little_in_the_fit_or_after_it(kind, clean):
+    whole, x = kind(4).fit(clean), with_gaps(clean)
+    with pytest.warns(UserWarning, match=r"31,560 values were missing \(15%\)") as caught:
+        z = (model := kind(4)).fit_transform(x)
+    assert sum("missing" in str(warning.message) for warning in caught) == 1
+    base = error(whole, clean, clean)
+    assert np.square(model.inverse_transform(z) - clean).mean() < 1.35 * base
+    assert error(whole, x, clean) < 1.35 * base
+    np.testing.assert_allclose(model.prefix_errors_, whole.prefix_errors_, rtol=0.25)
+
+
+@each_kind
+def test_warnings_point_at_the_callers_line(kind, clean):
+    x = with_gaps(clean[:200])
+    x[3] = np.nan
+    with pytest.warns(UserWarning, match="missing|too little") as caught:
+        kind(2).fit(x).transform(x)
+    assert [warning.filename for warning in caught] == [__file__] * 3
+
+
+@each_kind
+@pytest.mark.parametrize("shape", [(1052, 200), (1052, 1), (200,)], ids=str)
+def test_weights_beat_both_a_plain_fit_and_weighted_pca(kind, shape, clean):
+    x, weights = with_noise(clean, shape, 200)
+    with warnings.catch_warnings(action="ignore"):
+        ours = error(kind(4).fit(x, weights=weights), x, clean, weights=weights)
+        plain = error(kind(4).fit(x), x, clean)
+    assert ours < 0.8 * plain
+    assert ours < np.square(weighted_pca(x.astype(float), weights, 4) - clean).mean()
+
+
+@each_kind
+@pytest.mark.parametrize("weights", [1.0, 1e40, np.ones(200, bool), np.full((300, 1), 1e-50)])
+def test_even_weights_give_the_plain_fit(kind, weights, clean):
+    x = clean[:300]
+    weighted, plain = kind(3).fit_transform(x, weights=weights), kind(3).fit_transform(x)
+    np.testing.assert_allclose(weighted / plain.std(0), plain / plain.std(0), atol=1e-4)
+
+
+@each_kind
+@pytest.mark.parametrize("steps", [None, [Crop(9, 180), Despike(), SavitzkyGolay(), SNV()]])
+def test_what_lies_in_a_gap_has_no_part_however_it_is_marked(kind, steps, clean):
+    x = with_gaps(clean[:300])
+    is_gap, results = np.isnan(x), []
+    for values, weights in (
+        (x, None),
+        (np.ma.array(np.where(is_gap, -9999, x), mask=is_gap), None),
+        (np.where(is_gap, np.inf, x), ~is_gap),
+        (np.where(is_gap, 1e30, x), np.where(is_gap, np.nan, 1).astype("f4")),
+    ):
+        model = kind(3, preprocessing=steps).fit(values, weights=weights)
+        q = analysis.outliers(model, values, weights=weights)["q"]
+        results.append(np.c_[model.transform(values, weights=weights), q])
+    for result in results[1:]:
+        np.testing.assert_allclose(
+            *(r / results[0].std(0) for r in (result, results[0])), atol=1e-3
+        )
+
+
+@pytest.mark.parametrize("is_fitted_to_gaps", [True, False])
+@pytest.mark.parametrize("steps", [[SNV()], [Crop(5, 190), SavitzkyGolay(7, 2, 1)]], ids=str)
+def test_a_gap_is_filled_before_any_step_could_spread_it(steps, is_fitted_to_gaps, clean):
+    whole, x = LinearODIN(3, preprocessing=steps).fit(clean), with_gaps(clean)
+    model = LinearODIN(3, preprocessing=steps).fit(x) if is_fitted_to_gaps else whole
+    wanted = whole.preprocess(clean)
+    assert error(model, x, wanted) < 1.25 * error(whole, clean, wanted)
+
+
+@pytest.mark.parametrize(("fitted", "checked"), [(0, 80), (80, 0), (80, 80)])
+def test_q_means_the_same_with_gaps_and_without(fitted, checked):
+    x, fresh = (simulate_nv(1000, seed=seed).values[:, ::5] for seed in (0, 1))
+    model, fresh = LinearODIN(6).fit(with_gaps(x, fitted)), with_gaps(fresh, checked, seed=1)
+    fresh[7, np.flatnonzero(np.isfinite(fresh[7]))[50]] += 5000
+    is_high = analysis.outliers(model, fresh)["q_high"]
+    assert is_high[7]
+    assert is_high.mean() < 0.05
+
+
+@each_kind
+def test_a_row_with_too_little_left_is_named_and_not_guessed(kind, clean):
+    x = clean[:400].copy()
+    x[3], x[250, 2:] = np.nan, np.nan
+    with pytest.warns(UserWarning, match="too little is observed of rows 3, 250 "):
+        model = kind(4).fit(x)
+    assert {3, 250} <= set(model.set_aside_)
+    for use in (model.transform, model.preprocess, lambda x: analysis.outliers(model, x)[["q"]]):
+        with pytest.warns(UserWarning, match="too little is left of rows 3, 250 "):
+            assert np.flatnonzero(np.isnan(use(x)).any(axis=1)).tolist() == [3, 250]
+    with pytest.raises(ValueError, match="rows 3, 250 "):
+        analysis.modes(model, x)
+
+
+@each_kind
+def test_rows_of_next_to_no_weight_do_not_steer_the_fit(kind, curved):
+    x, weights = curved.copy(), np.ones(len(curved))
+    x[::3] += 30 * np.random.default_rng(0).normal(size=(500, 1)) * np.sin(np.arange(36))
+    weights[::3] = 1e-8
+    with pytest.warns(UserWarning, match="too little is observed of rows 0, 3, 6"):
+        model = kind(2).fit(x, weights=weights)
+    assert error(model, curved, curved) < 1.1 * error(kind(2).fit(curved), curved, curved)
+    assert np.isfinite(model.transform(x, weights=weights)).all()
+
+
+def test_a_channel_that_is_never_observed_follows_its_neighbours(curved):
+    x = curved.copy()
+    x[:, 17] = np.nan
+    with pytest.warns(UserWarning, match="no value of 1 of the channels"):
+        model = ODIN(2).fit(x)
+    decoded = model.inverse_transform(model.transform(x))
+    np.testing.assert_allclose(decoded[:, 17], decoded[:, [16, 18]].mean(1), atol=0.05)
+    x[:, 17] = 1e6
+    np.testing.assert_array_equal(model.inverse_transform(model.transform(x)), decoded)
+
+
+@each_kind
+@pytest.mark.parametrize(
+    ("value", "weight", "cause"),
+    [(np.inf, 1, "data has infinity"), (1, -1, "a negative value"), (1, np.inf, "have infinity")],
+)
+def test_a_bad_value_or_weight_is_located(kind, value, weight, cause, curved):
+    x, weights = curved[:200].copy(), np.ones((200, 36))
+    model = kind(2, preprocessing=[Crop(2, 30)]).fit(x)
+    x[150, 7], weights[150, 7] = value, weight
+    for call in (model.fit, model.transform):
+        with pytest.raises(ValueError, match=f"{cause} at row 150, channel 7"):
+            call(x, weights=weights)
+
+
+@pytest.mark.parametrize(
+    ("model", "weights", "cause"),
+    [
+        (LinearODIN(2), np.ones(7), r"of the 200 x 36 data, got shape \(7,\)"),
+        (LinearODIN(2), ["a"] * 36, "real numbers"),
+        (LinearODIN(2), 0, "no observed value"),
+        (LinearODIN(2, preprocessing=[FillGaps()]), 1, "without FillGaps"),
+    ],
+)
+def test_weights_that_cannot_be_used_are_refused(model, weights, cause, curved):
+    with pytest.raises(ValueError, match=cause):
+        model.fit(curved[:200], weights=weights)
+
+
+def test_a_model_that_cannot_complete_rows_still_refuses_gaps(curved):
+    x = with_gaps(curved[:50, :24], 2)
+    with pytest.raises(ValueError, match="NaN at row 0"):
+        POLCA(2, epochs=1).fit(x)
+    with pytest.raises(ValueError, match="NaN at row 0"):
+        opened("odin").transform(x)
+    with pytest.raises(ValueError, match="takes no weights"):
+        opened("odin").transform(x, weights=1)
+
+
+@each_kind
+def test_it_streams_from_a_file_to_the_same_result(kind, clean, tmp_path, monkeypatch):
+    x, weights = with_noise(with_gaps(clean[:600]), (600, 200), 30)
+    wanted = kind(3).fit_transform(x, weights=weights)
+    monkeypatch.setattr(intake, "_ALWAYS_KEPT", 0)
+    monkeypatch.setattr(rows, "BLOCK_BYTES", 100_000)
+    with h5py.File(tmp_path / "data.h5", "w") as file:
+        file["x"], file["weights"] = x, weights
+        got = kind(3).fit_transform(file["x"], weights=file["weights"])
+    np.testing.assert_allclose(got / wanted.std(0), wanted / wanted.std(0), atol=1e-3)
+
+
+def test_a_cube_takes_weights_for_its_pixels_around_its_holes(clean):
+    x, weights = with_noise(clean[:600], (600, 200), 30)
+    x[17] = np.nan
+    kept, cube = np.arange(600) != 17, x.reshape(20, 30, -1)
+    for flat, given in (weights, weights.reshape(cube.shape)), (weights[:, :1], weights[:, 0]):
+        wanted = LinearODIN(2).fit_transform(x[kept], weights=flat[kept])
+        got = LinearODIN(2).fit_transform(cube, weights=given.reshape(20, 30, *given.shape[2:]))
+        np.testing.assert_allclose(got[kept], wanted, atol=1)
+
+
+def test_later_batches_may_have_gaps(clean):
+    model = LinearODIN(3).partial_fit(clean[::2]).partial_fit(with_gaps(clean[1::2]))
+    wanted = LinearODIN(3).fit(clean).explained_variance_
+    np.testing.assert_allclose(model.explained_variance_, wanted, rtol=0.1)
+
+
+@each_kind
+def test_it_is_saved_and_exported(kind, clean, tmp_path):
+    x, weights = with_noise(with_gaps(clean[:300]).astype(float), (300, 200), 30)
+    x[5, 1:] = np.nan
+    with warnings.catch_warnings(action="ignore"):
+        model = kind(3, preprocessing=[Crop(3, 190), SNV()]).fit(x, weights=weights)
+        model.save(tmp_path / "model")
+        z = model.transform(x, weights=weights)
+        np.testing.assert_array_equal(load(tmp_path / "model").transform(x, weights=weights), z)
+    for dtype, tolerance in (torch.float64, 1e-8), (torch.float32, 3e-3):
+        got = model.to_module(dtype)(torch.tensor(x, dtype=dtype), weights=torch.tensor(weights))
+        np.testing.assert_allclose(got.detach() / z[6:].std(0), z / z[6:].std(0), atol=tolerance)
+
+
+def test_a_row_has_the_same_bits_in_any_batch_and_the_twin_agrees(clean, monkeypatch):
+    x = with_gaps(clean[:200])
+    x[::2] = clean[:200:2]
+    whole = (model := LinearODIN(3, device="cpu")).fit_transform(x)
+    for part in np.s_[7:8], np.s_[8:9], np.s_[30:77]:
+        np.testing.assert_array_equal(model.transform(x[part]), whole[part])
+    monkeypatch.setattr("odin_fast.ops.backend.native_cpu", lambda: None)
+    np.testing.assert_allclose(model.fit_transform(x), whole, atol=1e-3 * whole[:, -1].std())
+
+
+@pytest.mark.parametrize("shape", [(3, 2), (4, 1), (30, 3), (5, 500)], ids=str)
+def test_tiny_data(shape):
+    x = np.random.default_rng(0).normal(size=shape)
+    x[0, 0] = np.nan
+    with warnings.catch_warnings(action="ignore"):
+        assert np.isfinite(LinearODIN(1).fit_transform(x)[1:]).all()
