@@ -12,6 +12,7 @@ from sklearn.base import clone
 
 from bench import measure
 from bench.conftest import Race
+from bench.gaps import error, with_gaps, with_noise
 from bench.quality import prefix_errors
 from bench.sets import indian_pines, nv
 from bench.steps import NV_NETWORK, steps_of
@@ -118,4 +119,32 @@ def bench_preprocessing(race: Race, kind: Any) -> None:
         partial(ours.fit, x),
         {name: {"": partial(plain.fit, rows)} for name, rows in rivals.items()},
         rounds=5,
+    )
+
+
+@pytest.mark.filterwarnings("ignore:.* missing")
+@pytest.mark.parametrize("kind", [ODIN, LinearODIN])
+@pytest.mark.parametrize("spoiled", ["gaps", "weights"])
+@pytest.mark.parametrize("data", ["Indian Pines", "simulated NV"])
+def bench_gaps_and_weights(race: Race, data: str, spoiled: str, kind: Any) -> None:
+    """Against the same fit to the clean rows. Every row has a gap, or every value a weight."""
+    clean = indian_pines()[:: race.size(1, 20)] if "Pines" in data else nv(race.size(144_000, 1000))
+    plain = (odin(4, race) if kind is ODIN else LinearODIN(4, device=race.device)).fit(clean)
+    ours, base, some = clone(plain), error(plain, clean[::9], clean[::9]), np.s_[::9]
+    if spoiled == "gaps":
+        x, weights = with_gaps(clean, round(0.15 * clean.shape[1])), None
+    else:
+        x, weights = with_noise(clean, clean.shape, base**0.5)
+        weights = weights.astype(np.float32)
+    ours.fit(x, weights=weights)
+    assert (
+        error(ours, x[some], clean[some], weights=None if weights is None else weights[some])
+        < 1.5 * base
+    )
+    race.run(
+        f"`{kind.__name__}(4).fit` with {spoiled}, {data}, {len(x):,} x {x.shape[1]:,}",
+        partial(ours.fit, x, weights=weights),
+        {"the plain fit": {"": partial(plain.fit, clean)}},
+        rounds=5,
+        is_long=True,
     )

@@ -8,7 +8,17 @@ import pandas as pd
 import pytest
 from sklearn.decomposition import PCA
 
-from bench.experiments import cloud, dark, digits, images, polca, recipe, spectra, verdicts
+from bench.experiments import (
+    cloud,
+    conditions,
+    dark,
+    digits,
+    images,
+    polca,
+    recipe,
+    spectra,
+    verdicts,
+)
 
 
 def rehearse(experiment, folder):
@@ -31,6 +41,12 @@ def numbers(cell):
 def test_dark_variables_are_counted(tmp_path):
     (table,) = rehearse(dark, tmp_path)
     assert list(table["false finds"]) == ["0%"]
+
+
+def test_given_conditions_leave_the_laser_as_the_first_latent_of_each(tmp_path):
+    summary, details = (table.set_index("model") for table in rehearse(conditions, tmp_path))
+    assert numbers(summary.loc["given", "condition told"]) < numbers(summary.iloc[0, 0])
+    assert min(numbers(cell)[0] for cell in details.loc["given"].iloc[:, -1]) > 0.9
 
 
 def test_the_cloud_reports_what_its_runs_found(tmp_path):

@@ -34,7 +34,7 @@ def model_and_data(options: Namespace) -> tuple[Any, Spectra, dict[str, Any]]:
         raise ValueError(f"the data has {width} channels, but the model has {model.n_features_in_}")
     given = None
     if chain.conditions:
-        is_number = {name: classes is None for name, classes, *_ in chain.conditions.variables}
+        is_number = {name: classes is None for name, classes, _ in chain.conditions.variables}
         known = known_variables(options, spectra, lambda name: is_number.get(name, False))
         given = chosen_variables(list(is_number), known, spectra, options.meta)
     elif getattr(options, "meta", None) and options.command != "report":

@@ -200,9 +200,11 @@ class Rows:
         parts = [part.to(device) for part in (self.read((0, 0)), *self._parts(self.spans))]
         return torch.cat(parts, out=parts[0].new_empty(len(self), self.width, dtype=dtype))
 
-    def sample(self, most: int, device: torch.device = CPU) -> Tensor:
-        """The rows of `spread`, in float64 and the same on every rank."""
-        return self.group.concatenate(self.spread(most).gathered(device, torch.float64))
+    def sample(
+        self, most: int, device: torch.device = CPU, dtype: torch.dtype = torch.float64
+    ) -> Tensor:
+        """The rows of `spread`, the same on every rank."""
+        return self.group.concatenate(self.spread(most).gathered(device, dtype))
 
     def take(self, table: Tensor) -> Tensor:
         """Our rows of a table that has a row for each of the source's."""

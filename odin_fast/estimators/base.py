@@ -319,10 +319,13 @@ def earlier_of(start_from: object, estimator: Estimator) -> Model | None:
     if difference := axis_difference(start_from.axis_, estimator.axis_):
         raise ValueError(f"the data's axis differs from start_from's: {difference}")
     theirs, ours = (
-        [(v.name, v.classes and list(v.classes)) for v in c.variables] if c else []
+        [(v.name, list(v.classes or ())) for v in c.variables] if c else []
         for c in (start_from._chain.conditions, estimator._chain.conditions)
     )
-    if theirs != ours:
+    sizes = {
+        c and len(c.effects) for c in (start_from._chain.conditions, estimator._chain.conditions)
+    }
+    if theirs != ours or len(sizes) > 1:
         raise ValueError(f"start_from has other given variables or classes: {dict(theirs)}")
     return replace(start_from._model(), device=CPU)
 

@@ -132,15 +132,13 @@ def gathered(problem: Problem, among: NDArray[np.bool_] | None = None) -> Sample
 
 
 def given_of(rows: Rows, affine: AffineMap, order: Numbers) -> Coordinates:
-    """All the classes of one variable count as one coordinate."""
     if (own := rows.given()) is None:
         nothing = torch.zeros(len(order), 0, dtype=torch.float64)
         return Coordinates(nothing, nothing[0], nothing[0])
     conditions = rows.conditioned.conditions
-    is_kin = (conditions.owners()[:, None] == conditions.owners()).double()
-    squares = (conditions.effects / (affine.scale * affine.unit)).square().sum(1)
-    given = Coordinates.known(rows.group.concatenate(own)[order], (is_kin @ squares).sqrt())
-    return given._replace(shares=is_kin.sum(1).rsqrt())
+    effects = conditions.effects / (affine.scale * affine.unit)
+    spreads, shares = conditions.emphasis(effects.square().sum(1))
+    return Coordinates.known(rows.group.concatenate(own)[order], spreads)._replace(shares=shares)
 
 
 def _has_a_drifting_number(rows: Rows, order: Numbers, runs: Numbers) -> bool:

@@ -52,7 +52,7 @@ _COMPLETION = tuple(
     f"_completion.{key}" for key in ("mean", "axes", "priors", "is_used", "typical", "was_needed")
 )
 _CONDITIONS = tuple(f"_given.{key}" for key in ("variables", "centre", "whitening", "effects"))
-_VARIABLE = "name", "classes", "low", "high"
+_VARIABLE = "name", "classes", "levels"
 
 
 class Saved(NamedTuple):

@@ -34,7 +34,7 @@ class Observed:
     def completion(self, k: int, most_rows: int) -> Completion:
         """Every rank learns it from the same sample."""
         weights = None if self.weights is None else self.weights.sample(most_rows)
-        found = completion.learned(self.rows.sample(most_rows), weights, k, self.rows.dtype)
+        found = completion.learned(self.rows.sample(most_rows, dtype=self.rows.dtype), weights, k)
         return found._replace(typical=0.0) if self.is_mask else found
 
     def fault_in(self, row: int) -> str | None:
@@ -108,7 +108,7 @@ class Completed(LazyArray):
 
     def _complete(self, start: int, stop: int, out: Tensor) -> None:
         x, weights = self.observed.rows.read((start, stop)).cpu(), self.observed.weights
-        if weights is None and not self.unused_channels and not np.isnan(x.numpy().max()):
+        if weights is None and not self.unused_channels and not _has_nan(x.numpy()):
             out.numpy()[:], self._counts[start:stop] = x.numpy(), self.shape[1]
             return
         own, typical = None if weights is None else weights.read((start, stop)), self._typical
@@ -120,6 +120,11 @@ class Completed(LazyArray):
         lacking = completion.is_lacking(faint, solved.observed, self._expected)
         self._is_faint[start:stop], self.is_lacking[start:stop] = faint.numpy(), lacking.numpy()
         self._counts[start:stop] = solved.observed.numpy()
+
+
+def _has_nan(x: Array) -> bool:
+    """It shows in the largest value. Where gaps are common, a few rows spare the search."""
+    return bool(np.isnan(x[:16].max()) or np.isnan(x.max()))
 
 
 def _masked(raw: Rows, weights: Weights | None) -> Rows:

@@ -37,7 +37,11 @@ class Completion(NamedTuple):
 
 
 def solve(
-    x: Tensor, weights: Tensor | None, expected: Expectation, typical: float, out: Tensor | None
+    x: Tensor,
+    weights: Tensor | None,
+    expected: Expectation,
+    typical: float,
+    out: Tensor | None = None,
 ) -> Solved:
     """The rows' scores, and in `out` the completed rows."""
     if native := backend.native_cpu():
@@ -74,29 +78,26 @@ def of_components(
     return Completion(Expectation(mean, chosen, priors, torch.ones_like(mean)))
 
 
-def learned(x: Tensor, weights: Tensor | None, k: int, dtype: torch.dtype) -> Completion:
-    """From a sample of rows in float64, which are worked on in `dtype`."""
-    is_observed = x.isfinite()
+def learned(x: Tensor, weights: Tensor | None, k: int) -> Completion:
+    """From a sample of rows, in whose precision it works."""
+    is_observed = x - x == 0
     if weights is not None:
-        is_observed &= (weights > 0) & weights.isfinite()
-    is_used, has_values = is_observed.any(0), is_observed.any(1)
-    if not is_used.any():
+        is_observed &= (weights > 0) & (weights < torch.inf)
+    u, typical = is_observed.to(x.dtype), 0.0
+    if not is_observed.any():
         raise ValueError("the data has no observed value: all are NaN, or have a weight of 0")
-    u, typical = is_observed.double(), 0.0
     if weights is not None:
-        u, typical = _relative(weights.where(is_observed, 0), is_observed)
-    x = x.where(is_observed, 0)
+        u, typical = _relative(weights.where(is_observed, 0), u)
+    x, is_used, has_values = x.where(is_observed, 0), u.amax(0) > 0, u.amax(1) > 0
     if not (is_used.all() and has_values.all()):
         x, u = x[has_values][:, is_used], u[has_values][:, is_used]
-    centre = (u * x).sum(0) / u.sum(0)
-    x = (x - centre).mul_(u > 0)
-    unit = float(x.abs().mean()) or 1.0
+    centre = (u / u.sum(0)).mul_(x).sum(0)
+    unit = float(x.sub_(centre).mul_(u.sign()).abs().max()) or 1.0
 
     most = max(min(most_axes(k, x.shape[1]), len(x) // 3), 1)
-    with lapack_on_one_thread():
-        shift, loadings, noise = _alternated(x.div_(unit).to(dtype), u.to(dtype), most)
-        table = _bridged(torch.cat([(centre + unit * shift)[None], loadings.T]), is_used)
-        axes, sizes, _ = torch.linalg.svd(table[1:].T, full_matrices=False)
+    shift, loadings, noise = _alternated(x.div_(unit), u, most)
+    table = _bridged(torch.cat([(centre + unit * shift)[None], loadings.T]), is_used)
+    axes, sizes = _left_singular(table[1:].T)
     priors = (noise / sizes.square()).nan_to_num(1, 1)
     return Completion(Expectation(table[0], axes.T.contiguous(), priors, is_used.double()), typical)
 
@@ -108,45 +109,47 @@ def _alternated(x: Tensor, u: Tensor, most: int) -> tuple[Tensor, Tensor, float]
     solves for each row's scores, and each channel's loadings, by weighted least squares. The rank
     doubles from one: with all the axes from the start, some would settle on the gaps themselves.
     """
-    (count, n), is_observed = x.shape, (u > 0).to(x.dtype)
+    (count, n), is_observed = x.shape, u.sign()
     of_row = u.sum(1) / is_observed.sum(1)
     of_row /= of_row.mean()
     of_channel = (u.sum(0) / (of_row @ is_observed)).sqrt()
     # Scaled by these, all the noise is alike, and the fit counts as much as the values around it.
     of_value, of_fit = u.sqrt(), of_row.sqrt()[:, None] * of_channel
-    is_plain = bool((u == 1).all())
+    is_plain, fit, work = bool(u.min() == 1), torch.zeros_like(x), torch.empty_like(x)
     x_by_channel, u_by_channel = (x, u) if is_plain else (x.T.contiguous(), u.T.contiguous())
-    generator, fit = torch.Generator().manual_seed(0), torch.zeros_like(x)
-    block = torch.randn(n, min(most + 1, n), generator=generator, dtype=x.dtype)
-    ranks = (
-        [most] * 3 if is_plain else [*(2**p for p in range((most - 1).bit_length())), most, most]
-    )
-    for left, rank in reversed(list(enumerate(reversed(ranks)))):
+    block = torch.randn(n, min(most + 1, n), generator=torch.Generator().manual_seed(0)).to(x)
+    allowed, rank, at_full_rank = most if is_plain else 1, 0, 0
+    while True:
         mean = of_row @ fit / count
-        evened = (x - fit).mul_(of_value).addcmul_(fit - mean, of_fit)
-        images = evened.T @ torch.linalg.qr(evened @ block).Q
-        block, sizes, _ = torch.linalg.svd(images, full_matrices=False)
+        evened = torch.sub(x, fit, out=work).mul_(of_value).addcmul_(fit.sub_(mean), of_fit)
+        block, sizes = _left_singular(evened.T @ _left_singular(evened @ block)[0])
         variances = sizes.double().square() / count
-        priors = _priors(variances, rank)
-        rank, noise = len(priors), float(variances[len(priors) :][:1].sum())
-        spreads = (variances[:rank] / (1 + priors)).sqrt().to(x.dtype)
+        priors = _priors(variances, allowed)
+        at_full_rank += allowed == most or len(priors) <= rank
+        rank, allowed = len(priors), min(2 * allowed, most)
         axes = block[:, :rank] / of_channel[:, None]
-        if left and not is_plain:
-            floored = priors.clamp(min=_least_prior(x.dtype)).to(x.dtype)
-            expected = Expectation(mean, axes.T, floored, torch.ones_like(mean))
-            scores = solve(x, u, expected, 1.0, None).scores
-            fit = torch.addmm(mean, scores, axes.T)
+        spreads = (variances[:rank] / (1 + priors)).sqrt().to(x)
+        if at_full_rank == 2 + is_plain:
+            return mean.double(), (axes * spreads).double(), float(variances[rank:][:1].sum())
+        if not is_plain:
+            floored = priors.clamp(min=_least_prior(x.dtype)).to(x)
+            scores = solve(x, u, Expectation(mean, axes.T, floored, torch.ones_like(mean)), 1.0)[0]
             scores = torch.nn.functional.pad(scores / spreads.clamp(min=1e-30), (0, 1), value=1)
-            fit.addmm_(scores, _corrections(x_by_channel - fit.T, u_by_channel, scores).T)
-    return mean.double(), (axes * spreads).double(), noise
+            loadings = torch.cat([axes * spreads, mean[:, None]], 1)
+            misses = torch.addmm(x_by_channel, loadings, scores.T, alpha=-1, out=work.view(n, -1))
+            torch.mm(scores, (loadings + _corrections(misses, u_by_channel, scores)).T, out=fit)
+
+
+def _left_singular(columns: Tensor) -> tuple[Tensor, Tensor]:
+    with lapack_on_one_thread():
+        vectors, sizes, _ = torch.linalg.svd(columns, full_matrices=False)
+    return vectors, sizes
 
 
 def _corrections(misses: Tensor, weights: Tensor, scores: Tensor) -> Tensor:
     """Each channel's regression on the scores: the rows' own problem, transposed."""
     nothing, inertia = misses.new_zeros(len(scores)), misses.new_full(scores.shape[1:], _INERTIA)
-    return solve(misses, weights, Expectation(nothing, scores.T, inertia, nothing + 1), 0.0, None)[
-        0
-    ]
+    return solve(misses, weights, Expectation(nothing, scores.T, inertia, nothing + 1), 0.0).scores
 
 
 def _priors(variances: Tensor, most: int) -> Tensor:
@@ -166,10 +169,10 @@ def _least_prior(dtype: torch.dtype) -> float:
 
 def _relative(weights: Tensor, is_observed: Tensor) -> tuple[Tensor, float]:
     """As the kernel takes them, and the typical one."""
-    levels = weights.sum(1) / is_observed.sum(1).clamp(min=1)
+    levels = weights.sum(1, dtype=torch.float64) / is_observed.sum(1).clamp(min=1)
     some = levels[levels > 0]
     typical = float(some.clamp(max=some.quantile(_BEST_ROWS)).mean())
-    return weights / levels.clamp(min=typical)[:, None], typical
+    return (weights / levels.clamp(min=typical)[:, None]).to(is_observed), typical
 
 
 def _bridged(table: Tensor, is_used: Tensor) -> Tensor:

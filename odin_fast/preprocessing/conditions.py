@@ -33,20 +33,36 @@ class Conditions(NamedTuple):
     def coordinates(self, codes: Tensor) -> Tensor:
         return (columns(self.variables, codes) - self.centre) @ self.whitening
 
-    def owners(self) -> Tensor:
-        """(g,) the variable that each coordinate adds to those before it."""
-        sizes = torch.tensor([len(v.classes) if v.classes else 1 for v in self.variables])
+    def emphasis(self, sizes: Tensor) -> tuple[Tensor, Tensor]:
+        """For a bend, from the squared size of each coordinate's effect: the size of its whole
+        variable's, and its share in that. The classes of one count as one coordinate, and so does a
+        number, whatever its levels."""
+        counts = torch.tensor([len(v.classes or v.levels[1:]) for v in self.variables])
+        has_share = torch.cat(
+            [
+                (torch.arange(c) == 0) | bool(v.classes)
+                for v, c in zip(self.variables, counts.tolist(), strict=True)
+            ]
+        )
+        # Each coordinate is what one column adds to those before it.
         lasts = ((self.whitening != 0) * torch.arange(len(self.centre))[:, None]).amax(0)
-        return torch.arange(len(sizes)).repeat_interleave(sizes)[lasts]
+        owners, shares = (
+            torch.arange(len(counts)).repeat_interleave(counts)[lasts],
+            has_share[lasts].double(),
+        )
+        is_kin = (owners[:, None] == owners).double()
+        return (is_kin @ sizes).sqrt(), shares * (is_kin @ shares).clamp(min=1).rsqrt()
 
 
 def columns(variables: Sequence[Variable], codes: Tensor) -> Tensor:
-    """A number goes from 0 to 1 over its range, and each class has a column of 0 and 1."""
+    """Each class has one of 0 and 1. A number goes from 0 to 1 over its range, and then has a hinge
+    at each of its inner levels."""
     parts = []
-    for j, (_, classes, low, high) in enumerate(variables):
+    for j, (_, classes, levels) in enumerate(variables):
         own = codes[:, j : j + 1]
         if classes is None:
-            parts.append((own - low) / (high - low))
+            from_level = (own - own.new_tensor(levels[:-1])) / (levels[-1] - levels[0])
+            parts += [from_level[:, :1], from_level[:, 1:].relu()]
         else:
             is_member = own == torch.arange(len(classes), device=own.device)
             parts.append(is_member.to(own.dtype).where(is_member.any(1, keepdim=True), torch.nan))

@@ -19,14 +19,14 @@ from odin_fast.data.rows import Rows
 from odin_fast.data.spectra import Spectra
 
 _MOST_CLASSES = 200
+_MOST_LEVELS, _ROWS_A_LEVEL = 50, 5
 _BEYOND = 0.1  # of a number's range in the fit: farther out, its effect is mostly extrapolation
 
 
 class Variable(NamedTuple):
     name: str
     classes: Sequence[str] | None  # or None for a number
-    low: float = 0.0  # of a number, in the fit
-    high: float = 0.0
+    levels: Sequence[float] = ()  # of a number: its ends in the fit, or all if it took only a few
 
 
 def first_codes(given: Any, X: Any, rows: Rows) -> tuple[tuple[Variable, ...], Tensor]:
@@ -40,18 +40,19 @@ def first_codes(given: Any, X: Any, rows: Rows) -> tuple[tuple[Variable, ...], T
         raise ValueError("the ranks' given variables differ in their names")
     for name, column in table.items():
         numbers = numbers_of(column, from_first=False)
-        if group.any(len(rows) > 0 and (numbers is None or are_class_numbers(name, column, X))):
+        are_classes = numbers is None or are_class_numbers(name, pd.Series(numbers), X)
+        if group.any(are_classes and len(rows) > 0):
             own = _words_first(_as_text(column).dropna().unique())[: _MOST_CLASSES + 1]
             variables.append(Variable(name, sorted(set().union(*_of_all_ranks(own, group)))))
         else:
             values = group.concatenate(torch.tensor([] if numbers is None else numbers).double())
-            variables.append(Variable(name, None, *map(float, values.aminmax())))
+            variables.append(Variable(name, None, _levels(values)))
     with group.failing_together("given variables"):
         for variable in variables:
             _check_classes(variable, rows.total)
         codes = _coded(variables, table, rows.origin)
     for variable in variables:
-        if len(variable.classes) < 2 if variable.classes else variable.low == variable.high:
+        if len(variable.classes or variable.levels) < 2:
             raise ValueError(f"the given {variable.name!r} is the same in every row; leave it out")
     return tuple(variables), codes
 
@@ -69,14 +70,9 @@ def later_codes(variables: Sequence[Variable], given: Any, X: Any, count: int) -
             f"too, as in given={{{absent[0]!r}: ...}}"
         )
     codes = _coded(variables, table, 0)
-    for (name, classes, low, high), values in zip(variables, codes.T, strict=True):
-        outside = (values - (low + high) / 2).abs() > (0.5 + _BEYOND) * (high - low)
-        if classes is None and outside.any():
-            warnings.warn(
-                f"{name!r} is {float(values[outside][0]):g}, but the fit saw only {low:g} to "
-                f"{high:g}, so its effect is extrapolated",
-                stacklevel=2,
-            )
+    for variable, values in zip(variables, codes.T, strict=True):
+        if variable.classes is None:
+            _warn_if_beyond(variable, values)
     return codes
 
 
@@ -86,6 +82,23 @@ def labels_of(X: Any) -> dict[str, Any]:
         return {}
     alone = {"file": np.full(len(X), X.files[0].name, object)} if X.files else {}
     return alone | own_variables(X)
+
+
+def _levels(values: Tensor) -> list[float]:
+    """Numbers that take a few values may stand for classes, so each value gets its own effect."""
+    levels: list[float] = values.unique().tolist()
+    is_few = len(levels) <= max(min(_MOST_LEVELS, len(values) // _ROWS_A_LEVEL), 2)
+    return levels if is_few else [levels[0], levels[-1]]
+
+
+def _warn_if_beyond(variable: Variable, values: Tensor) -> None:
+    low, high = variable.levels[0], variable.levels[-1]
+    for value in values[(values - (low + high) / 2).abs() > (0.5 + _BEYOND) * (high - low)][:1]:
+        warnings.warn(
+            f"{variable.name!r} is {float(value):.10g}, but the fit saw only {low:.10g} to "
+            f"{high:.10g}, so its effect is extrapolated",
+            stacklevel=2,
+        )
 
 
 def _table(given: Any, X: Any, count: int) -> pd.DataFrame:
@@ -117,7 +130,7 @@ def _for_each_row(values: Any, count: int) -> Any:
 
 def _coded(variables: Sequence[Variable], table: pd.DataFrame, first_row: int) -> Tensor:
     columns = []
-    for name, classes, *_ in variables:
+    for name, classes, _ in variables:
         column = table[name]
         if classes is None:
             values = numbers_of(column.astype(object).infer_objects(), from_first=False)

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 
+from bench.gaps import WeightedPCA, error, with_gaps, with_noise
 from odin_fast import ODIN, POLCA, LinearODIN, analysis, load
 from odin_fast.data import rows, simulate_nv
 from odin_fast.estimators import intake
@@ -22,43 +23,9 @@ def clean(indian_pines):
     return indian_pines[::20]
 
 
-def with_gaps(x, width=30, seed=0):
-    starts = np.random.default_rng(seed).integers(0, x.shape[1] - width + 1, (len(x), 1))
-    places = np.arange(x.shape[1]) - starts
-    return np.where((places >= 0) & (places < width), np.nan, x)
-
-
-def with_noise(x, shape, level):
-    random = np.random.default_rng(0)
-    spread = level * np.exp(random.normal(size=shape))
-    return (x + spread * random.normal(size=x.shape)).astype(x.dtype), spread**-2
-
-
-def error(model, x, wanted, **how):
-    return np.square(model.inverse_transform(model.transform(x, **how)) - wanted).mean()
-
-
-def weighted_pca(x, weights, k):
-    """The best fit of rank k by alternating weighted least squares."""
-    w, ones = np.broadcast_to(weights / weights.mean(), x.shape), np.ones((len(x), 1))
-    mean = (w * x).sum(0) / w.sum(0)
-    axes = np.linalg.svd((x - mean) * np.minimum(w, 1), full_matrices=False)[2][:k].T
-
-    def solved(basis, y, w):
-        pairs = (basis[:, :, None] * basis[:, None]).reshape(len(basis), -1)
-        systems = (w @ pairs).reshape(len(y), basis.shape[1], -1)
-        return np.linalg.solve(systems, (w * y @ basis)[..., None])[..., 0]
-
-    for _ in range(15):
-        scores = np.c_[solved(axes, x - mean, w), ones]
-        axes, mean = np.split(solved(scores, x.T, w.T), [k], 1)
-        mean = mean[:, 0]
-    return scores[:, :k] @ axes.T + mean
-
-
 @each_kind
 def test_a_gap_in_every_row_costs_little_in_the_fit_or_after_it(kind, clean):
-    whole, x = kind(4).fit(clean), with_gaps(clean)
+    whole, x = kind(4).fit(clean), with_gaps(clean, 30)
     with pytest.warns(UserWarning, match=r"31,560 values were missing \(15%\)") as caught:
         z = (model := kind(4)).fit_transform(x)
     assert sum("missing" in str(warning.message) for warning in caught) == 1
@@ -70,7 +37,7 @@ def test_a_gap_in_every_row_costs_little_in_the_fit_or_after_it(kind, clean):
 
 @each_kind
 def test_warnings_point_at_the_callers_line(kind, clean):
-    x = with_gaps(clean[:200])
+    x = with_gaps(clean[:200], 30)
     x[3] = np.nan
     with pytest.warns(UserWarning, match="missing|too little") as caught:
         kind(2).fit(x).transform(x)
@@ -85,7 +52,10 @@ def test_weights_beat_both_a_plain_fit_and_weighted_pca(kind, shape, clean):
         ours = error(kind(4).fit(x, weights=weights), x, clean, weights=weights)
         plain = error(kind(4).fit(x), x, clean)
     assert ours < 0.8 * plain
-    assert ours < np.square(weighted_pca(x.astype(float), weights, 4) - clean).mean()
+    assert (
+        ours
+        < np.square(WeightedPCA(x.astype(float), weights, 4).decoded(x, weights) - clean).mean()
+    )
 
 
 @each_kind
@@ -99,7 +69,7 @@ def test_even_weights_give_the_plain_fit(kind, weights, clean):
 @each_kind
 @pytest.mark.parametrize("steps", [None, [Crop(9, 180), Despike(), SavitzkyGolay(), SNV()]])
 def test_what_lies_in_a_gap_has_no_part_however_it_is_marked(kind, steps, clean):
-    x = with_gaps(clean[:300])
+    x = with_gaps(clean[:300], 30)
     is_gap, results = np.isnan(x), []
     for values, weights in (
         (x, None),
@@ -119,7 +89,7 @@ def test_what_lies_in_a_gap_has_no_part_however_it_is_marked(kind, steps, clean)
 @pytest.mark.parametrize("is_fitted_to_gaps", [True, False])
 @pytest.mark.parametrize("steps", [[SNV()], [Crop(5, 190), SavitzkyGolay(7, 2, 1)]], ids=str)
 def test_a_gap_is_filled_before_any_step_could_spread_it(steps, is_fitted_to_gaps, clean):
-    whole, x = LinearODIN(3, preprocessing=steps).fit(clean), with_gaps(clean)
+    whole, x = LinearODIN(3, preprocessing=steps).fit(clean), with_gaps(clean, 30)
     model = LinearODIN(3, preprocessing=steps).fit(x) if is_fitted_to_gaps else whole
     wanted = whole.preprocess(clean)
     assert error(model, x, wanted) < 1.25 * error(whole, clean, wanted)
@@ -211,7 +181,7 @@ def test_a_model_that_cannot_complete_rows_still_refuses_gaps(curved):
 
 @each_kind
 def test_it_streams_from_a_file_to_the_same_result(kind, clean, tmp_path, monkeypatch):
-    x, weights = with_noise(with_gaps(clean[:600]), (600, 200), 30)
+    x, weights = with_noise(with_gaps(clean[:600], 30), (600, 200), 30)
     wanted = kind(3).fit_transform(x, weights=weights)
     monkeypatch.setattr(intake, "_ALWAYS_KEPT", 0)
     monkeypatch.setattr(rows, "BLOCK_BYTES", 100_000)
@@ -232,14 +202,14 @@ def test_a_cube_takes_weights_for_its_pixels_around_its_holes(clean):
 
 
 def test_later_batches_may_have_gaps(clean):
-    model = LinearODIN(3).partial_fit(clean[::2]).partial_fit(with_gaps(clean[1::2]))
+    model = LinearODIN(3).partial_fit(clean[::2]).partial_fit(with_gaps(clean[1::2], 30))
     wanted = LinearODIN(3).fit(clean).explained_variance_
     np.testing.assert_allclose(model.explained_variance_, wanted, rtol=0.1)
 
 
 @each_kind
 def test_it_is_saved_and_exported(kind, clean, tmp_path):
-    x, weights = with_noise(with_gaps(clean[:300]).astype(float), (300, 200), 30)
+    x, weights = with_noise(with_gaps(clean[:300], 30).astype(float), (300, 200), 30)
     x[5, 1:] = np.nan
     with warnings.catch_warnings(action="ignore"):
         model = kind(3, preprocessing=[Crop(3, 190), SNV()]).fit(x, weights=weights)
@@ -252,7 +222,7 @@ def test_it_is_saved_and_exported(kind, clean, tmp_path):
 
 
 def test_a_row_has_the_same_bits_in_any_batch_and_the_twin_agrees(clean, monkeypatch):
-    x = with_gaps(clean[:200])
+    x = with_gaps(clean[:200], 30)
     x[::2] = clean[:200:2]
     whole = (model := LinearODIN(3, device="cpu")).fit_transform(x)
     for part in np.s_[7:8], np.s_[8:9], np.s_[30:77]:

@@ -68,6 +68,21 @@ def test_the_latents_do_not_tell_the_instrument(kind, bench):
     assert ours < 0.43 < 0.8 < plain
 
 
+@each_kind
+@pytest.mark.parametrize("codes", [[7, 3, 12], ["7", "3", "12"], [0.5, 0.1, 0.2]], ids=str)
+def test_classes_that_look_like_numbers_are_taken_out_as_well(kind, codes, bench):
+    z = kind(2).fit_transform(bench[0], given=np.repeat(codes, 200))
+    assert np.abs(z.reshape(3, 200, 2).mean(1) / z.std(0)).max() < 0.05
+
+
+def test_a_number_may_lie_between_the_levels_of_the_fit():
+    known = np.random.default_rng(0).uniform(-1, 1, (3, 900, 1))
+    known[0, :600] = known[0, :600].round(1)
+    x = causes.moving_line(*known) + np.random.default_rng(0).normal(0, 1e-3, (900, 240))
+    z = ODIN(2).fit(x[:600], given=known[0, :600]).transform(x[600:], given=known[0, 600:])
+    assert causes.recovery(z, known[1:, 600:, 0].T).min() > 0.95
+
+
 def test_decoding_under_another_condition_moves_spectra_to_it(model):
     samples, old = np.random.default_rng(1).uniform(-0.7, 0.7, (100, 2)), np.zeros(100, int)
     here, there = measured(samples, old), measured(samples, old + 1)
