@@ -20,7 +20,9 @@ from odin_fast.ops.threads import lapack_on_one_thread
 _USUAL_RANK, _HIGHEST_RANK = 24, 64
 _MOST_PAIRS = 2**25  # in the kernel's table
 _PLATEAU = 1.5  # an axis with less variance than this times the last one's is only noise
-_INERTIA = 4.0  # in rows: what holds a rarely observed channel to its last estimate
+# In rows, for an axis as weak as the noise: what holds a rarely observed channel to its last
+# estimate. To hold the strong axes as firmly left half as much error again under surveys' masks.
+_INERTIA = 32.0
 _SETTLED = 0.5  # of what a whole row settles of the latents; with less, they are mostly a guess
 _BEST_ROWS = 0.9  # rows with more weight than this quantile cannot outvote the others
 
@@ -137,7 +139,8 @@ def _alternated(x: Tensor, u: Tensor, most: int) -> tuple[Tensor, Tensor, float]
             scores = torch.nn.functional.pad(scores / spreads.clamp(min=1e-30), (0, 1), value=1)
             loadings = torch.cat([axes * spreads, mean[:, None]], 1)
             misses = torch.addmm(x_by_channel, loadings, scores.T, alpha=-1, out=work.view(n, -1))
-            torch.mm(scores, (loadings + _corrections(misses, u_by_channel, scores)).T, out=fit)
+            loadings += _corrections(misses, u_by_channel, scores, floored)
+            torch.mm(scores, loadings.T, out=fit)
 
 
 def _left_singular(columns: Tensor) -> tuple[Tensor, Tensor]:
@@ -146,9 +149,9 @@ def _left_singular(columns: Tensor) -> tuple[Tensor, Tensor]:
     return vectors, sizes
 
 
-def _corrections(misses: Tensor, weights: Tensor, scores: Tensor) -> Tensor:
-    """Each channel's regression on the scores: the rows' own problem, transposed."""
-    nothing, inertia = misses.new_zeros(len(scores)), misses.new_full(scores.shape[1:], _INERTIA)
+def _corrections(misses: Tensor, weights: Tensor, scores: Tensor, priors: Tensor) -> Tensor:
+    """Each channel's regression on the scores and a constant: the rows' own problem, transposed."""
+    nothing, inertia = misses.new_zeros(len(scores)), _INERTIA * torch.cat([priors, priors[:1]])
     return solve(misses, weights, Expectation(nothing, scores.T, inertia, nothing + 1), 0.0).scores
 
 
