@@ -11,7 +11,7 @@ from odin_fast.commands.outputs import check_table_output, labels_of, spectra_ta
 from odin_fast.commands.printing import print_repairs, with_progress
 from odin_fast.data import writing
 from odin_fast.estimators import base
-from odin_fast.estimators.intake import codes_of
+from odin_fast.estimators.chaining import codes_of
 from odin_fast.preprocessing.conditions import Conditions
 
 

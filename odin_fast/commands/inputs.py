@@ -71,7 +71,7 @@ def read_weights(options: Namespace, spectra: Spectra) -> Any:
 def chosen_variables(
     names: list[str], known: Columns, spectra: Spectra, meta: Path | None
 ) -> Columns:
-    known = labels_of(spectra) | known
+    known = labels_of(spectra, names) | known
     require_variables(names, known, meta)
     return {name: known[name] for name in names}
 

@@ -20,7 +20,7 @@ from odin_fast.data.host import on_host
 from odin_fast.data.image import image_of
 from odin_fast.data.rows import CPU, NonFiniteError, Rows
 from odin_fast.data.spectra import axis_difference
-from odin_fast.estimators import gaps, intake
+from odin_fast.estimators import chaining, gaps, intake
 from odin_fast.estimators.parameters import chosen_device
 from odin_fast.fitting.spikes import spike_warning
 from odin_fast.model import file
@@ -71,8 +71,8 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         model, flat = model_of(self, X), intake.flattened(X)
 
         def scored(expects_gaps: bool) -> tuple[Rows, NDArray[Any]]:
-            extras = intake.Extras(given, weights, expects_gaps)
-            rows = intake.later_rows(self, self._chain, flat, Group(), extras)
+            extras = chaining.Extras(given, weights, expects_gaps)
+            rows = chaining.later_rows(self, self._chain, flat, Group(), extras)
             return rows, np.concatenate(list(scores_of(model, rows)))
 
         try:  # so that whole rows pay for no search
@@ -100,7 +100,7 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
             True
         """
         flat, chain = intake.flattened(X), chain_of(self)._replace(conditions=None)
-        rows = intake.later_rows(self, chain, flat, Group(), intake.Extras(None, weights, True))
+        rows = chaining.later_rows(self, chain, flat, Group(), chaining.Extras(None, weights, True))
         values = rows.gathered(CPU, torch.float32 if rows.is_float32 else torch.float64)
         if not values.isfinite().all():
             raise rows.refuse_non_finite()
@@ -141,7 +141,7 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         decoded = np.empty((len(latents), model.n_features), latents.dtype)
         z, codes = (
             torch.from_numpy(latents.astype(np.float64, "C")),
-            intake.codes_of(conditions, given, X, len(latents)),
+            chaining.codes_of(conditions, given, X, len(latents)),
         )
         decode_into(torch.from_numpy(decoded), model, z, conditions, codes)
         decoded[is_hole] = np.nan
@@ -201,7 +201,7 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
 
     @contextlib.contextmanager
     def _fitting(
-        self, X: Any, extras: intake.Extras = intake.NO_EXTRAS, *, reset: bool = True
+        self, X: Any, extras: chaining.Extras = chaining.NO_EXTRAS, *, reset: bool = True
     ) -> Iterator[tuple[Rows, torch.device, int]]:
         """The checked rows, the device and the seed. A fit that raises changes nothing."""
         before, group = dict(vars(self)), Group.current() if self.distributed else Group()
@@ -209,9 +209,9 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
             with torch.inference_mode(False), giving_way():
                 device = chosen_device(self.device, intake.values_of(X))
                 if reset:
-                    self._chain, rows = intake.first_rows(self, X, group, extras)
+                    self._chain, rows = chaining.first_rows(self, X, group, extras)
                 else:
-                    rows = intake.later_rows(self, self._chain, X, group, extras, is_for_fit=True)
+                    rows = chaining.later_rows(self, self._chain, X, group, extras, is_for_fit=True)
                 rows = rows.moved_to(device)
                 # Rank 0's draw, so that all ranks start alike.
                 seed = group.gather(check_random_state(self.random_state).randint(2**31 - 1))[0][0]
@@ -232,7 +232,7 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         """From the fit's own PCA, what to expect of later rows that have gaps, where it can say."""
         chain, how = self._chain, self._chain.completion
         is_wanted = self._takes_gaps and not (how and how.was_needed)
-        if is_wanted and intake.shows_its_spectra(self, chain.steps, chain.conditions):
+        if is_wanted and chaining.shows_its_spectra(self, chain.steps, chain.conditions):
             how = completion.of_components(mean, axes, variances, total, self.n_components_)
             self._chain = chain._replace(completion=how)
 
@@ -272,8 +272,8 @@ def model_and_rows(
     estimator: Estimator, X: Any, given: Any = None, weights: Any = None
 ) -> tuple[Model, Rows]:
     """The fitted model, and `X` checked against what it was fitted to."""
-    model, extras = model_of(estimator, X), intake.Extras(given, weights, expects_gaps=True)
-    return model, intake.later_rows(estimator, estimator._chain, X, Group(), extras)
+    model, extras = model_of(estimator, X), chaining.Extras(given, weights, expects_gaps=True)
+    return model, chaining.later_rows(estimator, estimator._chain, X, Group(), extras)
 
 
 def decode_into(

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from odin_fast.data.rows import NonFiniteError, Rows, named
-from odin_fast.estimators.intake import Extras, row_numbers
+from odin_fast.estimators.chaining import Extras
+from odin_fast.estimators.intake import row_numbers
 from odin_fast.preprocessing.completed import usable
 
 

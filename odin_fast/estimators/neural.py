@@ -16,7 +16,7 @@ from torch import Tensor
 
 from odin_fast.data.files import PathLike
 from odin_fast.data.splitter import Arrangement
-from odin_fast.estimators import base, intake, parameters
+from odin_fast.estimators import base, chaining, intake, parameters
 from odin_fast.fitting import targets, wild
 from odin_fast.fitting.options import Options
 from odin_fast.fitting.prepare import prepared
@@ -109,7 +109,7 @@ class NeuralEstimator(base.Estimator):
         resume: bool,
         callback: Callback | None,
         start_from: base.Estimator | None = None,
-        extras: intake.Extras = intake.NO_EXTRAS,
+        extras: chaining.Extras = chaining.NO_EXTRAS,
         **chosen: Any,
     ) -> Iterator[Problem]:
         """The problem that `X` and the parameters make, with any options `chosen` over those."""

@@ -2,7 +2,8 @@
 
 import json
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -63,7 +64,7 @@ def later_codes(variables: Sequence[Variable], given: Any, X: Any, count: int) -
     is_unnamed = list(table) == [name_of(j) for j in range(len(names))]
     if is_unnamed or (len(names) == table.shape[1] == 1 and names == [name_of(0)]):
         table = table.set_axis(names, axis=1)
-    table = table.assign(**{n: c for n, c in labels_of(X).items() if n in names and n not in table})
+    table = table.assign(**labels_of(X, [name for name in names if name not in table]))
     if absent := [name for name in names if name not in table]:
         raise ValueError(
             f"the model was fitted with {absent[0]!r} given, so it needs that for these spectra "
@@ -76,12 +77,12 @@ def later_codes(variables: Sequence[Variable], given: Any, X: Any, count: int) -
     return codes
 
 
-def labels_of(X: Any) -> dict[str, Any]:
-    """A file that was read alone has a `file` label too, as it would beside others."""
+def labels_of(X: Any, names: Iterable[str]) -> dict[str, Any]:
+    """Those that it has. A file that was read alone has its `file`, as it would beside others."""
     if not isinstance(X, Spectra):
         return {}
-    alone = {"file": np.full(len(X), X.files[0].name, object)} if X.files else {}
-    return alone | own_variables(X)
+    labels = ({"file": np.full(len(X), X.files[0].name, object)} if X.files else {}) | X.labels
+    return own_variables(replace(X, labels={n: labels[n] for n in names if n in labels}))
 
 
 def _levels(values: Tensor) -> list[float]:
@@ -103,15 +104,17 @@ def _warn_if_beyond(variable: Variable, values: Tensor) -> None:
 
 def _table(given: Any, X: Any, count: int) -> pd.DataFrame:
     """Names stand for labels of `X`, and a single value in a dict for all the rows."""
-    names, labels = [given] if isinstance(given, str) else given, labels_of(X)
-    are_names = isinstance(names, list | tuple) and all(isinstance(name, str) for name in names)
-    if are_names and (isinstance(given, str) or len(names) != count or set(names) <= set(labels)):
-        if absent := [name for name in names if name not in labels]:
+    names = [given] if isinstance(given, str) else given
+    if isinstance(names, list | tuple) and all(isinstance(name, str) for name in names):
+        labels = labels_of(X, dict.fromkeys(names))
+        absent = [name for name in names if name not in labels]
+        if absent and (isinstance(given, str) or len(names) != count):
             raise ValueError(
                 f"given must have a value for each of the {count:,} spectra, or name their labels, "
-                f"but {absent[0]!r} is not among those: {listed([*map(repr, labels)]) or 'none'}"
+                f"but {absent[0]!r} is not among those: "
+                + (listed([*map(repr, getattr(X, "labels", ()))]) or "none")
             )
-        given = {name: labels[name] for name in names}
+        given = given if absent else labels
     given = on_host(given)
     if isinstance(given, dict):
         given = {name: _for_each_row(values, count) for name, values in given.items()}

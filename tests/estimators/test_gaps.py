@@ -10,7 +10,7 @@ import torch
 from bench.gaps import WeightedPCA, error, with_gaps, with_noise
 from odin_fast import ODIN, POLCA, LinearODIN, analysis, load
 from odin_fast.data import rows, simulate_nv
-from odin_fast.estimators import intake
+from odin_fast.estimators import chaining
 from odin_fast.preprocessing import SNV, Crop, Despike, FillGaps, SavitzkyGolay
 from tests.estimators.test_released import opened
 
@@ -69,7 +69,7 @@ def test_even_weights_give_the_plain_fit(kind, weights, clean):
 @each_kind
 @pytest.mark.parametrize("steps", [None, [Crop(9, 180), Despike(), SavitzkyGolay(), SNV()]])
 def test_what_lies_in_a_gap_has_no_part_however_it_is_marked(kind, steps, clean):
-    x = with_gaps(clean[:300], 30)
+    x = with_gaps(clean[:300].astype(float), 30)
     is_gap, results = np.isnan(x), []
     for values, weights in (
         (x, None),
@@ -82,7 +82,7 @@ def test_what_lies_in_a_gap_has_no_part_however_it_is_marked(kind, steps, clean)
         results.append(np.c_[model.transform(values, weights=weights), q])
     for result in results[1:]:
         np.testing.assert_allclose(
-            *(r / results[0].std(0) for r in (result, results[0])), atol=1e-3
+            *(r / results[0].std(0) for r in (result, results[0])), atol=1e-6
         )
 
 
@@ -183,7 +183,7 @@ def test_a_model_that_cannot_complete_rows_still_refuses_gaps(curved):
 def test_it_streams_from_a_file_to_the_same_result(kind, clean, tmp_path, monkeypatch):
     x, weights = with_noise(with_gaps(clean[:600], 30), (600, 200), 30)
     wanted = kind(3).fit_transform(x, weights=weights)
-    monkeypatch.setattr(intake, "_ALWAYS_KEPT", 0)
+    monkeypatch.setattr(chaining, "_ALWAYS_KEPT", 0)
     monkeypatch.setattr(rows, "BLOCK_BYTES", 100_000)
     with h5py.File(tmp_path / "data.h5", "w") as file:
         file["x"], file["weights"] = x, weights

@@ -12,7 +12,7 @@ from sklearn.preprocessing import StandardScaler
 
 from odin_fast import ODIN, POLCA, Autoencoder, BetaVAE, LinearODIN, analysis, load
 from odin_fast.data.spectra import LazyArray, Spectra
-from odin_fast.estimators import intake
+from odin_fast.estimators import chaining
 from odin_fast.estimators.base import model_of
 from odin_fast.preprocessing import SNV, Baseline, Crop, Exclude, Resample, SavitzkyGolay
 from tests.preprocessing.spectra import AXIS, simulated
@@ -68,7 +68,7 @@ def test_another_axis_needs_resample_and_only_the_channels_that_are_used(is_firs
 
 
 def test_rows_on_disk_stream_and_batches_keep_the_first_ones_steps(monkeypatch):
-    monkeypatch.setattr(intake, "_ALWAYS_KEPT", 0)
+    monkeypatch.setattr(chaining, "_ALWAYS_KEPT", 0)
     values = X.copy()
     values[[4, 200], 9] = np.nan
     lazy = Spectra(LazyArray(lambda a, b: values[a:b], X.shape, X.dtype), AXIS)
