@@ -6,9 +6,14 @@
 
 namespace odin {
 
+// No model is exact, so a few values that claim to be must not silence all the others. The cap is
+// found in so many rounds, each of which solves for it as if no more values were above it.
+constexpr int kMostOverMean = 20, kCappingRounds = 3;
+
 // For each row, with V = axes and P = diag(priors):
 //   a value is observed if it is not NaN and w = weight * is_used is above 0; c counts those
-//   u = w / max(typical, the mean of the observed w), and d = x - mean; both are 0 in a gap
+//   w is capped at kMostOverMean times its own mean over those, which is the row's level
+//   u = w / max(typical, level), and d = x - mean; both are 0 in a gap
 //   scores s = A^-1 V (u d), where A = V diag(u) V' + P
 //   e = sqrt(u n / c) (d - V's)
 //   out = mean + e + V'(s + P s - V e)

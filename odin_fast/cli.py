@@ -55,6 +55,7 @@ def _add_data(parser: argparse.ArgumentParser) -> None:
     add("--keep-missing", action="store_true", help="with that, still keep those with a few gaps")
     help = "inverse variances: one for each value, spectrum or channel, and 0 for a gap"
     add("--weights", type=Path, metavar="FILE", help=help)
+    add("--weights-key", metavar="KEY", help="as --key, for that file")
     add("--ke", "--k", dest="key", help=argparse.SUPPRESS)  # still its prefixes
     add("--image-shape", type=height_x_width, metavar="HxW", help="the rows are an image's pixels")
 

@@ -282,6 +282,8 @@ def test_files_are_given_and_spectra_are_moved_between_them(how, run, curved, tm
     assert "never saw the class 'x.npy'" in run("transform model old/x.npy -o z.npy", 1)
     run(f"fit old/x.npy new/x.npy -k 2 --given file -o model {how}")
     run("transform model old/x.npy new/x.npy -o z.npy")
+    run("transform model new/x.npy -o alone.npy")
+    np.testing.assert_array_equal(np.load("alone.npy"), np.load("z.npy")[300:])
     np.testing.assert_allclose(*np.split(np.load("z.npy"), 2), atol=1e-3)
 
 
@@ -302,3 +304,23 @@ def test_a_table_with_gaps_weights_and_a_given_column(run, curved):
     assert "class '7'" in run(f"denoise model {data} --hold oven=7 -o clean.csv", 1)
     assert "row 9 (counting from 0), so they are left out" in run(f"report model {data} -o r.html")
     assert "Read 198 spectra" in run(f"modes model {data} --drop-bad-rows -o modes.csv")
+
+
+def test_weights_in_the_files_that_people_keep(run, curved):
+    x, names = curved[:60], pd.Index([f"s{row}" for row in range(60)], name="id")
+    weights = 1 + np.random.default_rng(0).random(x.shape)
+    np.savez("both.npz", flux=x, ivar=weights), np.save("rows.npy", weights[:, 0])
+    for name, values in {"x": x, "w": weights, "mask": weights > 1.1}.items():
+        pd.DataFrame(values, names, AXIS).to_csv(f"{name}.csv")
+    pd.DataFrame(weights, names, AXIS)[::-1].to_csv("reversed.csv")
+    for given, wanted in {
+        "x.csv --weights w.csv": weights,
+        "x.csv --weights rows.npy": weights[:, :1],
+        "both.npz --key flux --weights both.npz --weights-key ivar": weights,
+    }.items():
+        run(f"fit {given} --linear -k 2 -o model")
+        variances = LinearODIN(2).fit(x, weights=wanted).explained_variance_
+        np.testing.assert_allclose(load("model").explained_variance_, variances, rtol=1e-4)
+    assert "their 'id' is 's59'" in run("fit x.csv --weights reversed.csv -o model", 1)
+    assert "cells such as 'True'" in run("fit x.csv --weights mask.csv -o model", 1)
+    assert "--weights-key" in run("fit x.csv --weights both.npz -o model", 1)

@@ -98,7 +98,7 @@ class Completer {
     const Real *mean = tables_.mean.data, *is_used = tables_.is_used.data;
     Real *u = weights_[r], *d = values_[r], *product = work_[r];
     const Real share = Real(1) / n_;  // of which no sum overflows
-    V counts = {}, sums = {}, others = {}, faults = {};
+    V counts = {}, sums = {}, largest = {}, others = {}, faults = {};
     for_vectors<Real>(n_, [&](Index c, auto part) __attribute__((always_inline)) {
       const V value = load(x + c, part), weight = load(weights + c, part);
       const V w = value == value ? weight * load(is_used + c) : 0;
@@ -106,22 +106,42 @@ class Completer {
       store(d + c, w > 0 ? value - load(mean + c) : 0);
       counts += w > 0 ? V{} + 1 : 0;
       sums += w > 0 ? w * share : 0;
+      largest = w > largest ? w : largest;
       others += w == weights[0] ? 0 : load(is_used + c);
       faults += (weight < 0) | (weight == Real(__builtin_inf())) ? V{} + 1 : 0;
     });
     const Index count = args_.observed[row] = Index(sum_lanes<Real>(counts));
-    const double level = count ? double(sum_lanes<Real>(sums)) * n_ / count : 1;
+    double level = count ? double(sum_lanes<Real>(sums)) * n_ / count : 1;
+    if (sum_lanes<Real>(largest > Real(kMostOverMean * level) ? V{} + 1 : 0)) {
+      level = capped_level(u, count, level);
+    }
+    const Real cap = Real(kMostOverMean * level);
     const Real gain = sum_lanes<Real>(faults)
                           ? Real(__builtin_nan(""))
                           : Real(1 / (level > args_.typical ? level : args_.typical));
     V overflow = {};
     for (Index c = 0; c < n_; c += kLanes<Real>) {
-      const V weight = load(u + c) * gain, weighted = weight * load(d + c);
+      const V w = load(u + c), weight = (w > cap ? cap : w) * gain, weighted = weight * load(d + c);
       store(u + c, weight), store(product + c, weighted);
       overflow += 0 * weighted;
     }
     const bool is_level = count == n_ && sum_lanes<Real>(others + overflow) == 0;
     return is_level && weights[0] >= Real(args_.typical);
+  }
+
+  double capped_level(const Real* w, Index count, double level) const {
+    const Real share = Real(1) / n_;
+    for (int round = 0; round < kCappingRounds; ++round) {
+      const Real cap = Real(kMostOverMean * level);
+      V above = {}, below = {};
+      for (Index c = 0; c < n_; c += kLanes<Real>) {
+        above += load(w + c) > cap ? V{} + 1 : 0;
+        below += load(w + c) > cap ? 0 : load(w + c) * share;
+      }
+      const double room = count - kMostOverMean * double(sum_lanes<Real>(above));
+      if (room > 0) level = double(sum_lanes<Real>(below)) * n_ / room;
+    }
+    return level;
   }
 
   // By Cholesky's factor, whose diagonal is kept inverted. Spare lanes repeat the last row.

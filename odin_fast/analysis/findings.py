@@ -70,7 +70,7 @@ def on_gaps(rows: Rows) -> list[Finding]:
     findings = []
     if sentence := filled_in(rows):
         findings.append(Finding("note", "The spectra have gaps.", sentence))
-    if rows.completed is not None and not rows.completed.observed.is_mask:
+    if rows.completed is not None and rows.completed.observed.says != "gaps":
         detail = (
             "Each value counts by its weight, and errors and Q are as if all had the usual noise. "
             "PCA is compared with on the same terms."

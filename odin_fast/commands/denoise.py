@@ -11,7 +11,7 @@ from odin_fast.commands.outputs import check_table_output, labels_of, spectra_ta
 from odin_fast.commands.printing import print_repairs, with_progress
 from odin_fast.data import writing
 from odin_fast.estimators import base
-from odin_fast.estimators.chaining import codes_of
+from odin_fast.estimators.chaining import coded
 from odin_fast.preprocessing.conditions import Conditions
 
 
@@ -25,7 +25,7 @@ def run(options: Namespace) -> int:
         raise ValueError(f"-k must be from 1 to the model's {model.n_components_}, got {k}")
     fitted, rows = base.model_and_rows(model, spectra, **extras)
     conditions = base.chain_of(model).conditions
-    codes = codes_of(conditions, _moved(extras["given"], options.hold), None, len(rows))
+    held = coded(conditions, _moved(extras["given"], options.hold), spectra, len(rows))
 
     def decodings() -> Iterator[Any]:
         done = 0
@@ -33,7 +33,7 @@ def run(options: Namespace) -> int:
             own = slice(done, done := done + len(block))
             decoded, moved = (
                 torch.empty(block.shape, dtype=block.dtype),
-                None if codes is None else codes[own],
+                None if held is None else held.codes[own],
             )
             base.decode_into(decoded, fitted, latents[:, :k], conditions, moved)
             if fitted.affine.remove_mean:

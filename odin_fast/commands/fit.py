@@ -69,9 +69,9 @@ def run(options: Namespace) -> int:
         if group.rank == 0 and not options.groups:
             _warn_of_repeated_samples(spectra)
         model.set_params(scaling=_scaling(options, spectra))
-        spectra = replace(spectra, labels=_variables(options, spectra))
         if (weights := read_weights(options, spectra)) is not None:
             how["weights"] = Spectra(weights).shard(group.rank, group.size).values
+        spectra = replace(spectra, labels=_variables(options, spectra))
         spectra = spectra.shard(group.rank, group.size)
         if options.given:
             how["given"] = {name: spectra.labels[name] for name in options.given}

@@ -60,11 +60,16 @@ def with_latents_only(
 def read_weights(options: Namespace, spectra: Spectra) -> Any:
     """One for each of the spectra's values."""
     if options.weights is None:
+        if options.weights_key:
+            raise ValueError("--weights-key needs --weights")
         return None
     if not is_spare_rank():
         check_output(options.output, [options.weights])
-    how = {name: getattr(options, name) for name in ("decimal", "encoding")}
-    weights = odin_fast.read(options.weights, keep_missing=True, **how)
+    how = {name: getattr(options, name) for name in ("layout", "decimal", "encoding")}
+    try:
+        weights = odin_fast.read(options.weights, key=options.weights_key, keep_missing=True, **how)
+    except ValueError as error:
+        raise ValueError(str(error).replace("with key=", "with --weights-key")) from error
     return by_spectrum(weights, spectra, spectra.values.shape)
 
 

@@ -65,8 +65,8 @@ def numbers_of(column: pd.Series, *, from_first: bool) -> NDArray[np.float64] | 
     if column.dtype.kind not in "mM":
         with contextlib.suppress(ValueError, TypeError):
             return np.asarray(pd.to_numeric(column).to_numpy(np.float64, na_value=np.nan))
-        if column.astype("string").str.fullmatch(r"[^\W\d]+ ?\d+").any():
-            return None  # pandas would take the name S5 for five seconds
+        if column.astype("string").str.fullmatch(r"[^\W\d]+ ?\d+|[\d,. ]+").any():
+            return None  # pandas would take the name S5 for five seconds, and 1,5 for a time too
     as_dates = functools.partial(pd.to_datetime, format="ISO8601", utc=True)
     for as_times, zero in (as_dates, pd.Timestamp(0, tz="UTC")), (pd.to_timedelta, pd.Timedelta(0)):
         with contextlib.suppress(ValueError, TypeError):

@@ -190,21 +190,21 @@ class Rows:
 
     def spread(self, most: int) -> "Rows":
         """Up to `most` rows from all over the data set, and fewer if they are very wide."""
-        size = min(self.total, most, self.largest_sample)
+        return self.where(self.flags_of_spread(most))
+
+    def flags_of_spread(self, most: int) -> NDArray[np.bool_]:
         chosen = np.zeros(self.total, bool)
-        chosen[spread_runs(self.total, size, 64)] = True
-        return self.where(chosen)
+        chosen[spread_runs(self.total, min(self.total, most, self.largest_sample), 64)] = True
+        return chosen
 
     def gathered(self, device: torch.device, dtype: torch.dtype) -> Tensor:
         """A copy of our rows as one tensor."""
         parts = [part.to(device) for part in (self.read((0, 0)), *self._parts(self.spans))]
         return torch.cat(parts, out=parts[0].new_empty(len(self), self.width, dtype=dtype))
 
-    def sample(
-        self, most: int, device: torch.device = CPU, dtype: torch.dtype = torch.float64
-    ) -> Tensor:
-        """The rows of `spread`, the same on every rank."""
-        return self.group.concatenate(self.spread(most).gathered(device, dtype))
+    def sample(self, most: int, device: torch.device = CPU) -> Tensor:
+        """The rows of `spread`, in float64 and the same on every rank."""
+        return self.group.concatenate(self.spread(most).gathered(device, torch.float64))
 
     def take(self, table: Tensor) -> Tensor:
         """Our rows of a table that has a row for each of the source's."""

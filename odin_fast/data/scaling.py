@@ -32,6 +32,17 @@ def channel_scales(
     return scale, float((squares / scale / scale).sum())
 
 
+def noise_levels(x: Tensor, scaling: Scaling) -> Tensor:
+    """The same divisors from a sample, which may have gaps."""
+    if isinstance(scaling, Tensor):
+        return scaling
+    x = x.where(x.isfinite(), torch.nan)
+    mean = x.nanmean(0)
+    variance = (x - mean).square().nanmean(0).nan_to_num()
+    rule = _shot_noise if scaling == "poisson" else _spread
+    return rule(mean.nan_to_num(), variance) if variance.any() else torch.ones_like(mean)
+
+
 def _varies(mean: Tensor, variance: Tensor) -> Tensor:
     """A constant channel has only rounding for spread, which must not be magnified."""
     return variance.sqrt() > 1e-7 * mean.abs()

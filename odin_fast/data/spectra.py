@@ -60,6 +60,8 @@ def joined(parts: Sequence[tuple[Any, int, int]]) -> LazyArray:
 
 def unmasked(values: Any) -> Any:
     """With NaN for what is masked."""
+    if isinstance(values, list | tuple) and any(map(np.ma.is_masked, values)):
+        values = np.ma.stack(values)
     if not np.ma.is_masked(values):
         return values.data if isinstance(values, np.ma.MaskedArray) else values
     return values.astype(np.result_type(values.dtype, np.float32)).filled(np.nan)

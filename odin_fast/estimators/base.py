@@ -89,8 +89,8 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         """`fit`, and then `transform` with the same `given` and `weights`."""
         return self.fit(X, y, **how).transform(X, **among(how, "given", "weights"))
 
-    def preprocess(self, X: Any, *, weights: Any = None) -> NDArray[Any]:
-        """What the model sees: `X` completed, and after its `preprocessing`.
+    def preprocess(self, X: Any, *, given: Any = None, weights: Any = None) -> NDArray[Any]:
+        """What the model sees: `X` completed and preprocessed. Only completing needs `given`.
 
         Example:
             >>> from odin_fast import LinearODIN, data, preprocessing
@@ -99,8 +99,10 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
             >>> print((model.preprocess(x) == x[:, :100]).all())
             True
         """
-        flat, chain = intake.flattened(X), chain_of(self)._replace(conditions=None)
-        rows = chaining.later_rows(self, chain, flat, Group(), chaining.Extras(None, weights, True))
+        flat, chain = intake.flattened(X), chain_of(self)
+        rows = chaining.later_rows(
+            self, chain, flat, Group(), chaining.Extras(given, weights, True), is_conditioned=False
+        )
         values = rows.gathered(CPU, torch.float32 if rows.is_float32 else torch.float64)
         if not values.isfinite().all():
             raise rows.refuse_non_finite()
@@ -139,9 +141,10 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
                 f"X has {latents.shape[1]} latents, but the model has {self.n_components_}"
             )
         decoded = np.empty((len(latents), model.n_features), latents.dtype)
+        coded = chaining.coded(conditions, given, X, len(latents), is_hole)
         z, codes = (
             torch.from_numpy(latents.astype(np.float64, "C")),
-            chaining.codes_of(conditions, given, X, len(latents)),
+            None if coded is None else coded.codes,
         )
         decode_into(torch.from_numpy(decoded), model, z, conditions, codes)
         decoded[is_hole] = np.nan

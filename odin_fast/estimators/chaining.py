@@ -1,5 +1,6 @@
 """Takes checked rows through a chain: completed, preprocessed, and less what was given."""
 
+import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -23,12 +24,15 @@ from odin_fast.estimators.parameters import is_count
 from odin_fast.fitting.prepare import USUAL_K
 from odin_fast.preprocessing import FillGaps, completed
 from odin_fast.preprocessing.chain import Chain, checked_steps, count_local
+from odin_fast.preprocessing.completed import Beside
+from odin_fast.preprocessing.completion import Completion
 from odin_fast.preprocessing.conditions import Conditioned, Conditions
-from odin_fast.preprocessing.given import first_codes, later_codes
+from odin_fast.preprocessing.given import Coded, first_codes, later_codes
 from odin_fast.preprocessing.running import preprocessed
 from odin_fast.preprocessing.step import Step
 
 _ALWAYS_KEPT = 2**28  # bytes of prepared rows
+_FAR_LOWER = 0.003  # a median weight over the fit's mean one, which a wide spread makes 0.1
 
 
 class Extras(NamedTuple):
@@ -52,18 +56,18 @@ def first_rows(
     estimator.axis_, estimator.axis_unit_ = axis_of(X, steps), getattr(X, "axis_unit", None)
     channels = channels_of(estimator)
     k = int(wanted) if is_count(wanted := estimator.n_components) else USUAL_K
-    weights = _weights(extras, X, raw, steps, may_complete)
-    if is_completed := may_complete and bool(weights or extras.expects_gaps):
-        chain = completed.chain_for(steps, channels, raw, weights, k)
+    given = None if extras.given is None else first_codes(extras.given, X, raw)
+    beside = Beside(_weights(extras, X, raw, steps, may_complete), given)
+    if is_completed := may_complete and bool(beside.weights or extras.expects_gaps):
+        chain = completed.chain_for(steps, channels, raw, beside, k, estimator.scaling)
     else:
         chain = Chain.fitted(steps, channels, raw)
-    if may_complete and not is_completed and not shows_its_spectra(estimator, steps, extras.given):
-        chain = completed.ready_for_gaps(chain, raw, k)
-    rows = _prepared(X, raw, chain, None, weights, k if is_completed else None, is_for_fit=True)
-    if extras.given is None:
+    if may_complete and not is_completed and not shows_its_spectra(estimator, steps, given):
+        chain = completed.ready_for_gaps(chain, raw, beside, k, estimator.scaling)
+    rows = _prepared(X, raw, chain, None, beside, k if is_completed else None, is_for_fit=True)
+    if given is None:
         return chain, rows
-    variables, codes = first_codes(extras.given, X, rows)
-    conditioned = Conditioned.fitted(rows, codes, variables, completed.usable(rows))
+    conditioned = Conditioned.fitted(rows, given.codes, given.variables, completed.usable(rows))
     return chain._replace(conditions=conditioned.conditions), _kept(X, conditioned.as_rows(), True)
 
 
@@ -75,6 +79,7 @@ def later_rows(
     extras: Extras = NO_EXTRAS,
     *,
     is_for_fit: bool = False,
+    is_conditioned: bool = True,
 ) -> Rows:
     X, completion, conditions = flattened(X), chain.completion, chain.conditions
     axis, completes = axis_of(X, chain.steps), completion is not None
@@ -88,18 +93,27 @@ def later_rows(
         or completion.was_needed
         or (extras.expects_gaps and group.any(_may_have_gaps(raw)))
     )
-    k = estimator.n_components_ if is_completed else None
-    rows = _prepared(X, raw, chain, axis, weights, k, is_for_fit=is_for_fit)
-    codes = codes_of(conditions, extras.given, X, len(rows))
-    if conditions is None or codes is None:
+    k, given = estimator.n_components_ if is_completed else None, None
+    if is_conditioned or is_completed or extras.given is not None:
+        given = coded(conditions, extras.given, X, len(raw))
+    if completion and completion.typical:
+        weights = _on_the_fits_scale(weights, completion)
+    rows = _prepared(X, raw, chain, axis, Beside(weights, given), k, is_for_fit=is_for_fit)
+    if conditions is None or given is None or not is_conditioned:
         return rows
-    return _kept(X, Conditioned(rows, codes, conditions).as_rows(), is_for_fit)
+    return _kept(X, Conditioned(rows, given.codes, conditions).as_rows(), is_for_fit)
 
 
-def codes_of(conditions: Conditions | None, given: Any, X: Any, count: int) -> Tensor | None:
-    if conditions is None and given is not None:
-        raise ValueError("the model was fitted with no given variables, so it takes none")
-    return None if conditions is None else later_codes(conditions.variables, given, X, count)
+def coded(
+    conditions: Conditions | None, given: Any, X: Any, count: int, is_hole: Any = False
+) -> Coded | None:
+    if conditions is None:
+        if given is not None:
+            raise ValueError("the model was fitted with no given variables, so it takes none")
+        return None
+    codes = later_codes(conditions.variables, given, X, count, is_hole)
+    conditions.warn_if_new(codes)
+    return Coded(conditions.variables, codes)
 
 
 def shows_its_spectra(estimator: Any, steps: Sequence[Step], given: object) -> bool:
@@ -121,10 +135,27 @@ def _weights(
         raise ValueError(
             "this model takes no weights; an ODIN or a LinearODIN does, if this release fitted it"
         )
-    with raw.group.failing_together("weights"):
-        if extras.weights is None:
-            raise ValueError("another rank was given weights, so this one needs them too")
-        return weights_for(extras.weights, X, raw.source.shape)
+    return weights_for(extras.weights, X, raw)
+
+
+def _on_the_fits_scale(weights: Weights | None, how: Completion) -> Weights | None:
+    """Ones and zeros, where the fit had a weight for each value, are only a mask."""
+    if weights is None and how.usual is not None:
+        message = (
+            "the fit had weights, and these spectra have none, so each channel gets its usual one"
+        )
+        warnings.warn(message, stacklevel=2)
+    if weights is None or weights.says == "gaps":
+        return weights
+    if weights.says == "rows" and weights.level == 1 and how.usual is not None:
+        return weights._replace(says="gaps")
+    if weights.level < _FAR_LOWER * how.typical:
+        warnings.warn(
+            f"these weights are about {weights.level:.2g}, and the fit's were {how.typical:.2g}; "
+            "unless the spectra are that much noisier, give them on the fit's scale",
+            stacklevel=2,
+        )
+    return weights
 
 
 def _fills_gaps(steps: Sequence[Step]) -> bool:
@@ -142,7 +173,7 @@ def _prepared(
     raw: Rows,
     chain: Chain,
     axis: Any,
-    weights: Weights | None,
+    beside: Beside,
     k: int | None,
     *,
     is_for_fit: bool,
@@ -151,7 +182,7 @@ def _prepared(
     if k is None:
         rows = preprocessed(raw, chain.plan(axis))
     else:
-        rows = completed.through(chain, axis, raw, weights, k)
+        rows = completed.through(chain, axis, raw, beside, k)
     return raw if rows is raw else _kept(X, rows, is_for_fit)
 
 

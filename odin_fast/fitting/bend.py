@@ -27,6 +27,7 @@ _WIDTH, _REACH = 2.0, 2.0
 _STRONG_ONES_COUNT, _LEAST_WEIGHT = 0.6, 0.35
 # For each row. Under these the noise below is the only ridge, and over them nothing is fitted.
 _RIDGES = torch.logspace(-9, -1, 9, dtype=torch.float64)
+_SAME_PLACE = 1e-3  # classes and copies lie right on a centre, so that the usual distance may be 0
 _JITTER = 1e-9
 _FLOAT32_NOISE = 2e-6  # or tall bumps would cancel, and fail in `to_module`
 
@@ -70,7 +71,7 @@ def fitted_bend(along: Coordinates, left: Tensor, runs: Numbers, folds: Numbers)
         Bumps(scales, centres, scales.new_tensor(_REACH), heights[:, is_bent]),
         directions.T[is_bent],
         left.addmm(misses.sub_(targets)[places], directions.T),
-        1 / (1 + (nearest[places] / nearest.median()).square()),
+        1 / (1 + (nearest[places] / nearest.median().clamp(min=_SAME_PLACE)).square()),
     )
 
 

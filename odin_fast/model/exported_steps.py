@@ -5,12 +5,15 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from odin_fast.data.weights import Says
 from odin_fast.ops.completing import Expectation, completed
 from odin_fast.ops.filtering import Filter, filtered
 from odin_fast.preprocessing.chain import Chain, Plan
 from odin_fast.preprocessing.completion import Completion, is_faint, is_lacking
 from odin_fast.preprocessing.conditions import Conditions, columns
 from odin_fast.preprocessing.given import later_codes
+
+_OPTIONAL = "scale", "usual", "effects"
 
 
 def as_modules(chain: Chain, k: int, dtype: torch.dtype) -> list[nn.Module]:
@@ -26,21 +29,34 @@ class Completing(nn.Module):
     def __init__(self, selection: nn.Module, how: Completion, k: int, dtype: torch.dtype) -> None:
         super().__init__()
         self.selection, self.typical, self.k = selection, how.typical, k
-        for name, values in how.in_precision(dtype)._asdict().items():
-            self.register_buffer(name, values.clone())
+        tensors = how.in_precision(dtype)._asdict() | {
+            name: getattr(how, name) for name in _OPTIONAL
+        }
+        for name, values in tensors.items():
+            self.register_buffer(name, None if values is None else values.clone())
 
-    def forward(self, x: Tensor, weights: Tensor | None) -> Tensor:
-        typical = 0.0 if weights is None or weights.dtype == torch.bool else self.typical
+    def forward(self, x: Tensor, weights: Tensor | None, given: Tensor | None) -> Tensor:
+        """A graph cannot look at its weights, so it goes by their type and their shape."""
+        says: Says = "gaps"
         if weights is not None:
-            weights = self.selection((weights / (typical or 1.0)).expand_as(x)).to(x.dtype)
+            if weights.ndim == 1 and len(weights) != x.shape[1]:
+                weights = weights[:, None]
+            if weights.dtype != torch.bool:
+                says = "values" if weights.ndim and weights.shape[-1] > 1 else "rows"
+            weights = self.selection(weights.expand_as(x))
         expected = Expectation(*map(self.get_buffer, Expectation._fields))
-        rows, solved = completed(self.selection(x), weights, expected, float(typical > 0))
+        how = Completion(
+            expected, self.typical, **{name: getattr(self, name) for name in _OPTIONAL}
+        )
+        given = None if given is None else given.to(x.dtype)
+        posed, weights, typical = how.posed(self.selection(x), weights, given, says)
+        rows, solved = completed(posed, weights, expected, typical)
         lacking = is_lacking(is_faint(solved, expected, self.k), solved.observed, expected)
-        return rows.masked_fill(lacking[:, None], torch.nan)
+        return how.restored(rows, given).masked_fill(lacking[:, None], torch.nan)
 
 
 class Conditioning(nn.Module):
-    """Gives the given variables' coordinates, and their linear effect on a spectrum."""
+    """From the given variables' columns to their coordinates, and their effect on a spectrum."""
 
     centre: Tensor
     whitening: Tensor
@@ -52,14 +68,16 @@ class Conditioning(nn.Module):
         for name in ("centre", "whitening", "effects"):
             self.register_buffer(name, getattr(conditions, name).clone())
 
-    def forward(self, given: Any, like: Tensor) -> tuple[Tensor, Tensor]:
+    def columns(self, given: Any, like: Tensor) -> Tensor:
         if not isinstance(given, Tensor):
             given = later_codes(self.variables, given, None, len(like)).to(like.device)
         if given.ndim != 2 or given.shape[1] != len(self.variables):
             names = [variable.name for variable in self.variables]
             raise ValueError(f"given must have a column for each of {names}, got {given.shape}")
-        centred = columns(self.variables, given).to(self.centre.dtype) - self.centre
-        coordinates = centred @ self.whitening
+        return columns(self.variables, given.double()).to(self.centre.dtype)
+
+    def forward(self, given: Tensor, like: Tensor) -> tuple[Tensor, Tensor]:
+        coordinates = (given - self.centre) @ self.whitening
         return coordinates, (coordinates @ self.effects).to(like.dtype)
 
 

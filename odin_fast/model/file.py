@@ -51,7 +51,10 @@ _INNOVATIONS = "centre", "whitening", "mixing"
 _COMPLETION = tuple(
     f"_completion.{key}" for key in ("mean", "axes", "priors", "is_used", "typical", "was_needed")
 )
-_CONDITIONS = tuple(f"_given.{key}" for key in ("variables", "centre", "whitening", "effects"))
+_CONDITIONS = tuple(
+    f"_given.{key}" for key in ("variables", "centre", "whitening", "effects", "metric")
+)
+_OPTIONAL = {key: f"_completion.{key}" for key in ("scale", "usual", "effects")}
 _VARIABLE = "name", "classes", "levels"
 
 
@@ -122,6 +125,11 @@ def chain_attributes(chain: Chain) -> dict[str, Any]:
     if how := chain.completion:
         parts = *(part.numpy() for part in how.expected), how.typical, how.was_needed
         attributes |= dict(zip(_COMPLETION, parts, strict=True))
+        attributes |= {
+            key: t.numpy()
+            for name, key in _OPTIONAL.items()
+            if (t := getattr(how, name)) is not None
+        }
     if conditions := chain.conditions:
         variables = [dict(zip(_VARIABLE, v, strict=True)) for v in conditions.variables]
         parts = variables, *(part.numpy() for part in conditions[1:])
@@ -133,7 +141,14 @@ def chain_from(attributes: dict[str, Any], given: Channels) -> Chain:
     steps, completion, conditions = tuple(attributes["_steps"]), None, None
     if _COMPLETION[0] in attributes:
         *parts, typical, was_needed = (attributes[key] for key in _COMPLETION)
-        completion = Completion(Expectation(*map(torch.from_numpy, parts)), typical, was_needed)
+        optional = {
+            name: torch.from_numpy(attributes[key])
+            for name, key in _OPTIONAL.items()
+            if key in attributes
+        }
+        completion = Completion(
+            Expectation(*map(torch.from_numpy, parts)), typical, was_needed, **optional
+        )
     if _CONDITIONS[0] in attributes:
         described, *parts = (attributes[key] for key in _CONDITIONS)
         variables = tuple(Variable(*(v[key] for key in _VARIABLE)) for v in described)
@@ -239,7 +254,7 @@ def network_model(saved: Saved, remove_mean: bool, build: Callable[[int], Pair])
         if left:
             raise KeyError(*left)
         codec = Codec(encoder, decoder, signs, units, innovations, decoders, of_given)
-        given = len(attributes.get(_CONDITIONS[-1], ()))
+        given = len(attributes.get("_given.effects", ()))
         _try(codec.double().eval().requires_grad_(False), affine.width, given)
     except (RuntimeError, KeyError, ValueError, AssertionError) as error:
         raise ValueError(f"the saved weights do not fit the network: {error}") from error

@@ -70,35 +70,38 @@ def standalone(model: Model, chain: Chain, dtype: torch.dtype) -> Standalone:
 
 class _Encoder(nn.Sequential):
     def forward(self, x: Tensor, given: Any = None, weights: Tensor | None = None) -> Tensor:
-        _require(self, Conditioning, given, "given variables")
-        _require(self, Completing, weights, "gaps or weights")
+        given = _columns(self, given, x)
+        if weights is not None and not isinstance(self[0], Completing):
+            raise ValueError("the fit had no gaps or weights, so its module takes none")
         for layer in self:
-            if isinstance(layer, Conditioning):
+            if isinstance(layer, Completing):
+                x = layer(x, weights, given)
+            elif isinstance(layer, Conditioning):
                 given, effect = layer(given, x)
                 x = x - effect
-            elif isinstance(layer, Completing | Innovations):
-                x = layer(x, weights if isinstance(layer, Completing) else given)
             else:
-                x = layer(x)
+                x = layer(x, given) if isinstance(layer, Innovations) else layer(x)
         return x
 
 
 class _Decoder(nn.Sequential):
     def forward(self, z: Tensor, given: Any = None) -> Tensor:
-        _require(self, Conditioning, given, "given variables")
         from_prefix, *layers = self
-        given, effect = (
-            layers.pop()(given, z) if isinstance(self[-1], Conditioning) else (None, None)
-        )
+        given = _columns(self, given, z)
+        given, effect = (None, None) if given is None else layers.pop()(given, z)
         rows: Tensor = from_prefix(z, given)
         for layer in layers:
             rows = layer(rows)
         return rows if effect is None else rows + effect
 
 
-def _require(layers: nn.Sequential, kind: type, argument: object, what: str) -> None:
-    if argument is not None and not any(isinstance(layer, kind) for layer in layers):
-        raise ValueError(f"the fit had no {what}, so its module takes none")
+def _columns(layers: nn.Sequential, given: Any, like: Tensor) -> Tensor | None:
+    for layer in layers:
+        if isinstance(layer, Conditioning):
+            return layer.columns(given, like)
+    if given is not None:
+        raise ValueError("the fit had no given variables, so its module takes none")
+    return None
 
 
 def _plain(part: nn.Module) -> nn.Module:

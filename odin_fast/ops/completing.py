@@ -9,6 +9,8 @@ from torch import Tensor
 
 from odin_fast.ops.pointers import DTYPE_CODES, Pointers, address
 
+_MOST_OVER_MEAN, _CAPPING_ROUNDS = 20, 3
+
 
 class Expectation(NamedTuple):
     """Of a row, before any of it is observed."""
@@ -32,9 +34,9 @@ def completed(
     mean, axes, priors, is_used = expected
     weights = torch.ones_like(x) if weights is None else weights.expand_as(x)
     is_observed = ~x.isnan() & (weights * is_used > 0)
-    w, observed = weights.where(is_observed, 0), is_observed.sum(1, keepdim=True)
+    w, level = capped(weights.where(is_observed, 0))
+    observed = is_observed.sum(1, keepdim=True)
     growth = x.shape[1] / observed.clamp(min=1).to(x.dtype)
-    level = torch.where(observed > 0, w.mean(1, keepdim=True) * growth, 1)
     is_faulty = ((weights < 0) | weights.isinf()).any(1, keepdim=True)
     u = w / level.clamp(min=typical).masked_fill(is_faulty, torch.nan)
     d = x.where(is_observed, mean) - mean
@@ -46,6 +48,18 @@ def completed(
     resolved = 1 - (inverse * priors.diag()).sum(2)
     rows = mean + e + (scores + priors * scores - e @ axes.T) @ axes
     return rows, Solved(scores, resolved, observed[:, 0])
+
+
+def capped(w: Tensor) -> tuple[Tensor, Tensor]:
+    """Weights that are 0 in a gap, so that no few outweigh their row; and (N, 1) their mean."""
+    count, n = (w > 0).sum(1, keepdim=True), w.shape[1]
+    level = torch.where(count > 0, (w / n).sum(1, keepdim=True) / count.clamp(min=1) * n, 1)
+    for _ in range(_CAPPING_ROUNDS):
+        is_above = w > _MOST_OVER_MEAN * level
+        room = count - _MOST_OVER_MEAN * is_above.sum(1, keepdim=True)
+        below = (w / n).masked_fill(is_above, 0).sum(1, keepdim=True)
+        level = torch.where(room > 0, below / room.clamp(min=1) * n, level)
+    return w.minimum(_MOST_OVER_MEAN * level), level
 
 
 def _inverse(matrices: Tensor) -> Tensor:

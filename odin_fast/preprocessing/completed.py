@@ -2,44 +2,91 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from odin_fast.data.rows import BLOCK_BYTES, Rows, as_tensor
+from odin_fast.data.host import on_host
+from odin_fast.data.rows import BLOCK_BYTES, CPU, Rows, as_tensor
+from odin_fast.data.scaling import Scaling, noise_levels
 from odin_fast.data.spectra import LazyArray
-from odin_fast.data.weights import Weights
+from odin_fast.data.weights import Says, Weights
 from odin_fast.preprocessing import completion
+from odin_fast.preprocessing.alternating import learned
 from odin_fast.preprocessing.chain import Chain, Plan, channels_read, count_local
 from odin_fast.preprocessing.completion import Completion
+from odin_fast.preprocessing.conditions import columns
+from odin_fast.preprocessing.given import Coded
 from odin_fast.preprocessing.running import preprocessed
 from odin_fast.preprocessing.step import Array, Channels, Step
 
 _LEARNED_FROM, _IN_CASE = 2048, 512  # rows
+_OF_A_CLASS = 16  # rows at the least, if it has them
+
+
+class Beside(NamedTuple):
+    weights: Weights | None
+    given: Coded | None
 
 
 class Observed:
-    """The rows and their weights, after the steps that leave a gap where it is."""
+    """The rows with all that came beside them, after the steps that leave a gap where it is."""
 
-    def __init__(self, raw: Rows, weights: Weights | None, plan: Plan) -> None:
-        self._raw, self._given, self._plan = raw, weights.rows if weights else None, plan
-        self.is_mask = weights is None or weights.is_mask
+    def __init__(self, raw: Rows, weights: Weights | None, given: Coded | None, plan: Plan) -> None:
+        self._raw, self._plan, self._coded = raw, plan, given
+        self._raw_weights = weights.rows if weights else None
+        self.says: Says = weights.says if weights else "gaps"
         self.rows = preprocessed(_masked(raw, weights) if plan else raw, plan)
-        self.weights: Rows | None = None
-        if weights:
+        self.weights = self._raw_weights
+        if weights and plan:
             lazy = LazyArray(self._weights, self.rows.source.shape, weights.rows.source.dtype)
-            self.weights = replace(raw, source=lazy if plan else weights.rows.source)
+            self.weights = replace(raw, source=lazy)
 
-    def completion(self, k: int, most_rows: int) -> Completion:
+    def columns(self, rows: slice | Array) -> Tensor | None:
+        given = self._coded
+        return None if given is None else columns(given.variables, given.codes[rows])
+
+    def completion(self, k: int, scaling: Scaling, most_rows: int) -> Completion:
         """Every rank learns it from the same sample."""
-        weights = None if self.weights is None else self.weights.sample(most_rows)
-        found = completion.learned(self.rows.sample(most_rows, dtype=self.rows.dtype), weights, k)
-        return found._replace(typical=0.0) if self.is_mask else found
+        is_chosen, group = self._sampled(most_rows), self.rows.group
+        x, weights = (
+            None
+            if rows is None
+            else group.concatenate(rows.where(is_chosen).gathered(CPU, rows.dtype))
+            for rows in (self.rows, self.weights)
+        )
+        assert x is not None
+        given = self.columns(self.rows.where(is_chosen).numbers)
+        given = x[:, :0].double() if given is None else group.concatenate(given)
+        if self.says == "values":
+            return learned(x, weights, given, k)
+        seen = x if weights is None else x.where(weights > 0, torch.nan)
+        scale = None if scaling is None else noise_levels(seen.double(), scaling)
+        found = learned(x if scale is None else x / scale.to(x), weights, given, k)
+        if scale is not None and found.effects is not None:
+            found = found._replace(effects=found.effects * scale)
+        return found._replace(
+            scale=scale, usual=None, typical=found.typical * (self.says != "gaps")
+        )
+
+    def _sampled(self, most: int) -> Array:
+        is_chosen = self.rows.flags_of_spread(most)
+        for j, variable in enumerate(self._coded.variables if self._coded else ()):
+            if self._coded and variable.classes:
+                codes = self.rows.group.concatenate(self._coded.codes[:, j].contiguous()).numpy()
+                for members in (np.flatnonzero(codes == c) for c in range(len(variable.classes))):
+                    is_chosen[members[:: len(members) // _OF_A_CLASS or 1]] = True
+        return is_chosen
 
     def fault_in(self, row: int) -> str | None:
         x = self._raw.read((row, row + 1))[0].cpu()
-        weights = torch.ones_like(x) if self._given is None else self._given.read((row, row + 1))[0]
+        weights = (
+            torch.ones_like(x)
+            if self._raw_weights is None
+            else self._raw_weights.read((row, row + 1))[0]
+        )
         is_read = torch.from_numpy(channels_read(self._plan, len(x)))
         for is_bad, fault in (
             (weights < 0, "the weights have a negative value"),
@@ -53,8 +100,8 @@ class Observed:
 
     def _weights(self, start: int, stop: int) -> Array:
         """An interpolated value is as good as the worse of its sources."""
-        assert self._given is not None
-        weights: Array = self._given.source[start:stop]
+        assert self._raw_weights is not None
+        weights: Array = self._raw_weights.source[start:stop]
         for _, stage in self._plan:
             weights = weights[:, stage.sources]
             weights = weights.min(2) if weights.ndim == 3 else weights
@@ -68,8 +115,8 @@ class Completed(LazyArray):
         rows = observed.rows
         dtype = np.float32 if rows.dtype == torch.float32 else np.float64
         super().__init__(self._rows, (len(rows), rows.width), dtype)
-        self.observed, self._expected = observed, how.in_precision(rows.dtype)
-        self._typical, self._k = 0.0 if observed.is_mask else how.typical, k
+        self.observed, self._how, self._k = observed, how, k
+        self._expected = how.in_precision(rows.dtype)
         self.unused_channels = rows.width - int(how.expected.is_used.sum())
         self._counts = np.full(len(rows), -1, np.int32)
         self._is_faint, self.is_lacking = np.zeros((2, len(rows)), bool)
@@ -107,15 +154,19 @@ class Completed(LazyArray):
         return result
 
     def _complete(self, start: int, stop: int, out: Tensor) -> None:
-        x, weights = self.observed.rows.read((start, stop)).cpu(), self.observed.weights
-        if weights is None and not self.unused_channels and not _has_nan(x.numpy()):
+        observed, how = self.observed, self._how
+        x = observed.rows.read((start, stop)).cpu()
+        weights = None if observed.weights is None else observed.weights.read((start, stop))
+        is_even = weights is None and how.usual is None and not self.unused_channels
+        if is_even and not _has_nan(x.numpy()):
             out.numpy()[:], self._counts[start:stop] = x.numpy(), self.shape[1]
             return
-        own, typical = None if weights is None else weights.read((start, stop)), self._typical
-        if own is not None and own.dtype != x.dtype:  # float32 may lack their range
-            unit = typical or own.nan_to_num().amax(1, keepdim=True).clamp(min=1e-300)
-            own, typical = (own.double() / unit).to(x.dtype), float(typical > 0)
-        solved = completion.solve(x, own, self._expected, typical, out)
+        given = observed.columns(slice(start, stop))
+        posed, weights, typical = how.posed(x, weights, given, observed.says)
+        solved = completion.solve(posed, weights, self._expected, typical, out)
+        if posed is not x:  # a row that was left as it is must not pick up rounding on the way back
+            is_same = (out == posed).all(1, keepdim=True)
+            torch.where(is_same, x, how.restored(out, given), out=out)
         faint = completion.is_faint(solved, self._expected, self._k)
         lacking = completion.is_lacking(faint, solved.observed, self._expected)
         self._is_faint[start:stop], self.is_lacking[start:stop] = faint.numpy(), lacking.numpy()
@@ -141,27 +192,46 @@ def _masked(raw: Rows, weights: Weights | None) -> Rows:
 
 
 def chain_for(
-    steps: Sequence[Step], channels: Channels, raw: Rows, weights: Weights | None, k: int
+    steps: Sequence[Step], channels: Channels, raw: Rows, beside: Beside, k: int, scaling: Any
 ) -> Chain:
     """Fitted to rows that need completing."""
     local = count_local(steps)
-    early = Chain.fitted(steps[:local], channels, _masked(raw, weights))
-    observed = Observed(raw, weights, early.plan())
-    how = observed.completion(k, _LEARNED_FROM)._replace(was_needed=True)
+    early = Chain.fitted(steps[:local], channels, _masked(raw, beside.weights))
+    observed = Observed(raw, *beside, early.plan())
+    how = observed.completion(k, _here(scaling, early), _LEARNED_FROM)._replace(was_needed=True)
     later = Chain.fitted(steps[local:], early.channels(), Completed(observed, how, k).as_rows())
     return Chain(channels, tuple(steps), early.learned + later.learned, how)
 
 
-def ready_for_gaps(chain: Chain, raw: Rows, k: int) -> Chain:
+def ready_for_gaps(chain: Chain, raw: Rows, beside: Beside, k: int, scaling: Any) -> Chain:
     """With a completion from whole rows, in case later ones have gaps."""
-    return chain._replace(completion=Observed(raw, None, chain.halves()[0]).completion(k, _IN_CASE))
+    local = count_local(chain.steps)
+    early = Chain(chain.given, chain.steps[:local], chain.learned[:local])
+    how = Observed(raw, *beside, early.plan()).completion(k, _here(scaling, early), _IN_CASE)
+    return chain._replace(completion=how)
 
 
-def through(chain: Chain, axis: Array | None, raw: Rows, weights: Weights | None, k: int) -> Rows:
+def through(chain: Chain, axis: Array | None, raw: Rows, beside: Beside, k: int) -> Rows:
     assert chain.completion is not None
     before, after = chain.halves(axis)
-    completed = Completed(Observed(raw, weights, before), chain.completion, k)
+    completed = Completed(Observed(raw, *beside, before), chain.completion, k)
     return preprocessed(completed.as_rows(), after)
+
+
+def _here(scaling: Any, early: Chain) -> Scaling:
+    """A model's `scaling` for the channels that these steps leave, if it can be had for them. The
+    fit goes on to refuse one that is not valid."""
+    if scaling is None or isinstance(scaling, str):
+        return cast(Scaling, scaling) if scaling in ("channel", "poisson") else None
+    levels: Any = np.asarray(on_host(scaling))
+    if levels.shape == early.given.positions.shape:
+        levels = early.selected(levels)
+    is_valid = np.shape(levels) == early.channels().positions.shape and levels.dtype.kind in "fiu"
+    return (
+        torch.tensor(levels).double()
+        if is_valid and (np.isfinite(levels) & (levels > 0)).all()
+        else None
+    )
 
 
 def usable(rows: Rows) -> Array:

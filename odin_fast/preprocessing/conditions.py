@@ -5,6 +5,7 @@ search for wild rows are all of that. The solve then takes the variables as its 
 and finds their bends.
 """
 
+import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -20,6 +21,8 @@ from odin_fast.preprocessing.given import Variable
 
 _ROUNDING = 1e-9  # of a column's variance
 _PIECE = 2**19  # values
+_BEYOND = 0.1  # of a number's range in the fit: farther out, its effect is mostly extrapolation
+_FAR = 2.0  # times the distance of the fit's rarest combination
 
 
 class Conditions(NamedTuple):
@@ -29,9 +32,31 @@ class Conditions(NamedTuple):
     centre: Tensor  # (c,) of the `columns`
     whitening: Tensor  # (c, g)
     effects: Tensor  # (g, n) after the preprocessing, in the data's units
+    metric: Tensor  # (c, c) under which the fit's farthest centred columns have a length of 1
 
     def coordinates(self, codes: Tensor) -> Tensor:
         return (columns(self.variables, codes) - self.centre) @ self.whitening
+
+    def warn_if_new(self, codes: Tensor) -> None:
+        """Of a number beyond the fit's range, or of values that it never saw together."""
+        is_new = torch.cat(
+            [
+                _lengths(self.variables, part, self.centre, self.metric) > _FAR
+                for part in codes.split(4096)
+            ]
+        )
+        for variable, values in zip(self.variables, codes.T, strict=True):
+            if variable.classes is None:
+                low, high = variable.levels[0], variable.levels[-1]
+                is_new |= (values - (low + high) / 2).abs() > (0.5 + _BEYOND) * (high - low)
+        for row in is_new.nonzero()[:1, 0]:
+            values = " with ".join(
+                f"{v.name!r} at {v.classes[int(code)] if v.classes else format(code, '.10g')}"
+                for v, code in zip(self.variables, codes[row].tolist(), strict=True)
+            )
+            warnings.warn(
+                f"the fit saw nothing like {values}, so the effect is extrapolated", stacklevel=2
+            )
 
     def emphasis(self, sizes: Tensor) -> tuple[Tensor, Tensor]:
         """For a bend, from the squared size of each coordinate's effect: the size of its whole
@@ -95,7 +120,14 @@ class Conditioned(LazyArray):
         whitening = whitening_of(means[:, : len(centre)])
         if not whitening.numel():
             raise ValueError("the given variables are the same in all the rows that can be used")
-        conditions = Conditions(variables, centre, whitening, whitening.T @ means[:, len(centre) :])
+        metric = torch.linalg.inv(
+            means[:, : len(centre)] + _ROUNDING * torch.eye(len(centre)).double()
+        )
+        lengths = [_lengths(variables, part, centre, metric) for part in own.split(4096)]
+        metric /= rows.group.concatenate(torch.cat(lengths)).max() ** 2
+        conditions = Conditions(
+            variables, centre, whitening, whitening.T @ means[:, len(centre) :], metric
+        )
         result = Conditioned(rows, codes, conditions)
         result.is_fitted_to = is_kept
         return result
@@ -128,6 +160,13 @@ def fresh_growth(rows: Rows) -> float:
     """Each coordinate's effect took 1 / N of every row that it was fitted to, and adds as much."""
     count = 0 if rows.conditioned is None else len(rows.conditioned.conditions.effects)
     return (rows.total + count) / max(rows.total - count, 1)
+
+
+def _lengths(
+    variables: Sequence[Variable], codes: Tensor, centre: Tensor, metric: Tensor
+) -> Tensor:
+    centred = columns(variables, codes) - centre
+    return (centred @ metric * centred).sum(1).sqrt()
 
 
 def whitening_of(covariance: Tensor) -> Tensor:

@@ -1,7 +1,6 @@
 """A user's given variables as *codes*: a number as it is, and a class by its place in a list."""
 
 import json
-import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -19,9 +18,9 @@ from odin_fast.data.reading.variables import own_variables
 from odin_fast.data.rows import Rows
 from odin_fast.data.spectra import Spectra
 
-_MOST_CLASSES = 200
-_MOST_LEVELS, _ROWS_A_LEVEL = 50, 5
-_BEYOND = 0.1  # of a number's range in the fit: farther out, its effect is mostly extrapolation
+_MOST_CLASSES = 100
+# Each level's own effect takes one row's worth of every other cause, so at most 2% of those.
+_MOST_LEVELS, _ROWS_A_LEVEL = 20, 50
 
 
 class Variable(NamedTuple):
@@ -30,8 +29,13 @@ class Variable(NamedTuple):
     levels: Sequence[float] = ()  # of a number: its ends in the fit, or all if it took only a few
 
 
-def first_codes(given: Any, X: Any, rows: Rows) -> tuple[tuple[Variable, ...], Tensor]:
-    """For a fit: what the variables are, the same on every rank, and this rank's (N, v) codes."""
+class Coded(NamedTuple):
+    variables: Sequence[Variable]  # the same on every rank
+    codes: Tensor  # (N, v) of this rank's rows
+
+
+def first_codes(given: Any, X: Any, rows: Rows) -> Coded:
+    """For a fit, which finds what the variables are."""
     group, variables = rows.group, []
     with group.failing_together("given variables"):
         table = _table(given, X, len(rows))
@@ -55,11 +59,13 @@ def first_codes(given: Any, X: Any, rows: Rows) -> tuple[tuple[Variable, ...], T
     for variable in variables:
         if len(variable.classes or variable.levels) < 2:
             raise ValueError(f"the given {variable.name!r} is the same in every row; leave it out")
-    return tuple(variables), codes
+    return Coded(tuple(variables), codes)
 
 
-def later_codes(variables: Sequence[Variable], given: Any, X: Any, count: int) -> Tensor:
-    """What is not in `given` may be among the labels that `read` found."""
+def later_codes(
+    variables: Sequence[Variable], given: Any, X: Any, count: int, is_hole: Any = False
+) -> Tensor:
+    """What is not in `given` may be among the labels that `read` found. A hole needs nothing."""
     table, names = _table({} if given is None else given, X, count), [v.name for v in variables]
     is_unnamed = list(table) == [name_of(j) for j in range(len(names))]
     if is_unnamed or (len(names) == table.shape[1] == 1 and names == [name_of(0)]):
@@ -70,11 +76,12 @@ def later_codes(variables: Sequence[Variable], given: Any, X: Any, count: int) -
             f"the model was fitted with {absent[0]!r} given, so it needs that for these spectra "
             f"too, as in given={{{absent[0]!r}: ...}}"
         )
-    codes = _coded(variables, table, 0)
-    for variable, values in zip(variables, codes.T, strict=True):
-        if variable.classes is None:
-            _warn_if_beyond(variable, values)
-    return codes
+    if np.any(is_hole) and not np.all(is_hole):
+        table = table.iloc[np.where(is_hole, np.argmin(is_hole), np.arange(count))]
+    for name, classes, _ in variables:
+        if name == "file" and classes and isinstance(X, Spectra):
+            table = table.assign(file=table[name].replace(_renamed_files(X, table[name], classes)))
+    return _coded(variables, table, 0)
 
 
 def labels_of(X: Any, names: Iterable[str]) -> dict[str, Any]:
@@ -85,21 +92,23 @@ def labels_of(X: Any, names: Iterable[str]) -> dict[str, Any]:
     return own_variables(replace(X, labels={n: labels[n] for n in names if n in labels}))
 
 
+def _renamed_files(X: Spectra, labels: pd.Series, classes: Sequence[str]) -> dict[str, str]:
+    """How much of its path a file's label has depends on the files that were read with it."""
+    paths = [f"/{file.absolute().as_posix()}" for file in X.files]
+    return {
+        label: name
+        for label in set(map(str, labels.unique())) - set(classes)
+        for path in paths
+        for name in classes
+        if path.endswith(f"/{label}") and path.endswith(f"/{name}")
+    }
+
+
 def _levels(values: Tensor) -> list[float]:
     """Numbers that take a few values may stand for classes, so each value gets its own effect."""
     levels: list[float] = values.unique().tolist()
-    is_few = len(levels) <= max(min(_MOST_LEVELS, len(values) // _ROWS_A_LEVEL), 2)
+    is_few = len(levels) <= min(_MOST_LEVELS, 2 + len(values) // _ROWS_A_LEVEL)
     return levels if is_few else [levels[0], levels[-1]]
-
-
-def _warn_if_beyond(variable: Variable, values: Tensor) -> None:
-    low, high = variable.levels[0], variable.levels[-1]
-    for value in values[(values - (low + high) / 2).abs() > (0.5 + _BEYOND) * (high - low)][:1]:
-        warnings.warn(
-            f"{variable.name!r} is {float(value):.10g}, but the fit saw only {low:.10g} to "
-            f"{high:.10g}, so its effect is extrapolated",
-            stacklevel=2,
-        )
 
 
 def _table(given: Any, X: Any, count: int) -> pd.DataFrame:

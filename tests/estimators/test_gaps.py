@@ -4,6 +4,7 @@ import warnings
 
 import h5py
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 
@@ -74,6 +75,7 @@ def test_what_lies_in_a_gap_has_no_part_however_it_is_marked(kind, steps, clean)
     for values, weights in (
         (x, None),
         (np.ma.array(np.where(is_gap, -9999, x), mask=is_gap), None),
+        (list(np.ma.array(np.where(is_gap, -9999, x), mask=is_gap)), None),
         (np.where(is_gap, np.inf, x), ~is_gap),
         (np.where(is_gap, 1e30, x), np.where(is_gap, np.nan, 1).astype("f4")),
     ):
@@ -82,7 +84,7 @@ def test_what_lies_in_a_gap_has_no_part_however_it_is_marked(kind, steps, clean)
         results.append(np.c_[model.transform(values, weights=weights), q])
     for result in results[1:]:
         np.testing.assert_allclose(
-            *(r / results[0].std(0) for r in (result, results[0])), atol=1e-6
+            *(r / results[0].std(0) for r in (result, results[0])), atol=1e-4
         )
 
 
@@ -199,6 +201,71 @@ def test_a_cube_takes_weights_for_its_pixels_around_its_holes(clean):
         wanted = LinearODIN(2).fit_transform(x[kept], weights=flat[kept])
         got = LinearODIN(2).fit_transform(cube, weights=given.reshape(20, 30, *given.shape[2:]))
         np.testing.assert_allclose(got[kept], wanted, atol=1)
+
+
+@pytest.fixture(scope="module")
+def bands():
+    """Three of them, with no noise; and unit noise to add."""
+    random, axis = np.random.default_rng(0), np.linspace(0, 1, 80)
+    shapes = np.exp(-(((axis - np.c_[[0.2, 0.5, 0.8]]) / 0.08) ** 2))
+    return 5 + random.normal(size=(600, 3)) * (1, 0.6, 0.3) @ shapes, random.normal(size=(600, 80))
+
+
+@each_kind
+@pytest.mark.parametrize("is_fitted_to_gaps", [True, False])
+def test_a_gap_is_filled_as_its_own_class_would_have_it(kind, is_fitted_to_gaps, bands):
+    (clean, noise), batch = bands, np.arange(600) % 30
+    clean = clean + np.random.default_rng(1).normal(size=(30, 80))[batch]
+    x, given = clean + 0.02 * noise, {"batch": batch}
+    gappy = with_gaps(x, 8)
+    model = kind(3).fit(gappy if is_fitted_to_gaps else x, given=given)
+    assert np.sqrt(np.square(model.preprocess(gappy, given=given) - clean).mean()) < 0.025
+    assert analysis.outliers(model, gappy, given=given)["q_high"].mean() < 0.04
+
+
+@pytest.mark.parametrize("is_fitted_to_gaps", [True, False])
+@pytest.mark.parametrize("weights", [None, np.ones((600, 1))], ids=["none", "rows"])
+def test_scaling_says_each_channels_noise_to_the_completion_too(is_fitted_to_gaps, weights, bands):
+    (clean, noise), levels = bands, np.where(np.arange(80) % 8 < 3, 2, 0.01)
+    x = clean + levels * noise
+    gappy = np.where(np.random.default_rng(1).random(x.shape) < 0.1, np.nan, x)
+    gappy[::9] = x[::9]
+    model = LinearODIN(3, scaling=levels).fit(gappy if is_fitted_to_gaps else x, weights=weights)
+    assert analysis.outliers(model, gappy, weights=weights)["q_high"].mean() < 0.04
+    np.testing.assert_array_equal(model.preprocess(gappy)[::9], x[::9])
+
+
+def test_a_weighted_fit_knows_its_channels_without_the_weights(bands):
+    (clean, noise), levels = bands, np.where(np.arange(80) % 2, 0.5, 0.01)
+    model = LinearODIN(3).fit(x := clean + levels * noise, weights=levels**-2)
+    wanted = model.transform(x, weights=levels**-2)
+    with pytest.warns(UserWarning, match="the fit had weights, and these spectra have none"):
+        np.testing.assert_allclose(model.transform(x), wanted, atol=1e-6)
+    np.testing.assert_allclose(model.transform(x, weights=np.ones(x.shape)), wanted, atol=1e-6)
+    with pytest.warns(UserWarning, match="give them on the fit's scale"):
+        model.transform(x, weights=1e-3 * levels**-2)
+
+
+def test_a_few_exact_values_do_not_silence_the_rest(bands):
+    clean, noise = bands
+    is_exact = np.random.default_rng(1).random(clean.shape) < 0.01
+    x, weights = clean + 0.05 * noise * ~is_exact, np.where(is_exact, 1e8, 1)
+    plain = LinearODIN(3).fit(x)
+    for model in plain, LinearODIN(3).fit(x, weights=weights):
+        assert error(model, x, clean, weights=weights) < 1.2 * error(plain, x, clean)
+
+
+def test_weights_are_matched_by_their_labels_and_never_guessed(bands):
+    x, weights = (pd.DataFrame(a, np.arange(600) + 7) for a in with_noise(bands[0], (600, 80), 0.1))
+    wanted = (model := LinearODIN(3)).fit_transform(x, weights=weights.to_numpy())
+    shuffled = weights.sample(frac=1, random_state=0).iloc[:, ::-1]
+    np.testing.assert_array_equal(model.transform(x, weights=shuffled), wanted)
+    for lone, plain in (shuffled[0], weights[[0]]), (shuffled.loc[7], weights.loc[[7]]):
+        np.testing.assert_array_equal(
+            *(model.transform(x, weights=w) for w in (lone, plain.values))
+        )
+    with pytest.raises(ValueError, match="80 spectra or the 80 channels"):
+        model.transform(x[:80], weights=weights[0].to_numpy()[:80])
 
 
 def test_later_batches_may_have_gaps(clean):

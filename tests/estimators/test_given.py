@@ -75,9 +75,10 @@ def test_classes_that_look_like_numbers_are_taken_out_as_well(kind, codes, bench
     assert np.abs(z.reshape(3, 200, 2).mean(1) / z.std(0)).max() < 0.05
 
 
-def test_a_number_may_lie_between_the_levels_of_the_fit():
+@pytest.mark.parametrize("levels", [8, 21])
+def test_a_number_may_lie_between_the_levels_of_the_fit(levels):
     known = np.random.default_rng(0).uniform(-1, 1, (3, 900, 1))
-    known[0, :600] = known[0, :600].round(1)
+    known[0, :600] = np.linspace(-1, 1, levels)[np.arange(600) * 5 % levels, None]
     x = causes.moving_line(*known) + np.random.default_rng(0).normal(0, 1e-3, (900, 240))
     z = ODIN(2).fit(x[:600], given=known[0, :600]).transform(x[600:], given=known[0, 600:])
     assert causes.recovery(z, known[1:, 600:, 0].T).min() > 0.95
@@ -109,7 +110,7 @@ def test_times_keep_their_origin(bench):
     z = (fitted := ODIN(1)).fit_transform(x, given={"when": times})
     late = {"when": times[300:].astype(str)}
     np.testing.assert_allclose(fitted.transform(x[300:], given=late), z[300:], atol=1e-6)
-    with pytest.warns(UserWarning, match="'when' is .* extrapolated"):
+    with pytest.warns(UserWarning, match="nothing like 'when' at .* extrapolated"):
         fitted.transform(x[:1], given={"when": "2026-02-01"})
 
 
@@ -143,6 +144,29 @@ def test_what_the_fit_did_not_see_is_named(given, cause, model, bench):
 def test_what_cannot_be_given_is_named(given, cause, bench):
     with pytest.raises(ValueError, match=cause):
         ODIN(2).fit(bench[0], given=given)
+
+
+def test_values_that_the_fit_never_saw_together_get_a_warning(bench):
+    x, _, samples = bench
+    heat = samples[:, 0]
+    fitted = LinearODIN(1).fit(x, given={"heat": heat, "power": heat + 0.01 * samples[:, 1]})
+    with pytest.warns(UserWarning, match="nothing like 'heat' at 0.5 with 'power' at 0, so"):
+        fitted.inverse_transform([[0.0]], given={"heat": 0.5, "power": 0})
+    with pytest.raises(ValueError, match="must be a number, got '0,5'"):
+        fitted.inverse_transform([[0.0]], given={"heat": "0,5", "power": 0})
+
+
+def test_a_ramp_of_a_few_rows_a_step_is_a_number_and_takes_nothing_else(bench):
+    x, _, samples = bench
+    z = LinearODIN(1).fit_transform(x[:200], given=np.arange(200) // 5)
+    assert abs(np.corrcoef(z[:, 0], samples[:200, 0])[0, 1]) > 0.98
+
+
+def test_an_images_holes_need_no_value(bench):
+    cube, heat = bench[0].reshape(20, 30, -1).copy(), bench[2][:, 0].reshape(20, 30).copy()
+    cube[0, 0], heat[0, 0] = np.nan, np.nan
+    z = (fitted := LinearODIN(2)).fit_transform(cube, given=heat)
+    assert np.isnan(fitted.inverse_transform(z, given=heat)).any(1).nonzero()[0].tolist() == [0]
 
 
 def test_a_model_without_them_takes_none(bench):

@@ -15,6 +15,7 @@ def problem(rows, n, rank):
     x, weights = torch.randn(2, rows, n, dtype=torch.float64)
     x[torch.rand(rows, n) < 0.2] = torch.nan
     x[-1] = torch.nan
+    weights[::2] *= 3  # so that some are capped
     return x, weights.exp() * (torch.rand(rows, n) > 0.2) * 3 * torch.rand(rows, 1), expected
 
 
@@ -29,7 +30,7 @@ def natively(x, weights, expected, typical, dtype=torch.float64):
 
 def test_the_scores_are_the_posterior_mean():
     x, weights, expected = problem(9, 30, 4)
-    mean, axes, priors, is_used = expected
+    (mean, axes, priors, is_used), weights = expected, weights.clamp(max=2).ceil()
     _, solved = completed(x, weights, expected, typical=100.0)
     for row, w, scores, resolved in zip(x, weights, *solved[:2], strict=True):
         u = w * is_used * ~row.isnan() / 100

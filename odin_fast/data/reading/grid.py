@@ -95,6 +95,17 @@ def crop(lines: list[Line]) -> tuple[Grid, int]:
     def spans_the_table(index: int) -> bool:
         return max(width - 1, 2) <= len(lines[index]) <= width + 1
 
+    below = range(first + 1, min(first + 4, len(lines)))
+    if (
+        first == last
+        and width > 3
+        and len(below) == 3
+        and all(len(lines[i]) == width for i in below)
+    ):
+        raise ValueError(
+            f"only line {lines[first].number} has numbers, and the table under it has none, but "
+            f"cells such as {lines[first + 1].cell(width - 1)[:40]!r}"
+        )
     top = first
     if first + 1 < last and counts[first + 1] == 0 and spans_the_table(first + 1):
         first += 2  # a heading of numbers, then a row of units or types
