@@ -78,6 +78,12 @@ def _add_meta(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--meta", type=Path, metavar="TABLE", help=help)
 
 
+def _add_given(parser: argparse.ArgumentParser) -> None:
+    _add_meta(parser)
+    help = "a given variable's value for all these spectra, in place of any in DATA or --meta"
+    parser.add_argument("--given", action="append", default=[], metavar="NAME=VALUE", help=help)
+
+
 def _add_arrangement(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--groups", metavar="NAME", help="a known variable; rows that share it stay together")
@@ -164,7 +170,7 @@ def _parser() -> argparse.ArgumentParser:
     transform = commands.add_parser("transform", help="write the latents of some spectra")
     transform.add_argument("model", type=Path, metavar="MODEL")
     _add_data(transform)
-    _add_meta(transform)
+    _add_given(transform)
     transform.add_argument("-o", "--output", "--out", type=Path, required=True, help=_OUTPUTS)
     transform.add_argument(
         "--outliers", action="store_true", help="add Q and T2, and whether each is over its limit"
@@ -178,7 +184,7 @@ def _parser() -> argparse.ArgumentParser:
         _add_data(command)
         command.add_argument("-o", "--output", type=Path, required=True, help=_OUTPUTS)
     for command in (modes, denoise):
-        _add_meta(command)
+        _add_given(command)
     denoise.add_argument(
         "--hold",
         action="append",
@@ -192,7 +198,7 @@ def _parser() -> argparse.ArgumentParser:
     report = commands.add_parser("report", help="write a page that says what each latent is")
     report.add_argument("model", type=Path, metavar="MODEL")
     _add_data(report)
-    _add_meta(report)
+    _add_given(report)
     _add_arrangement(report)
     add = report.add_argument
     add("--classes", action="append", default=[], metavar="NAME", help="its numbers are classes")

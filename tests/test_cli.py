@@ -280,6 +280,8 @@ def test_files_are_given_and_spectra_are_moved_between_them(how, run, curved, tm
     run("denoise model old.npy --hold file=new.npy -o moved.npy")
     assert np.abs(np.load("moved.npy") - np.load("new.npy")).mean() < 0.15
     assert "never saw the class 'x.npy'" in run("transform model old/x.npy -o z.npy", 1)
+    run("denoise model old/x.npy --given file=old.npy --hold file=new.npy -o again.npy")
+    np.testing.assert_array_equal(np.load("again.npy"), np.load("moved.npy"))
     run(f"fit old/x.npy new/x.npy -k 2 --given file -o model {how}")
     run("transform model old/x.npy new/x.npy -o z.npy")
     run("transform model new/x.npy -o alone.npy")

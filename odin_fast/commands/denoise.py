@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from odin_fast.commands.inputs import is_spare_rank, model_and_data
+from odin_fast.commands.inputs import is_spare_rank, model_and_data, settings
 from odin_fast.commands.outputs import check_table_output, labels_of, spectra_table, wrote
 from odin_fast.commands.printing import print_repairs, with_progress
 from odin_fast.data import writing
@@ -25,7 +25,8 @@ def run(options: Namespace) -> int:
         raise ValueError(f"-k must be from 1 to the model's {model.n_components_}, got {k}")
     fitted, rows = base.model_and_rows(model, spectra, **extras)
     conditions = base.chain_of(model).conditions
-    held = coded(conditions, _moved(extras["given"], options.hold), spectra, len(rows))
+    given, holds = extras["given"], settings("--hold", options.hold, extras["given"] or ())
+    held = coded(conditions, given and given | holds, spectra, len(rows))
 
     def decodings() -> Iterator[Any]:
         done = 0
@@ -48,17 +49,6 @@ def run(options: Namespace) -> int:
     if steps := base.chain_of(model).steps:
         print(f"They are as the preprocessing leaves them: {', '.join(map(repr, steps))}.")
     return 0
-
-
-def _moved(given: dict[str, Any] | None, holds: list[str]) -> dict[str, Any] | None:
-    for name, is_split, value in (hold.partition("=") for hold in holds):
-        if given is None or name not in given or not is_split:
-            raise ValueError(
-                f"--hold must be NAME=VALUE for a variable that the fit was given, and those are "
-                f"{', '.join(map(repr, given or ())) or 'none'}; got {name + is_split + value!r}"
-            )
-        given = given | {name: value}
-    return given
 
 
 def _own_means(block: torch.Tensor, conditions: Conditions | None, codes: Any) -> torch.Tensor:

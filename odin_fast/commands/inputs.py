@@ -3,7 +3,7 @@
 import os
 import warnings
 from argparse import Namespace
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -32,14 +32,28 @@ def model_and_data(options: Namespace) -> tuple[Any, Spectra, dict[str, Any]]:
     has_axes = spectra.axis is not None and model.axis_ is not None  # which then decide
     if (width := spectra.values.shape[1]) != model.n_features_in_ and not has_axes:
         raise ValueError(f"the data has {width} channels, but the model has {model.n_features_in_}")
-    given = None
-    if chain.conditions:
-        is_number = {name: classes is None for name, classes, _ in chain.conditions.variables}
-        known = known_variables(options, spectra, lambda name: is_number.get(name, False))
-        given = chosen_variables(list(is_number), known, spectra, options.meta)
+    variables = chain.conditions.variables if chain.conditions else ()
+    is_number = {name: classes is None for name, classes, _ in variables}
+    # A name alone is as it was given to the fit, and needs no value.
+    values = [text for text in getattr(options, "given", ()) if text not in is_number]
+    given, known = None, settings("--given", values, is_number)
+    if is_number:
+        found = known_variables(options, spectra, lambda name: is_number.get(name, False))
+        found |= {name: np.full(len(spectra), value, object) for name, value in known.items()}
+        given = chosen_variables(list(is_number), found, spectra, options.meta)
     elif getattr(options, "meta", None) and options.command != "report":
         raise ValueError("the model was fitted with no --given, so it has no use for --meta")
     return model, spectra, {"given": given, "weights": read_weights(options, spectra)}
+
+
+def settings(flag: str, texts: list[str], names: Collection[str]) -> dict[str, str]:
+    for name, is_split, _ in (text.partition("=") for text in texts):
+        if name not in names or not is_split:
+            raise ValueError(
+                f"{flag} must be NAME=VALUE for a variable that the fit was given, and those are "
+                f"{', '.join(map(repr, names)) or 'none'}; got {name!r}"
+            )
+    return dict(text.split("=", 1) for text in texts)
 
 
 def with_latents_only(

@@ -23,7 +23,7 @@ _LOOKED_AT = 64  # rows
 class Weights(NamedTuple):
     rows: Rows  # one for each spectrum
     says: Says
-    level: float  # the median of those above 0, in a sample
+    level: float  # the mean of those above 0, in a sample
 
 
 def weights_for(given: Any, X: Any, raw: Rows) -> Weights:
@@ -34,7 +34,7 @@ def weights_for(given: Any, X: Any, raw: Rows) -> Weights:
     some = rows.sample(_LOOKED_AT)
     some = some.where(some > 0, torch.nan)
     level, varies = (
-        float(some.nanmedian()),
+        float(some.nanmean()),
         bool(((some.nanmedian(1, True).values - some).abs() > 0).any()),
     )
     is_mask = not raw.group.any(rows.source.dtype.kind != "b")

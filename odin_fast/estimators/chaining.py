@@ -32,7 +32,7 @@ from odin_fast.preprocessing.running import preprocessed
 from odin_fast.preprocessing.step import Step
 
 _ALWAYS_KEPT = 2**28  # bytes of prepared rows
-_FAR_LOWER = 0.003  # a median weight over the fit's mean one, which a wide spread makes 0.1
+_FAR_LOWER = 0.01  # than the fit's weights, which is ten times the noise
 
 
 class Extras(NamedTuple):

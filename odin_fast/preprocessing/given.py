@@ -66,7 +66,10 @@ def later_codes(
     variables: Sequence[Variable], given: Any, X: Any, count: int, is_hole: Any = False
 ) -> Tensor:
     """What is not in `given` may be among the labels that `read` found. A hole needs nothing."""
-    table, names = _table({} if given is None else given, X, count), [v.name for v in variables]
+    names = [variable.name for variable in variables]
+    if isinstance(given, pd.Series) and set(names) <= set(given.index):  # one row of a table
+        given = given.to_dict()
+    table = _table({} if given is None else given, X, count)
     is_unnamed = list(table) == [name_of(j) for j in range(len(names))]
     if is_unnamed or (len(names) == table.shape[1] == 1 and names == [name_of(0)]):
         table = table.set_axis(names, axis=1)
