@@ -12,12 +12,14 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from odin_fast.fitting.coordinates import drifts, read
+from odin_fast.fitting.bend import fitted_bend
+from odin_fast.fitting.coordinates import Coordinates, drifts, read
 from odin_fast.fitting.problem import Problem
 from odin_fast.fitting.sample import Sample, gathered
 from odin_fast.fitting.sequence import Sequence, one_at_a_time
 from odin_fast.fitting.split import Flags
 from odin_fast.fitting.targets import labelled_shares
+from odin_fast.linear.polynomial import monomials
 
 _WEAK = 0.5  # of a variable's variance, missed
 
@@ -41,14 +43,15 @@ class Anchoring(NamedTuple):
         where a known variable drifts. Each is found with the anchors first, and then read.
         """
         fixed = dict(zip(self.latents, self.slopes.T, strict=True))
-        count, last = (
-            len(fixed),
-            k if all_read or self._reads_all(sample) else max(fixed, default=0),
-        )
+        count, is_drifting = len(fixed), self._reads_all(sample)
+        last = k if all_read or is_drifting else max(fixed, default=0)
         if not (early := [j for j in range(last) if j not in fixed]):
             return fixed
         first = one_at_a_time(sample, count + len(early), dict(enumerate(self.slopes.T)))
-        slopes = read(sample.values, first.seen(sample)[:, count:], sample.runs, sample.folds)[0]
+        free = first.seen(sample)[:, count:]
+        if is_drifting:
+            free = free + _wiggles(first, sample, count)
+        slopes = read(sample.values, free, sample.runs, sample.folds)[0]
         slopes -= first.readers[:, :count] @ (first.patterns[:count] @ slopes)
         return fixed | dict(zip(early, slopes.T, strict=True))
 
@@ -123,3 +126,20 @@ def read_anchors(problem: Problem, variables: Tensor, is_seen: Flags) -> Anchori
         misses[column] = missed.square().mean() if is_read else 1
     targets = (variables - offset) / scale
     return Anchoring(latents, slopes, offset, scale, misses, labelled, targets, has_drift)
+
+
+def _wiggles(sequence: Sequence, sample: Sample, count: int) -> Tensor | float:
+    """What the bends took from the free latents as a function of the known coordinates alone, less
+    its cubic part. Along a drift, that is far likelier to be another slow cause than their bend.
+
+    A plain cubic in place of the bends would leave in how the hidden causes bend each other.
+    """
+    own = sample.values @ sequence.readers
+    taken = (own @ sequence.mixing - sequence.seen(sample))[:, count:]
+    spreads = sequence.patterns[:count].norm(dim=1)
+    known = sample.given.then(Coordinates.known(own[:, :count], spreads))
+    values = known.values[:, known.shares > 0]
+    table = torch.stack([values[:, t].prod(1) for t in [(), *monomials(*values.T.shape)]], 1)
+    left = taken - table @ (torch.linalg.pinv(table) @ taken)
+    bend = fitted_bend(known, left, sample.runs, sample.folds)
+    return bend.bumps(known.values, natively=True) @ bend.directions if bend else 0.0
