@@ -1,6 +1,7 @@
 """`ODIN` at its defaults: a step, and whole fits; and rows on the device."""
 
 from functools import partial
+from pathlib import Path
 from typing import Any
 from unittest import mock
 
@@ -125,8 +126,8 @@ def bench_preprocessing(race: Race, kind: Any) -> None:
 @pytest.mark.filterwarnings("ignore:.* missing")
 @pytest.mark.parametrize("kind", [ODIN, LinearODIN])
 @pytest.mark.parametrize("spoiled", ["gaps", "weights"])
-@pytest.mark.parametrize("data", ["Indian Pines", "simulated NV"])
-def bench_gaps_and_weights(race: Race, data: str, spoiled: str, kind: Any) -> None:
+@pytest.mark.parametrize("data", ["Indian Pines", "simulated NV", "simulated NV in memory maps"])
+def bench_gaps_and_weights(race: Race, data: str, spoiled: str, kind: Any, tmp_path: Path) -> None:
     """Against the same fit to the clean rows. Every row has a gap, or every value a weight."""
     clean = indian_pines()[:: race.size(1, 20)] if "Pines" in data else nv(race.size(144_000, 1000))
     plain = (odin(4, race) if kind is ODIN else LinearODIN(4, device=race.device)).fit(clean)
@@ -136,6 +137,13 @@ def bench_gaps_and_weights(race: Race, data: str, spoiled: str, kind: Any) -> No
     else:
         x, weights = with_noise(clean, clean.shape, base**0.5)
         weights = weights.astype(np.float32)
+    if "maps" in data:
+        arrays = {"clean": clean, "x": x} | ({} if weights is None else {"weights": weights})
+        for name, values in arrays.items():
+            np.save(path := tmp_path / f"{name}.npy", values)
+            arrays[name] = np.load(path, mmap_mode="r")
+            path.unlink()  # so that the space is freed with the map
+        clean, x, weights = arrays["clean"], arrays["x"], arrays.get("weights")
     ours.fit(x, weights=weights)
     assert (
         error(ours, x[some], clean[some], weights=None if weights is None else weights[some])

@@ -19,6 +19,7 @@ constexpr int kMostOverMean = 20, kCappingRounds = 3;
 //   out = mean + e + V'(s + P s - V e)
 // With orthonormal axes, that is x itself where u is 1 throughout, and then x is copied.
 // A negative or infinite weight, or an infinite value that is observed, gives NaN in s and in out.
+// With a null `resolved`, s is read from `scores`, which spares most of the work.
 // No bit of a row's result depends on the other rows.
 struct Complete {
   DType dtype;  // of Real: float32 or float64
@@ -35,7 +36,7 @@ struct Complete {
   const void* axes;    // Real (r, n)
   const void* priors;  // Real (r), each above 0
   void* scores;        // Real (rows, r)
-  void* resolved;      // Real (rows, r): the diagonal of I - A^-1 P
+  void* resolved;      // Real (rows, r): the diagonal of I - A^-1 P; or null
   Index* observed;     // (rows): c
   void* out;           // Real (rows, n), or null
 };

@@ -63,15 +63,15 @@ class Completer {
 
   void run(Index begin, Index end) const {
     for (Index first = begin; first < end; first += kTileRows) {
-      const Index rows = lesser(kTileRows, end - first), pairs = in_triangle(rank_);
+      const Index rows = lesser(kTileRows, end - first);
       bool is_even[kTileRows];
       for (Index r = 0; r < rows; ++r) is_even[r] = read(first + r, r);
-      Lookahead x_ahead = ahead_of(args_.x, args_.row_stride, first + rows, rows * rank_);
-      dot_rows(scores_, tables_.zeros, work_, tables_.axes, rows, rank_, n_, x_ahead);
-      multiply(systems_, tables_.zeros, as_is(weights_), tables_.pairs, rows, pairs, n_,
-               ahead_of(args_.weights, args_.weights_stride, first + rows, rows * pairs));
-      for (Index r = 0; r < rows; r += kLanes<Real>)
-        solve(first, r, lesser(kLanes<Real>, rows - r));
+      if (args_.resolved) {
+        find_scores(first, rows);
+      } else {
+        const Input<Real> known{static_cast<const Real*>(args_.scores) + first * rank_, rank_};
+        copy_rows(scores_, known, rows, rank_);
+      }
       if (args_.out) write(first, rows, is_even);
     }
   }
@@ -144,6 +144,15 @@ class Completer {
     return level;
   }
 
+  void find_scores(Index first, Index rows) const {
+    const Index pairs = in_triangle(rank_);
+    Lookahead x_ahead = ahead_of(args_.x, args_.row_stride, first + rows, rows * rank_);
+    dot_rows(scores_, tables_.zeros, work_, tables_.axes, rows, rank_, n_, x_ahead);
+    multiply(systems_, tables_.zeros, as_is(weights_), tables_.pairs, rows, pairs, n_,
+             ahead_of(args_.weights, args_.weights_stride, first + rows, rows * pairs));
+    for (Index r = 0; r < rows; r += kLanes<Real>) solve(first, r, lesser(kLanes<Real>, rows - r));
+  }
+
   // By Cholesky's factor, whose diagonal is kept inverted. Spare lanes repeat the last row.
   __attribute__((noinline)) void solve(Index first, Index from, Index count) const {
     for (Index lane = 0; lane < kLanes<Real>; ++lane) {
@@ -188,7 +197,12 @@ class Completer {
   }
 
   void write(Index first, Index rows, const bool* is_even) const {
-    multiply(work_, tables_.zeros, as_is(scores_), tables_.axes, rows, n_, rank_);
+    // With known scores, these are the only products that the next tile can be fetched behind.
+    const auto ahead = [&](const void* data, Index stride) {
+      return ahead_of(args_.resolved ? nullptr : data, stride, first + rows, rows * rank_);
+    };
+    multiply(work_, tables_.zeros, as_is(scores_), tables_.axes, rows, n_, rank_,
+             ahead(args_.weights, args_.weights_stride));
     for (Index r = 0; r < rows; ++r) {
       const Real growth = Real(n_) / greater(args_.observed[first + r], 1);
       const Real *u = weights_[r], *d = values_[r];
@@ -197,8 +211,8 @@ class Completer {
         store(e + c, square_root<Real>(load(u + c) * growth) * (load(d + c) - load(e + c)));
       }
     }
-    Lookahead idle;
-    dot_rows(along_, tables_.zeros, work_, tables_.axes, rows, rank_, n_, idle);
+    Lookahead x_ahead = ahead(args_.x, args_.row_stride);
+    dot_rows(along_, tables_.zeros, work_, tables_.axes, rows, rank_, n_, x_ahead);
     for (Index r = 0; r < rows; ++r) {
       for (Index i = 0; i < rank_; ++i) scores_[r][i] += priors_[i] * scores_[r][i] - along_[r][i];
     }

@@ -79,14 +79,20 @@ def call_kernel(
     expected: Expectation,
     typical: float,
     out: Tensor | None,
+    scores: Tensor | None,
 ) -> Solved:
+    """Given the `scores` of an earlier call, it solves nothing, and `resolved` has no columns."""
     call, (rows, n), rank = Pointers(x.dtype), x.shape, len(expected.axes)
     if x.dtype not in (torch.float32, torch.float64) or min(n, rank) < 1:
         raise ValueError(f"completing needs float32 or float64 and an axis, got {x.dtype}, {rank}")
     x = x if x.stride(1) == 1 else x.contiguous()
     if weights is not None and weights.stride(1) != 1:
         weights = weights.contiguous()
-    solved = Solved(call.new(rows, rank), call.new(rows, rank), call.new(rows, dtype=torch.int64))
+    solved = Solved(
+        call.new(rows, rank) if scores is None else scores,
+        call.new(rows, rank if scores is None else 0),
+        call.new(rows, dtype=torch.int64),
+    )
     arguments = Struct(
         dtype=DTYPE_CODES[x.dtype],
         rows=rows,
@@ -101,8 +107,8 @@ def call_kernel(
         mean=call.dense("mean", expected.mean, (n,)),
         axes=call.dense("axes", expected.axes, (rank, n)),
         priors=call.dense("priors", expected.priors, (rank,)),
-        scores=address(solved.scores),
-        resolved=address(solved.resolved),
+        scores=call.in_place("scores", solved.scores, (rows, rank)),
+        resolved=address(solved.resolved) if scores is None else 0,
         observed=address(solved.observed),
         out=0 if out is None else call.in_place("out", out, (rows, n)),
     )

@@ -218,8 +218,10 @@ class NativeKernels:
         expected: completing.Expectation,
         typical: float,
         out: Tensor | None,
+        scores: Tensor | None = None,
     ) -> completing.Solved:
-        return completing.call_kernel(self._backend.complete, x, weights, expected, typical, out)
+        kernel = self._backend.complete
+        return completing.call_kernel(kernel, x, weights, expected, typical, out, scores)
 
     def _gradient(
         self,

@@ -24,6 +24,7 @@ from odin_fast.preprocessing.step import Array, Channels, Step
 
 _LEARNED_FROM, _IN_CASE = 2048, 512  # rows
 _OF_A_CLASS = 16  # rows at the least, if it has them
+_MOST_SCORES = 2**24  # that are kept, which bounds the memory of a streamed fit
 
 
 class Beside(NamedTuple):
@@ -120,6 +121,8 @@ class Completed(LazyArray):
         self.unused_channels = rows.width - int(how.expected.is_used.sum())
         self._counts = np.full(len(rows), -1, np.int32)
         self._is_faint, self.is_lacking = np.zeros((2, len(rows)), bool)
+        self._scores: Array = np.empty((0, len(how.expected.axes)), dtype)
+        self._known = 0  # how many of the first rows have theirs there
 
     def as_rows(self) -> Rows:
         return replace(self.observed.rows, source=self, completed=self)
@@ -139,9 +142,14 @@ class Completed(LazyArray):
         return self.is_lacking
 
     def _surveyed(self) -> Array:
+        """Rows that a fit has not yet read are streamed, and more passes will follow. Their scores
+        are small, and spare those passes most of their work."""
         if (self._counts < 0).any():
+            rank = self._scores.shape[1]
+            self._scores = np.zeros((min(len(self), _MOST_SCORES // rank), rank), self.dtype)
             for _ in self.as_rows().blocks():
                 pass
+            self._known = len(self._scores)
         return self._counts
 
     def _rows(self, start: int, stop: int) -> Array:
@@ -163,10 +171,15 @@ class Completed(LazyArray):
             return
         given = observed.columns(slice(start, stop))
         posed, weights, typical = how.posed(x, weights, given, observed.says)
-        solved = completion.solve(posed, weights, self._expected, typical, out)
+        kept = self._scores[start:stop]
+        known = as_tensor(kept) if stop <= self._known else None
+        solved = completion.solve(posed, weights, self._expected, typical, out, known)
         if posed is not x:  # a row that was left as it is must not pick up rounding on the way back
             is_same = (out == posed).all(1, keepdim=True)
             torch.where(is_same, x, how.restored(out, given), out=out)
+        if known is not None:
+            return
+        kept[:] = solved.scores[: len(kept)].numpy()
         faint = completion.is_faint(solved, self._expected, self._k)
         lacking = completion.is_lacking(faint, solved.observed, self._expected)
         self._is_faint[start:stop], self.is_lacking[start:stop] = faint.numpy(), lacking.numpy()

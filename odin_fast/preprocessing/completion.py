@@ -69,10 +69,11 @@ def solve(
     expected: Expectation,
     typical: float,
     out: Tensor | None = None,
+    scores: Tensor | None = None,
 ) -> Solved:
-    """The rows' scores, and in `out` the completed rows."""
+    """The rows' scores, and in `out` the completed rows. Known `scores` only save time."""
     if native := backend.native_cpu():
-        return native.complete(x, weights, expected, typical, out)
+        return native.complete(x, weights, expected, typical, out, scores)
     rows, solved = completing.completed(x, weights, expected, typical)
     if out is not None:
         out.copy_(rows)

@@ -12,7 +12,7 @@ from bench.gaps import WeightedPCA, error, with_gaps, with_noise
 from odin_fast import ODIN, POLCA, LinearODIN, analysis, load
 from odin_fast.data import rows, simulate_nv
 from odin_fast.estimators import chaining
-from odin_fast.preprocessing import SNV, Crop, Despike, FillGaps, SavitzkyGolay
+from odin_fast.preprocessing import SNV, Crop, Despike, FillGaps, SavitzkyGolay, completed
 from tests.estimators.test_released import opened
 
 pytestmark = pytest.mark.filterwarnings("ignore:.* missing", "ignore:the limits rest")
@@ -182,10 +182,12 @@ def test_a_model_that_cannot_complete_rows_still_refuses_gaps(curved):
 
 
 @each_kind
-def test_it_streams_from_a_file_to_the_same_result(kind, clean, tmp_path, monkeypatch):
+@pytest.mark.parametrize("scores", [2**24, 4000], ids=["all kept", "some kept"])
+def test_it_streams_from_a_file_to_the_same_result(kind, scores, clean, tmp_path, monkeypatch):
     x, weights = with_noise(with_gaps(clean[:600], 30), (600, 200), 30)
     wanted = kind(3).fit_transform(x, weights=weights)
     monkeypatch.setattr(chaining, "_ALWAYS_KEPT", 0)
+    monkeypatch.setattr(completed, "_MOST_SCORES", scores)
     monkeypatch.setattr(rows, "BLOCK_BYTES", 100_000)
     with h5py.File(tmp_path / "data.h5", "w") as file:
         file["x"], file["weights"] = x, weights

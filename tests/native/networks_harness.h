@@ -124,6 +124,13 @@ class NetworkCheck {
       }
       for (Index i = 0; i < k; ++i) expect("complete", priors[i] * s[i], pulls[i] / kTypical);
     }
+    const Buffer<Real> again(machine_, rows * m);
+    call(machine_, machine_.backend->complete,
+         Complete{kDType, rows, m, k, x, m, weights, m, is_used, kTypical, mean, axes, priors,
+                  scores.data(), nullptr, observed.data(), again.data()});
+    for (Index e = 0; e < rows * m; ++e) {
+      if (again.data()[e] != out.data()[e]) fail("known scores gave another completion");
+    }
   }
 
   // Of k inputs that are a column short of their rows, about m centres.

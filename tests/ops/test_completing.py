@@ -19,11 +19,11 @@ def problem(rows, n, rank):
     return x, weights.exp() * (torch.rand(rows, n) > 0.2) * 3 * torch.rand(rows, 1), expected
 
 
-def natively(x, weights, expected, typical, dtype=torch.float64):
+def natively(x, weights, expected, typical, dtype=torch.float64, scores=None):
     out, expected = x.new_empty(x.shape, dtype=dtype), [part.to(dtype) for part in expected]
     weights = None if weights is None else weights.to(dtype).expand(x.shape)
     solved = backend.native_cpu().complete(
-        x.to(dtype), weights, Expectation(*expected), typical, out
+        x.to(dtype), weights, Expectation(*expected), typical, out, scores
     )
     return out, solved
 
@@ -53,6 +53,7 @@ def test_against_the_twin(dtype, tolerance, kind, shape, instruction_set, two_th
         torch.testing.assert_close(
             got.double(), right.double(), atol=10 * tolerance, rtol=tolerance
         )
+    assert torch.equal(natively(x, weights[kind], expected, 1.0, dtype, solved.scores)[0], ours)
     if kind == "values":
         alone = natively(x[1:2], weights[kind][1:2], expected, 1.0, dtype)[0]
         assert torch.equal(alone, ours[1:2])
