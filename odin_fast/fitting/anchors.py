@@ -48,9 +48,7 @@ class Anchoring(NamedTuple):
         if not (early := [j for j in range(last) if j not in fixed]):
             return fixed
         first = one_at_a_time(sample, count + len(early), dict(enumerate(self.slopes.T)))
-        free = first.seen(sample)[:, count:]
-        if is_drifting:
-            free = free + _wiggles(first, sample, count)
+        free = _less_cubic(first, sample, count) if is_drifting else first.seen(sample)[:, count:]
         slopes = read(sample.values, free, sample.runs, sample.folds)[0]
         slopes -= first.readers[:, :count] @ (first.patterns[:count] @ slopes)
         return fixed | dict(zip(early, slopes.T, strict=True))
@@ -128,18 +126,19 @@ def read_anchors(problem: Problem, variables: Tensor, is_seen: Flags) -> Anchori
     return Anchoring(latents, slopes, offset, scale, misses, labelled, targets, has_drift)
 
 
-def _wiggles(sequence: Sequence, sample: Sample, count: int) -> Tensor | float:
-    """What the bends took from the free latents as a function of the known coordinates alone, less
-    its cubic part. Along a drift, that is far likelier to be another slow cause than their bend.
+def _less_cubic(sequence: Sequence, sample: Sample, count: int) -> Tensor:
+    """The free latents, with only a cubic taken out for the known coordinates. Along a drift, any
+    wigglier function of those is far likelier to be another slow cause, and is put back.
 
-    A plain cubic in place of the bends would leave in how the hidden causes bend each other.
+    A cubic in place of the whole bend would leave in how the hidden causes bend each other.
     """
-    own = sample.values @ sequence.readers
-    taken = (own @ sequence.mixing - sequence.seen(sample))[:, count:]
+    own, free = sample.values @ sequence.readers, sequence.seen(sample)[:, count:]
+    taken = (own @ sequence.mixing)[:, count:] - free
     spreads = sequence.patterns[:count].norm(dim=1)
     known = sample.given.then(Coordinates.known(own[:, :count], spreads))
     values = known.values[:, known.shares > 0]
     table = torch.stack([values[:, t].prod(1) for t in [(), *monomials(*values.T.shape)]], 1)
-    left = taken - table @ (torch.linalg.pinv(table) @ taken)
-    bend = fitted_bend(known, left, sample.runs, sample.folds)
-    return bend.bumps(known.values, natively=True) @ bend.directions if bend else 0.0
+    inverse = torch.linalg.pinv(table)
+    if bend := fitted_bend(known, taken - table @ (inverse @ taken), sample.runs, sample.folds):
+        free = free + bend.bumps(known.values, natively=True) @ bend.directions
+    return free - table @ (inverse @ free)

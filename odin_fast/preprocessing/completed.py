@@ -241,7 +241,7 @@ def _here(scaling: Any, early: Chain) -> Scaling:
         levels = early.selected(levels)
     is_valid = np.shape(levels) == early.channels().positions.shape and levels.dtype.kind in "fiu"
     return (
-        torch.tensor(levels).double()
+        torch.from_numpy(np.array(levels, np.float64))
         if is_valid and (np.isfinite(levels) & (levels > 0)).all()
         else None
     )
