@@ -38,7 +38,7 @@ test: install
 
 # The kernels against their twins, the modules, the readers, and an example of every public name.
 QUICK_TESTS := tests/ops/test_values.py tests/ops/test_forward.py tests/ops/test_filtering.py \
-	tests/training/test_native.py tests/nn/test_dendritic.py tests/nn/test_penalty.py tests/data \
+	tests/training/test_native.py tests/nn/test_dendritic.py tests/nn/test_penalty.py tests/io tests/rows \
 	tests/preprocessing/test_steps.py tests/test_examples.py tests/test_cli_files.py
 test-quick: PYTEST_ARGS += -m "not slow" $(QUICK_TESTS)
 test-quick: test

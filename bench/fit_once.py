@@ -13,8 +13,8 @@ import torch.distributed as dist
 from bench.measure import process_megabytes
 from bench.steps import NV_NETWORK
 from odin_fast import ODIN, LinearODIN, read
-from odin_fast.data import writing
 from odin_fast.estimators.base import model_and_rows, scores_of
+from odin_fast.io import writing
 
 MODELS = {
     "LinearODIN": LinearODIN(5),

@@ -4,13 +4,13 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from odin_fast.data.reading import read
     from odin_fast.estimators.baselines import Autoencoder, BetaVAE
     from odin_fast.estimators.linear_odin import LinearODIN
     from odin_fast.estimators.loading import load
     from odin_fast.estimators.odin import ODIN
     from odin_fast.estimators.polca import POLCA
     from odin_fast.estimators.regressor import ODINRegressor
+    from odin_fast.io.reading import read
 
 __all__ = ["ODIN", "POLCA", "Autoencoder", "BetaVAE", "LinearODIN", "ODINRegressor", "load", "read"]
 __version__ = "0.1.0"
@@ -24,7 +24,7 @@ _HOMES = {
     "Autoencoder": "estimators.baselines",
     "BetaVAE": "estimators.baselines",
     "load": "estimators.loading",
-    "read": "data.reading",
+    "read": "io.reading",
 }
 
 

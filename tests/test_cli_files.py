@@ -8,9 +8,9 @@ import pandas as pd
 import pytest
 
 from odin_fast import load, read
-from odin_fast.data.reading.paths import as_meant
+from odin_fast.io.reading.paths import as_meant
 from odin_fast.training.feed import Feed
-from tests.data.test_instruments import CUBE, envi
+from tests.io.test_instruments import CUBE, envi
 from tests.test_cli import AXIS, run  # noqa: F401
 
 # ruff: noqa: F811

@@ -8,7 +8,7 @@ import re
 import pytest
 from matplotlib import pyplot
 
-from odin_fast.data.spectra import Spectra
+from odin_fast.rows.spectra import Spectra
 from tests.processes import ROOT
 
 MODULES = [

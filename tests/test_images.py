@@ -12,10 +12,10 @@ from matplotlib.figure import Figure
 from odin_fast import ODIN, LinearODIN, analysis, load, read
 from odin_fast.analysis import plots
 from odin_fast.commands.steps import step_from
-from odin_fast.data.image import image_of
-from odin_fast.data.spectra import Spectra
 from odin_fast.preprocessing import SNV, Crop, Exclude, FillGaps, Resample, SavitzkyGolay
-from tests.data import test_instruments
+from odin_fast.rows.image import image_of
+from odin_fast.rows.spectra import Spectra
+from tests.io import test_instruments
 from tests.preprocessing.spectra import AXIS, simulated
 from tests.test_cli import run  # noqa: F401
 

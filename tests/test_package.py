@@ -16,6 +16,8 @@ PACKAGE = ROOT / "odin_fast"
 ORDER = [
     "ops",
     "functional",
+    "rows",
+    "io",
     "data",
     "preprocessing",
     "nn",

@@ -11,7 +11,7 @@ from odin_fast.analysis.known import as_numbers
 from odin_fast.analysis.order import Order, order_of
 from odin_fast.analysis.subject import Fitted, in_full, subject
 from odin_fast.analysis.survey import Array, latent_index, latents_of, spreads
-from odin_fast.data.splitter import Arrangement
+from odin_fast.rows.splitter import Arrangement
 
 _CONFOUNDED = 0.5
 _COLUMNS = "variable", "latent", "correlation", "changes", "error", "r2", "confounded"

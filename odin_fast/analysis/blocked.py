@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 
 from odin_fast.analysis.survey import Array
-from odin_fast.data.splitter import Numbers, Splitter
+from odin_fast.rows.splitter import Numbers, Splitter
 
 _FOLDS = 5
 _GAP = 0.02

@@ -7,12 +7,12 @@ import torch
 from torch import Tensor
 
 from odin_fast.analysis.survey import Array
-from odin_fast.data.splitter import Numbers
 from odin_fast.fitting.bend import fitted_bend
 from odin_fast.fitting.compare import is_clear_gain
 from odin_fast.fitting.coordinates import Coordinates, read
 from odin_fast.fitting.sample import folds_of
 from odin_fast.preprocessing.conditions import whitening_of
+from odin_fast.rows.splitter import Numbers
 
 _READ = 0.2  # held-out R²
 _NEW = 0.01  # of a variable's variance; what is left under this is only the others' misreading

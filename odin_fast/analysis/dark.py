@@ -13,10 +13,10 @@ from odin_fast.analysis.associating import usable
 from odin_fast.analysis.causes import Surface, surface_of, with_readings
 from odin_fast.analysis.subject import Fitted, subject
 from odin_fast.analysis.survey import Array, Survey, spectra_table, standardised, survey
-from odin_fast.data.rows import CPU
-from odin_fast.data.splitter import Arrangement, Splitter
 from odin_fast.fitting.coordinates import drifts
 from odin_fast.fitting.regression import evenly, principal_axes
+from odin_fast.rows.source import CPU
+from odin_fast.rows.splitter import Arrangement, Splitter
 
 MOST = 3
 FEWEST_ROWS = 50

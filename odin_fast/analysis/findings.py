@@ -11,13 +11,13 @@ from odin_fast.analysis.judging import DEPENDENT, FOLLOWS, NOISE, UNEXPLAINED
 from odin_fast.analysis.known import Known
 from odin_fast.analysis.predicting import OUT_OF_FOLD, Comparison
 from odin_fast.analysis.survey import Array, Survey
-from odin_fast.data.rows import Rows
 from odin_fast.estimators.base import Estimator, chain_of
 from odin_fast.estimators.gaps import filled_in
 from odin_fast.estimators.principal import PrincipalEstimator
 from odin_fast.estimators.regressor import half_widths_of
 from odin_fast.model.model import Model
 from odin_fast.preprocessing.running import repairs
+from odin_fast.rows.source import Rows
 
 _REAL_GAIN = 0.1
 _FAR = 4

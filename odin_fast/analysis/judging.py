@@ -10,8 +10,8 @@ from odin_fast.analysis.associating import association_of, usable
 from odin_fast.analysis.order import Order
 from odin_fast.analysis.subject import Fitted, subject
 from odin_fast.analysis.survey import Array, Survey, latent_index, row_index, survey
-from odin_fast.data.splitter import Arrangement
 from odin_fast.fitting.counting import LEAST_NEW
+from odin_fast.rows.splitter import Arrangement
 
 FOLLOWS, UNEXPLAINED, DEPENDENT, NOISE = "follows", "unexplained", "dependent", "noise"
 _STRONG, _WORTH_NOTING = 0.7, 0.3  # correlations

@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 
 from odin_fast.analysis.survey import Array
-from odin_fast.data.known import are_class_numbers, as_classes, lined_up, numbers_of
-from odin_fast.data.reading.clues import any_word
-from odin_fast.data.reading.identifiers import is_id_name
-from odin_fast.data.reading.variables import own_variables
-from odin_fast.data.spectra import Spectra
+from odin_fast.io.known import are_class_numbers, as_classes, lined_up, numbers_of
+from odin_fast.io.reading.clues import any_word
+from odin_fast.io.reading.identifiers import is_id_name
+from odin_fast.io.reading.variables import own_variables
+from odin_fast.rows.spectra import Spectra
 
 _MOST_CLASSES = 50
 _COUNT_NAME = any_word(r"id ids index no nr number sample scan frame row spectrum file label")

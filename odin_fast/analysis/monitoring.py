@@ -19,11 +19,11 @@ from odin_fast.analysis.survey import (
     stored,
     survey,
 )
-from odin_fast.data.rows import Rows
 from odin_fast.estimators.base import Estimator, model_and_rows, model_of
 from odin_fast.estimators.gaps import warn_of_lacking
 from odin_fast.model.limits import warn_if_rough
 from odin_fast.model.model import Model
+from odin_fast.rows.source import Rows
 
 _PATH_STEPS = 16
 

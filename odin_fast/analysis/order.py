@@ -5,9 +5,9 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from odin_fast.data.rows import CPU, Rows
-from odin_fast.data.splitter import Arrangement, Numbers, splitter_of
 from odin_fast.fitting import targets
+from odin_fast.rows.source import CPU, Rows
+from odin_fast.rows.splitter import Arrangement, Numbers, splitter_of
 
 
 class Order(NamedTuple):

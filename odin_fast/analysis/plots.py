@@ -13,10 +13,10 @@ from matplotlib.ticker import MaxNLocator
 from scipy.ndimage import median_filter
 
 from odin_fast.analysis.survey import Array, latent_index
-from odin_fast.data.host import on_host
-from odin_fast.data.image import image_of
-from odin_fast.data.spectra import Spectra
 from odin_fast.estimators.intake import flattened
+from odin_fast.rows.host import on_host
+from odin_fast.rows.image import image_of
+from odin_fast.rows.spectra import Spectra
 
 __all__ = [
     "ablation",

@@ -16,10 +16,10 @@ from odin_fast.analysis.survey import (
     stored,
     survey,
 )
-from odin_fast.data.rows import Rows
 from odin_fast.estimators.base import Estimator, chain_of, decode_into, model_of
 from odin_fast.estimators.parameters import is_count
 from odin_fast.model.model import Model
+from odin_fast.rows.source import Rows
 
 
 def modes(model: Fitted, X: Any, *, given: Any = None, weights: Any = None) -> pd.DataFrame:

@@ -10,9 +10,9 @@ from sklearn.base import clone
 
 from odin_fast.analysis.subject import Fitted, subject
 from odin_fast.analysis.survey import Array, Survey, latent_index, survey
-from odin_fast.data.rows import numbers_in
-from odin_fast.data.spectra import LazyArray, joined
 from odin_fast.estimators.parameters import is_count
+from odin_fast.rows.source import numbers_in
+from odin_fast.rows.spectra import LazyArray, joined
 
 _BLOCKS = 20
 _NEAR_TIE = 1.2

@@ -18,8 +18,8 @@ from odin_fast.analysis.reconstructing import prefix_errors, prefix_errors_of
 from odin_fast.analysis.refitting import require_counts, stability_of
 from odin_fast.analysis.subject import Fitted, in_full, subject
 from odin_fast.analysis.survey import Survey, row_index, survey_of
-from odin_fast.data.files import PathLike, check_writable, replacing
-from odin_fast.data.splitter import Arrangement
+from odin_fast.io.files import PathLike, check_writable, replacing
+from odin_fast.rows.splitter import Arrangement
 
 _ROUNDING = 1e-11  # an error's share of the variance
 _ROWS_ARE = {

@@ -7,12 +7,12 @@ import numpy as np
 import pandas as pd
 from sklearn.pipeline import Pipeline
 
-from odin_fast.data.rows import Rows
-from odin_fast.data.spectra import Spectra
 from odin_fast.estimators.base import Estimator, model_and_rows
 from odin_fast.estimators.gaps import too_little_left
 from odin_fast.estimators.intake import flattened
 from odin_fast.model.model import Model
+from odin_fast.rows.source import Rows
+from odin_fast.rows.spectra import Spectra
 
 Fitted: TypeAlias = Estimator | Pipeline
 

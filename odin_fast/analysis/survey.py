@@ -12,12 +12,12 @@ from numpy.typing import NDArray
 
 from odin_fast.analysis.order import Order, order_of
 from odin_fast.analysis.subject import in_full
-from odin_fast.data.rows import Rows
-from odin_fast.data.spectra import Spectra
-from odin_fast.data.splitter import Arrangement
 from odin_fast.estimators.base import Estimator, chain_of, scores_of
 from odin_fast.model.model import Encoded, Model
 from odin_fast.nn import Conv
+from odin_fast.rows.source import Rows
+from odin_fast.rows.spectra import Spectra
+from odin_fast.rows.splitter import Arrangement
 
 Array = NDArray[np.float64]
 _Part = TypeVar("_Part")

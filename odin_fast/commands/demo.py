@@ -8,8 +8,8 @@ import odin_fast
 from odin_fast import analysis
 from odin_fast.commands.printing import print_errors, print_verdicts
 from odin_fast.data import simulate_nv
-from odin_fast.data.files import check_writable
-from odin_fast.data.spectra import Spectra
+from odin_fast.io.files import check_writable
+from odin_fast.rows.spectra import Spectra
 
 
 def run(options: Namespace) -> int:

@@ -9,9 +9,9 @@ import torch
 from odin_fast.commands.inputs import is_spare_rank, model_and_data, settings
 from odin_fast.commands.outputs import check_table_output, labels_of, spectra_table, wrote
 from odin_fast.commands.printing import print_repairs, with_progress
-from odin_fast.data import writing
 from odin_fast.estimators import base
 from odin_fast.estimators.chaining import coded
+from odin_fast.io import writing
 from odin_fast.preprocessing.conditions import Conditions
 
 

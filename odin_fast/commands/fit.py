@@ -25,14 +25,14 @@ from odin_fast.commands.outputs import (
 )
 from odin_fast.commands.printing import print_calibration, print_errors, print_table
 from odin_fast.commands.steps import step_from
-from odin_fast.data.group import Group
-from odin_fast.data.known import as_classes
-from odin_fast.data.reading.identifiers import is_sample_name
-from odin_fast.data.reading.variables import Columns
-from odin_fast.data.spectra import Spectra, axis_difference
 from odin_fast.estimators.parameters import chosen_device
+from odin_fast.io.known import as_classes
+from odin_fast.io.reading.identifiers import is_sample_name
+from odin_fast.io.reading.variables import Columns
 from odin_fast.ops import backend
 from odin_fast.preprocessing.running import repairs
+from odin_fast.rows.group import Group
+from odin_fast.rows.spectra import Spectra, axis_difference
 
 _MODELS = {
     "odin": "ODIN",

@@ -11,17 +11,17 @@ import numpy as np
 
 import odin_fast
 from odin_fast.commands.outputs import check_output
-from odin_fast.data.reading import paths
-from odin_fast.data.reading.formats import workbook
-from odin_fast.data.reading.variables import Columns, own_variables, read_variables
-from odin_fast.data.spectra import Spectra, only_rows, with_image_shape
-from odin_fast.data.weights import by_spectrum
 from odin_fast.estimators.base import chain_of, model_and_rows
 from odin_fast.estimators.gaps import too_little_left
 from odin_fast.estimators.intake import flattened
+from odin_fast.io.reading import paths
+from odin_fast.io.reading.formats import workbook
+from odin_fast.io.reading.variables import Columns, own_variables, read_variables
+from odin_fast.io.weights import by_spectrum
 from odin_fast.preprocessing import FillGaps
 from odin_fast.preprocessing.given import labels_of
 from odin_fast.preprocessing.step import Step
+from odin_fast.rows.spectra import Spectra, only_rows, with_image_shape
 
 
 def model_and_data(options: Namespace) -> tuple[Any, Spectra, dict[str, Any]]:

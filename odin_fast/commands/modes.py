@@ -7,7 +7,7 @@ import numpy as np
 from odin_fast import analysis
 from odin_fast.commands.inputs import is_spare_rank, model_and_data, with_latents_only
 from odin_fast.commands.outputs import check_table_output, spectra_table, wrote
-from odin_fast.data import writing
+from odin_fast.io import writing
 
 
 def run(options: Namespace) -> int:

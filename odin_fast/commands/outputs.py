@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from odin_fast.data import archive, writing
-from odin_fast.data.files import check_writable
-from odin_fast.data.image import Image
-from odin_fast.data.reading.formats import KNOWN_SUFFIXES
-from odin_fast.data.spectra import Spectra
 from odin_fast.estimators.base import Estimator, chain_of
+from odin_fast.io import archive, writing
+from odin_fast.io.files import check_writable
+from odin_fast.io.reading.formats import KNOWN_SUFFIXES
+from odin_fast.rows.image import Image
+from odin_fast.rows.spectra import Spectra
 
 
 def spectra_table(

@@ -9,9 +9,9 @@ import numpy as np
 from odin_fast.commands.inputs import is_spare_rank, model_and_data
 from odin_fast.commands.outputs import check_table_output, labels_of
 from odin_fast.commands.printing import print_repairs, with_progress
-from odin_fast.data import writing
 from odin_fast.estimators import base
 from odin_fast.estimators.regressor import ODINRegressor, half_widths_of, predictions
+from odin_fast.io import writing
 from odin_fast.model.limits import warn_if_rough
 
 

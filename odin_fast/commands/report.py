@@ -12,7 +12,7 @@ from odin_fast.commands.inputs import (
 )
 from odin_fast.commands.outputs import check_output
 from odin_fast.commands.printing import print_verdicts
-from odin_fast.data.known import as_classes
+from odin_fast.io.known import as_classes
 
 
 def run(options: Namespace) -> int:

@@ -9,8 +9,8 @@ import numpy as np
 from odin_fast.commands.inputs import is_spare_rank, model_and_data
 from odin_fast.commands.outputs import check_table_output
 from odin_fast.commands.printing import print_repairs, with_progress
-from odin_fast.data import writing
 from odin_fast.estimators import base
+from odin_fast.io import writing
 
 
 def run(options: Namespace) -> int:

@@ -1,4 +1,4 @@
-"""Simulated spectra to try things on. The rest, which reads and streams data, is private."""
+"""Simulated spectra to try things on."""
 
 from odin_fast.data.simulate import SimulatedSpectra, simulate_nv
 

@@ -14,15 +14,10 @@ from sklearn.utils import check_array, check_random_state
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
-from odin_fast.data.files import PathLike
-from odin_fast.data.group import Group
-from odin_fast.data.host import on_host
-from odin_fast.data.image import image_of
-from odin_fast.data.rows import CPU, NonFiniteError, Rows
-from odin_fast.data.spectra import axis_difference
 from odin_fast.estimators import chaining, gaps, intake
 from odin_fast.estimators.parameters import chosen_device
 from odin_fast.fitting.spikes import spike_warning
+from odin_fast.io.files import PathLike
 from odin_fast.model import file
 from odin_fast.model.model import Model
 from odin_fast.model.standalone import Standalone, standalone
@@ -30,6 +25,11 @@ from odin_fast.ops.threads import giving_way
 from odin_fast.preprocessing import completion
 from odin_fast.preprocessing.chain import Chain
 from odin_fast.preprocessing.conditions import Conditions
+from odin_fast.rows.group import Group
+from odin_fast.rows.host import on_host
+from odin_fast.rows.image import image_of
+from odin_fast.rows.source import CPU, NonFiniteError, Rows
+from odin_fast.rows.spectra import axis_difference
 
 _SHARED_ATTRIBUTES = (
     *("n_components_", "n_features_in_", "feature_names_in_", "axis_"),

@@ -5,17 +5,17 @@ from typing import Any, Self
 
 from numpy.typing import ArrayLike
 
-from odin_fast.data.files import PathLike
-from odin_fast.data.splitter import Arrangement
 from odin_fast.estimators import parameters
 from odin_fast.estimators.neural import NeuralEstimator
 from odin_fast.fitting import train
 from odin_fast.fitting.held_out import HeldOut
+from odin_fast.io.files import PathLike
 from odin_fast.model.codec import Codec, Pair, built, seeded
 from odin_fast.nn import DendriticDecoder
 from odin_fast.nn.gaussian import Gaussian
 from odin_fast.nn.objectives import Objective, VariationalObjective
 from odin_fast.nn.prefixes import batch_norms
+from odin_fast.rows.splitter import Arrangement
 from odin_fast.training.loop import Callback
 
 

@@ -8,10 +8,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from torch import Tensor
 
-from odin_fast.data.group import Group
-from odin_fast.data.reading.room import memory
-from odin_fast.data.rows import Rows
-from odin_fast.data.weights import Weights, weights_for
 from odin_fast.estimators.intake import (
     axis_of,
     channels_of,
@@ -22,6 +18,8 @@ from odin_fast.estimators.intake import (
 )
 from odin_fast.estimators.parameters import is_count
 from odin_fast.fitting.prepare import USUAL_K
+from odin_fast.io.reading.room import memory
+from odin_fast.io.weights import Weights, weights_for
 from odin_fast.preprocessing import FillGaps, completed
 from odin_fast.preprocessing.chain import Chain, checked_steps, count_local
 from odin_fast.preprocessing.completed import Beside
@@ -30,6 +28,8 @@ from odin_fast.preprocessing.conditions import Conditioned, Conditions
 from odin_fast.preprocessing.given import Coded, first_codes, later_codes
 from odin_fast.preprocessing.running import preprocessed
 from odin_fast.preprocessing.step import Step
+from odin_fast.rows.group import Group
+from odin_fast.rows.source import Rows
 
 _ALWAYS_KEPT = 2**28  # bytes of prepared rows
 _FAR_LOWER = 0.01  # than the fit's weights, which is ten times the noise

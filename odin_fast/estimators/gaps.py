@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from odin_fast.data.rows import NonFiniteError, Rows, named
 from odin_fast.estimators.chaining import Extras
 from odin_fast.estimators.intake import row_numbers
 from odin_fast.preprocessing.completed import usable
+from odin_fast.rows.source import NonFiniteError, Rows, named
 
 
 def attempts(given: Any, weights: Any) -> Iterator[contextlib.AbstractContextManager[Extras]]:

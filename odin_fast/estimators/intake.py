@@ -9,14 +9,14 @@ from sklearn.utils import check_array
 from sklearn.utils.validation import validate_data
 from torch import Tensor
 
-from odin_fast.data.group import Group
-from odin_fast.data.host import on_host
-from odin_fast.data.image import image_of
-from odin_fast.data.reading.entry import Entry
-from odin_fast.data.reading.numbers import numbers_in
-from odin_fast.data.rows import Rows
-from odin_fast.data.spectra import LazyArray, Spectra, only_rows, unmasked
+from odin_fast.io.reading.entry import Entry
+from odin_fast.io.reading.numbers import numbers_in
 from odin_fast.preprocessing.step import Channels, Step
+from odin_fast.rows.group import Group
+from odin_fast.rows.host import on_host
+from odin_fast.rows.image import image_of
+from odin_fast.rows.source import Rows
+from odin_fast.rows.spectra import LazyArray, Spectra, only_rows, unmasked
 
 
 def values_of(X: Any) -> Any:

@@ -10,7 +10,6 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 from sklearn.utils.validation import check_is_fitted
 
-from odin_fast.data.splitter import MOST_SEARCHED, Arrangement, splitter_of
 from odin_fast.estimators import base, gaps, intake
 from odin_fast.estimators.parameters import (
     chosen_scaling,
@@ -27,6 +26,7 @@ from odin_fast.linear.scatter import Scatter, Standardised, with_fixed_signs
 from odin_fast.model.limits import LEVEL
 from odin_fast.preprocessing.completed import usable
 from odin_fast.preprocessing.step import Step
+from odin_fast.rows.splitter import MOST_SEARCHED, Arrangement, splitter_of
 
 # A replicate that stays in the fit lowers a row's Q by about k / N of itself. With more rows
 # than this for each component, finding replicates would cost a pass and change nothing.

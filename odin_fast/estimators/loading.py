@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from odin_fast.data.files import PathLike
 from odin_fast.estimators.baselines import Autoencoder, BetaVAE
 from odin_fast.estimators.linear_odin import LinearODIN
 from odin_fast.estimators.odin import ODIN
 from odin_fast.estimators.polca import POLCA
 from odin_fast.estimators.regressor import ODINRegressor
+from odin_fast.io.files import PathLike
 from odin_fast.model import file
 from odin_fast.model.codec import Network
 

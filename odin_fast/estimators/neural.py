@@ -14,13 +14,12 @@ from numpy.typing import ArrayLike
 from sklearn.exceptions import ConvergenceWarning
 from torch import Tensor
 
-from odin_fast.data.files import PathLike
-from odin_fast.data.splitter import Arrangement
 from odin_fast.estimators import base, chaining, intake, parameters
 from odin_fast.fitting import targets, wild
 from odin_fast.fitting.options import Options
 from odin_fast.fitting.prepare import prepared
 from odin_fast.fitting.problem import Fitted, Problem
+from odin_fast.io.files import PathLike
 from odin_fast.model import file
 from odin_fast.model.codec import Codec, Network, Pair
 from odin_fast.model.limits import LEVEL
@@ -28,6 +27,7 @@ from odin_fast.model.model import Model
 from odin_fast.nn import MLP, Conv
 from odin_fast.preprocessing.completed import usable
 from odin_fast.preprocessing.step import Step
+from odin_fast.rows.splitter import Arrangement
 from odin_fast.training.checkpoint import Checkpoint
 from odin_fast.training.determinism import repeatable_convolutions
 from odin_fast.training.loop import Callback

@@ -7,8 +7,6 @@ from typing import Any, Literal, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from odin_fast.data.files import PathLike
-from odin_fast.data.splitter import Arrangement
 from odin_fast.estimators import gaps, parameters
 from odin_fast.estimators.base import Estimator
 from odin_fast.estimators.neural import NeuralEstimator
@@ -16,9 +14,11 @@ from odin_fast.fitting import targets
 from odin_fast.fitting.earlier import signed_like
 from odin_fast.fitting.joint import fit_networks
 from odin_fast.fitting.odin import ENCODER_STEPS, fit_odin
+from odin_fast.io.files import PathLike
 from odin_fast.model.codec import Pair, bare_path, odin_networks
 from odin_fast.nn import MLP
 from odin_fast.nn.moments import Kind
+from odin_fast.rows.splitter import Arrangement
 from odin_fast.training.loop import Callback
 
 # Setting any of these asks for the training, or it would be ignored on few rows.

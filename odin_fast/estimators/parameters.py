@@ -8,11 +8,11 @@ import numpy as np
 import torch
 from torch import nn
 
-from odin_fast.data.host import on_host
-from odin_fast.data.scaling import Scaling
 from odin_fast.model.codec import Network, ends_in_sigmoid
 from odin_fast.nn import MLP, Conv, penalty
 from odin_fast.preprocessing.chain import Chain
+from odin_fast.rows.host import on_host
+from odin_fast.rows.scaling import Scaling
 
 _FOR_SIGMOID = "for a decoder that ends in a sigmoid"
 

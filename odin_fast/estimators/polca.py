@@ -8,17 +8,17 @@ import numpy as np
 from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
-from odin_fast.data.files import PathLike
-from odin_fast.data.randomness import InitialWeights
-from odin_fast.data.splitter import Arrangement
 from odin_fast.estimators import parameters
 from odin_fast.estimators.neural import NeuralEstimator
 from odin_fast.fitting import judges, targets, train
 from odin_fast.fitting.held_out import HeldOut
 from odin_fast.fitting.problem import Problem
+from odin_fast.io.files import PathLike
 from odin_fast.model.codec import Codec, Pair, built, ends_in_sigmoid, seeded
 from odin_fast.nn.objectives import PolcaObjective
 from odin_fast.nn.penalty import PolcaLosses
+from odin_fast.rows.randomness import InitialWeights
+from odin_fast.rows.splitter import Arrangement
 from odin_fast.training.loop import Callback
 
 _CONFLICT = -0.01

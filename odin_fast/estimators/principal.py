@@ -9,9 +9,6 @@ from numpy.typing import NDArray
 from sklearn.exceptions import ConvergenceWarning
 from torch import Tensor
 
-from odin_fast.data.affine import Projection
-from odin_fast.data.rows import Rows
-from odin_fast.data.splitter import Splitter
 from odin_fast.estimators import base, intake
 from odin_fast.estimators.parameters import (
     chosen_scaling,
@@ -32,6 +29,9 @@ from odin_fast.model.limits import Cloud, Limits
 from odin_fast.model.model import Model, Reference
 from odin_fast.preprocessing.completed import usable
 from odin_fast.preprocessing.conditions import fresh_growth
+from odin_fast.rows.affine import Projection
+from odin_fast.rows.source import Rows
+from odin_fast.rows.splitter import Splitter
 
 _ATTRIBUTES = (
     *("components_", "explained_variance_", "explained_variance_ratio_", "singular_values_"),

@@ -11,19 +11,19 @@ from sklearn.metrics import r2_score
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
-from odin_fast.data import archive
-from odin_fast.data.rows import CPU, Rows
-from odin_fast.data.splitter import Arrangement, Splitter, splitter_of
 from odin_fast.estimators import base, intake
 from odin_fast.estimators.parameters import is_number
 from odin_fast.estimators.principal import PrincipalEstimator
 from odin_fast.fitting import targets
 from odin_fast.fitting.calibration import Calibrated, calibrated
 from odin_fast.fitting.regression import evenly
+from odin_fast.io import archive
 from odin_fast.model import file
 from odin_fast.model.calibration import Calibration
 from odin_fast.model.limits import LEVEL, warn_if_rough
 from odin_fast.preprocessing.step import Step
+from odin_fast.rows.source import CPU, Rows
+from odin_fast.rows.splitter import Arrangement, Splitter, splitter_of
 
 _MOST_ROWS, _MOST_VALUES = 4096, 2**26
 _FEWEST_LABELS = 3

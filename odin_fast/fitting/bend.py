@@ -10,12 +10,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from odin_fast.data.splitter import Numbers
 from odin_fast.fitting.coordinates import Coordinates
 from odin_fast.fitting.regression import averaged, evenly, penalised_path
 from odin_fast.nn.closed_form import Bumps
 from odin_fast.ops import bumps
 from odin_fast.ops.backend import native_cpu
+from odin_fast.rows.splitter import Numbers
 
 _MOST_DIRECTIONS = 32
 _FEWEST_CENTRES, _MOST_CENTRES, _ROWS_A_CENTRE, _CENTRES_ON_A_LINE = 144, 256, 12, 32

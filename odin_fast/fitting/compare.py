@@ -8,7 +8,7 @@ import torch
 from scipy.special import stdtrit
 from torch import Tensor
 
-from odin_fast.data.splitter import Numbers
+from odin_fast.rows.splitter import Numbers
 
 # More than this gave up real gains: on 14 sets of spectra, 0.95 cost 2% in error. Chance seldom
 # passes even so, as a fit to noise loses out of fold.

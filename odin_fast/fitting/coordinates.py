@@ -9,9 +9,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from odin_fast.data.splitter import Numbers
 from odin_fast.fitting.compare import by_run
 from odin_fast.fitting.regression import averaged, ridge_path
+from odin_fast.rows.splitter import Numbers
 
 _LEAST_SPREAD = 1e-100  # a variable with no linear effect may still bend the spectra
 

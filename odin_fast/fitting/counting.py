@@ -9,10 +9,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from odin_fast.data.splitter import Splitter
 from odin_fast.linear import pca, pca_check
 from odin_fast.linear.pca import Array
 from odin_fast.linear.scatter import Standardised
+from odin_fast.rows.splitter import Splitter
 
 _FIRST_TRIED, _MOST_TRIED = 32, 128
 _WORTHWHILE = 0.1

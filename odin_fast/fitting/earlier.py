@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from odin_fast.data.rows import Rows
 from odin_fast.model.limits import Cloud
 from odin_fast.model.model import Model
+from odin_fast.rows.source import Rows
 
 _MOST_ROWS = 1024
 

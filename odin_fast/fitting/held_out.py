@@ -6,13 +6,13 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from odin_fast.data.group import Group
-from odin_fast.data.rows import Rows
-from odin_fast.data.splitter import Numbers
 from odin_fast.fitting.problem import Problem
 from odin_fast.linear.scatter import later_sums
 from odin_fast.model.codec import Codec
 from odin_fast.nn.dense import evaluate
+from odin_fast.rows.group import Group
+from odin_fast.rows.source import Rows
+from odin_fast.rows.splitter import Numbers
 
 
 @dataclass(frozen=True)

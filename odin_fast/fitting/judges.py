@@ -5,11 +5,11 @@ import itertools
 import torch
 from torch import Tensor
 
-from odin_fast.data import randomness
 from odin_fast.fitting.compare import is_clear_gain
 from odin_fast.fitting.held_out import HeldOut
 from odin_fast.model.codec import Codec
 from odin_fast.nn.objectives import Batch, Objective, OdinObjective, PolcaObjective
+from odin_fast.rows import randomness
 from odin_fast.training.loop import Judgement
 
 # A correction that is shared by all the prefixes costs a little on one that has nothing to gain.

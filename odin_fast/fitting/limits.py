@@ -7,10 +7,10 @@ import torch
 from scipy.special import chdtri
 from torch import Tensor
 
-from odin_fast.data.splitter import RUNS, Numbers
 from odin_fast.fitting.problem import Problem
 from odin_fast.linear.pca import Array, Summary
 from odin_fast.model.limits import Cloud, Limits
+from odin_fast.rows.splitter import RUNS, Numbers
 
 _APART = 4  # times the value below
 _FEWEST_TO_TRIM, _FEWEST_TO_DRIFT = 8, 50

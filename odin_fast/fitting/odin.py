@@ -5,7 +5,6 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from odin_fast.data.rows import CPU
 from odin_fast.fitting import joint, limits, train
 from odin_fast.fitting.anchors import Anchoring, read_anchors
 from odin_fast.fitting.compare import is_clear_gain
@@ -17,6 +16,7 @@ from odin_fast.linear.scatter import peak_signs
 from odin_fast.model.codec import Codec, linear_layer
 from odin_fast.model.model import Model
 from odin_fast.nn.dense import evaluate
+from odin_fast.rows.source import CPU
 from odin_fast.training.checkpoint import Progress
 
 # Of rows or groups. With so many, training took 5% to 9% off real errors; with half, 0 to 5%.

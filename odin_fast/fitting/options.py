@@ -6,11 +6,11 @@ from typing import Literal
 
 import torch
 
-from odin_fast.data.scaling import Scaling
-from odin_fast.data.splitter import Arrangement, Numbers
 from odin_fast.model.codec import Network
 from odin_fast.model.model import Model
 from odin_fast.nn.moments import Kind
+from odin_fast.rows.scaling import Scaling
+from odin_fast.rows.splitter import Arrangement, Numbers
 from odin_fast.training.checkpoint import Checkpoint
 from odin_fast.training.loop import Callback
 from odin_fast.training.optimiser import Schedule

@@ -5,8 +5,6 @@ import math
 import numpy as np
 import torch
 
-from odin_fast.data.rows import Rows
-from odin_fast.data.splitter import MOST_SEARCHED, splitter_of
 from odin_fast.fitting import counting, subspace
 from odin_fast.fitting.options import Options
 from odin_fast.fitting.problem import Problem
@@ -17,6 +15,8 @@ from odin_fast.fitting.wild import odd_rows
 from odin_fast.linear import pca
 from odin_fast.linear.scatter import Scatter, Standardised
 from odin_fast.preprocessing.completed import usable
+from odin_fast.rows.source import Rows
+from odin_fast.rows.splitter import MOST_SEARCHED, splitter_of
 
 USUAL_K = 8  # to complete rows and look for wild ones with, before k is known
 

@@ -8,14 +8,14 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from odin_fast.data.affine import AffineMap
-from odin_fast.data.rows import Rows
-from odin_fast.data.splitter import Numbers, dealt
 from odin_fast.fitting.coordinates import Coordinates, drifts
 from odin_fast.fitting.problem import Problem
 from odin_fast.fitting.regression import members_of
 from odin_fast.linear.scatter import later_sums
 from odin_fast.preprocessing.conditions import fresh_growth
+from odin_fast.rows.affine import AffineMap
+from odin_fast.rows.source import Rows
+from odin_fast.rows.splitter import Numbers, dealt
 
 _MOST_ROWS = 6144  # a third fewer cost up to 2% in error on real images
 _FEWEST_HELD_OUT = 512  # to judge a trained encoder by, where a tenth is not held out

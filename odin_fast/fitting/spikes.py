@@ -5,8 +5,8 @@ import torch
 from scipy import ndimage
 from torch import Tensor
 
-from odin_fast.data.affine import AffineMap
-from odin_fast.data.rows import Rows
+from odin_fast.rows.affine import AffineMap
+from odin_fast.rows.source import Rows
 
 _FEWEST_CHANNELS, _PEAKS = 16, 10
 _KURTOSIS = 12  # as of something that one spectrum in 12 has, or fewer

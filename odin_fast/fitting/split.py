@@ -6,9 +6,9 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from odin_fast.data.rows import Rows
-from odin_fast.data.splitter import RUNS, Splitter
 from odin_fast.preprocessing.conditions import refitted
+from odin_fast.rows.source import Rows
+from odin_fast.rows.splitter import RUNS, Splitter
 
 Flags = NDArray[np.bool_]  # one for each of all the ranks' rows
 

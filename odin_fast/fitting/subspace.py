@@ -8,10 +8,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from odin_fast.data import archive
-from odin_fast.data.affine import AffineMap
-from odin_fast.data.rows import Rows
 from odin_fast.fitting.options import Options
+from odin_fast.io import archive
 from odin_fast.linear import gram, krylov
 from odin_fast.linear.scatter import (
     Scatter,
@@ -26,6 +24,8 @@ from odin_fast.model.codec import ends_in_sigmoid
 from odin_fast.model.model import Reference
 from odin_fast.nn import MLP
 from odin_fast.nn.corrected import Scales
+from odin_fast.rows.affine import AffineMap
+from odin_fast.rows.source import Rows
 
 _LARGEST_SUBSPACE = 256
 _MOST_PASSES = 20

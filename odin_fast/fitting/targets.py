@@ -9,10 +9,10 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from odin_fast.data.group import Group
-from odin_fast.data.host import on_host
-from odin_fast.data.rows import Rows
-from odin_fast.data.spectra import unmasked
+from odin_fast.rows.group import Group
+from odin_fast.rows.host import on_host
+from odin_fast.rows.source import Rows
+from odin_fast.rows.spectra import unmasked
 
 _MOST_CLASSES = 10_000
 

@@ -9,10 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from odin_fast.data.affine import AffineMap, Reduced
-from odin_fast.data.rows import Rows, named
-from odin_fast.data.splitter import Numbers
 from odin_fast.linear.scatter import later_sums
+from odin_fast.rows.affine import AffineMap, Reduced
+from odin_fast.rows.source import Rows, named
+from odin_fast.rows.splitter import Numbers
 
 _FEWEST_CHANNELS = 16  # fewer may be equal by chance
 _FLAT = 1e-5  # of the usual range, which a derivative's rounding stays under

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from odin_fast.data.rows import Rows
 from odin_fast.linear.scatter import Standardised, orthonormal
+from odin_fast.rows.source import Rows
 
 _MOST_ROWS, _MOST_VALUES = 512, 2**25
 

@@ -11,9 +11,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from odin_fast.data.splitter import Splitter
 from odin_fast.linear.pca import Array, Summary
 from odin_fast.linear.scatter import Standardised, orthonormal
+from odin_fast.rows.splitter import Splitter
 
 _MOST_ROWS = 1024
 _FOLDS, _SAMPLED_RUNS = 5, 64

@@ -8,11 +8,11 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from odin_fast.data.rows import Rows
-from odin_fast.data.scaling import Scaling, channel_scales
 from odin_fast.ops.backend import kernels, native_cpu
 from odin_fast.ops.gram import gram
 from odin_fast.ops.threads import lapack_on_one_thread
+from odin_fast.rows.scaling import Scaling, channel_scales
+from odin_fast.rows.source import Rows
 
 Operator = Callable[[Tensor], Tensor]  # float64 (n, b) to (n, b), on the device of the solve
 

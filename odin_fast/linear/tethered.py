@@ -5,13 +5,13 @@ import math
 import torch
 from torch import Tensor, nn
 
-from odin_fast.data.rows import Rows
 from odin_fast.functional import prefix_mask
 from odin_fast.linear import pca
 from odin_fast.linear.scatter import Scatter, Standardised, null_components, with_fixed_signs
 from odin_fast.nn.buffers import WithExactBuffers
 from odin_fast.nn.layers import widened
 from odin_fast.nn.penalty import OrthogonalityPenalty
+from odin_fast.rows.source import Rows
 
 _LEAST_LEFT = 0.01  # of the last component's variance: the unit of error where PCA leaves nothing
 

@@ -8,7 +8,6 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from odin_fast.data import randomness
 from odin_fast.nn import MLP, Conv, prefixes
 from odin_fast.nn.closed_form import ClosedForm, Innovations
 from odin_fast.nn.corrected import (
@@ -21,6 +20,7 @@ from odin_fast.nn.corrected import (
 )
 from odin_fast.nn.dense import dense_layers, evaluate, product
 from odin_fast.nn.gaussian import Gaussian
+from odin_fast.rows import randomness
 
 Network = MLP | Conv | tuple[nn.Module, nn.Module]
 Pair = tuple[nn.Module, nn.Module]

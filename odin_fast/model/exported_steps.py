@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from odin_fast.data.weights import Says
+from odin_fast.io.weights import Says
 from odin_fast.ops.completing import Expectation, completed
 from odin_fast.ops.filtering import Filter, filtered
 from odin_fast.preprocessing.chain import Chain, Plan

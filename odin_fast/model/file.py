@@ -12,9 +12,8 @@ import torch
 from torch import Tensor, nn
 
 from odin_fast import preprocessing
-from odin_fast.data import archive
-from odin_fast.data.affine import AffineMap
-from odin_fast.data.files import PathLike
+from odin_fast.io import archive
+from odin_fast.io.files import PathLike
 from odin_fast.model import migrate
 from odin_fast.model.allowance import Allowance
 from odin_fast.model.calibration import Calibration
@@ -31,6 +30,7 @@ from odin_fast.preprocessing.completion import Completion
 from odin_fast.preprocessing.conditions import Conditions
 from odin_fast.preprocessing.given import Variable
 from odin_fast.preprocessing.step import Channels, Step
+from odin_fast.rows.affine import AffineMap
 
 _NETWORKS = {"MLP": MLP, "Conv": Conv}
 _STEPS = {name: getattr(preprocessing, name) for name in preprocessing.__all__}

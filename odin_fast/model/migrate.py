@@ -9,8 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from odin_fast.data.scaling import faint_level
 from odin_fast.model.limits import LEVEL
+from odin_fast.rows.scaling import faint_level
 
 Header = dict[str, Any]
 Tensors = dict[str, Tensor]

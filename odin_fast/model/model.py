@@ -11,11 +11,11 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from odin_fast.data.affine import AffineMap, Projection
-from odin_fast.data.rows import CPU, Rows
 from odin_fast.model.codec import Codec, tolerates_float32
 from odin_fast.model.limits import Limits
 from odin_fast.ops.forward import is_native
+from odin_fast.rows.affine import AffineMap, Projection
+from odin_fast.rows.source import CPU, Rows
 
 
 class Reference(NamedTuple):

@@ -5,9 +5,9 @@ from typing import Any, Literal, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from odin_fast.data.group import Group
 from odin_fast.nn.buffers import WithExactBuffers
 from odin_fast.nn.layers import as_rows
+from odin_fast.rows.group import Group
 
 Kind = Literal["gram", "cosine", "correlation"]
 

@@ -8,12 +8,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from odin_fast.data.group import Group
 from odin_fast.nn.corrected import CorrectedEncoder
 from odin_fast.nn.dendritic import DendriticDecoder, is_sampling
 from odin_fast.nn.gaussian import Gaussian
 from odin_fast.nn.penalty import OrthogonalityPenalty, PolcaLosses, penalty_over
 from odin_fast.nn.turns import loss_at
+from odin_fast.rows.group import Group
 
 
 class Batch(NamedTuple):

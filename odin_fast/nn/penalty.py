@@ -5,9 +5,9 @@ from typing import Literal, get_args
 import torch
 from torch import Tensor
 
-from odin_fast.data.group import Group
 from odin_fast.nn.moments import Kind, LatentMoments
 from odin_fast.nn.pairs import summed_over_pairs
+from odin_fast.rows.group import Group
 
 KINDS = get_args(Kind)
 

@@ -6,12 +6,12 @@ from typing import NamedTuple
 import numpy as np
 
 from odin_fast import preprocessing
-from odin_fast.data.rows import Rows
-from odin_fast.data.spectra import axis_difference
 from odin_fast.preprocessing.completion import Completion
 from odin_fast.preprocessing.conditions import Conditions
 from odin_fast.preprocessing.resample import Resample, interpolation
 from odin_fast.preprocessing.step import Array, Channels, Stage, Step, apply
+from odin_fast.rows.source import Rows
+from odin_fast.rows.spectra import axis_difference
 
 _SAMPLE = 1024
 Plan = list[tuple[Step | None, Stage]]  # None for what brings data onto the model's axis

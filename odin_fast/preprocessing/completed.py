@@ -8,11 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from odin_fast.data.host import on_host
-from odin_fast.data.rows import BLOCK_BYTES, CPU, Rows, as_tensor
-from odin_fast.data.scaling import Scaling, noise_levels
-from odin_fast.data.spectra import LazyArray
-from odin_fast.data.weights import Says, Weights
+from odin_fast.io.weights import Says, Weights
 from odin_fast.preprocessing import completion
 from odin_fast.preprocessing.alternating import learned
 from odin_fast.preprocessing.chain import Chain, Plan, channels_read, count_local
@@ -21,6 +17,10 @@ from odin_fast.preprocessing.conditions import columns
 from odin_fast.preprocessing.given import Coded
 from odin_fast.preprocessing.running import preprocessed
 from odin_fast.preprocessing.step import Array, Channels, Step
+from odin_fast.rows.host import on_host
+from odin_fast.rows.scaling import Scaling, noise_levels
+from odin_fast.rows.source import BLOCK_BYTES, CPU, Rows, as_tensor
+from odin_fast.rows.spectra import LazyArray
 
 _LEARNED_FROM, _IN_CASE = 2048, 512  # rows
 _OF_A_CLASS = 16  # rows at the least, if it has them

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from odin_fast.data.weights import Says
+from odin_fast.io.weights import Says
 from odin_fast.ops import backend, completing
 from odin_fast.ops.completing import Expectation, Solved
 

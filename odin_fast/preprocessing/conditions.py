@@ -15,9 +15,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from odin_fast.data.rows import Rows, as_tensor
-from odin_fast.data.spectra import LazyArray
 from odin_fast.preprocessing.given import Variable
+from odin_fast.rows.source import Rows, as_tensor
+from odin_fast.rows.spectra import LazyArray
 
 _ROUNDING = 1e-9  # of a column's variance
 _PIECE = 2**19  # values

@@ -10,13 +10,13 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from odin_fast.data.group import Group
-from odin_fast.data.host import on_host
-from odin_fast.data.known import are_class_numbers, as_classes, lined_up, name_of, numbers_of
-from odin_fast.data.reading.paths import listed
-from odin_fast.data.reading.variables import own_variables
-from odin_fast.data.rows import Rows
-from odin_fast.data.spectra import Spectra
+from odin_fast.io.known import are_class_numbers, as_classes, lined_up, name_of, numbers_of
+from odin_fast.io.reading.paths import listed
+from odin_fast.io.reading.variables import own_variables
+from odin_fast.rows.group import Group
+from odin_fast.rows.host import on_host
+from odin_fast.rows.source import Rows
+from odin_fast.rows.spectra import Spectra
 
 _MOST_CLASSES = 100
 # Each level's own effect takes one row's worth of every other cause, so at most 2% of those.

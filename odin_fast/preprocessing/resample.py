@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from scipy import ndimage
 
-from odin_fast.data.spectra import Spectra, mapped
 from odin_fast.preprocessing.step import Array, Channels, Stage, Step, apply, in_place
+from odin_fast.rows.spectra import Spectra, mapped
 
 _SLACK = 0.1  # of a channel, which rounding an axis may cost
 _WIDEST_GAP = 4  # in channels

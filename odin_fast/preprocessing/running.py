@@ -6,12 +6,12 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from odin_fast.data.rows import BLOCK_BYTES, Rows
-from odin_fast.data.spectra import LazyArray
 from odin_fast.ops import backend
 from odin_fast.ops.filtering import Filter
 from odin_fast.preprocessing.chain import Plan, channels_read
 from odin_fast.preprocessing.step import Array, apply
+from odin_fast.rows.source import BLOCK_BYTES, Rows
+from odin_fast.rows.spectra import LazyArray
 
 _PIECE = 2**17  # values, which stay in the cache from one step to the next
 

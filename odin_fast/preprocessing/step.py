@@ -9,9 +9,9 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from odin_fast.data.rows import as_tensor
 from odin_fast.ops import backend
 from odin_fast.ops.filtering import Filter, filtered
+from odin_fast.rows.source import as_tensor
 
 Array = NDArray[Any]
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import torch
 from torch import nn
 
-from odin_fast.data.group import Group
-from odin_fast.data.rows import Rows
+from odin_fast.rows.group import Group
+from odin_fast.rows.source import Rows
 from odin_fast.training.optimiser import Schedule
 
 _DEFAULT_EPOCHS = 500

@@ -8,10 +8,10 @@ from typing import Any, TypeVar
 import numpy as np
 from torch import Tensor, nn
 
-from odin_fast.data import archive
-from odin_fast.data.files import PathLike, check_writable
-from odin_fast.data.group import Group
+from odin_fast.io import archive
+from odin_fast.io.files import PathLike, check_writable
 from odin_fast.model import migrate
+from odin_fast.rows.group import Group
 from odin_fast.training.optimiser import Optimiser
 
 _Value = TypeVar("_Value")

@@ -5,9 +5,9 @@ import contextlib
 import torch
 from torch import Tensor, nn
 
-from odin_fast.data import randomness
-from odin_fast.data.group import Group
 from odin_fast.nn.objectives import Batch, Objective
+from odin_fast.rows import randomness
+from odin_fast.rows.group import Group
 from odin_fast.training.budget import Plan
 from odin_fast.training.feed import Draws
 from odin_fast.training.optimiser import CLEAR_EVERY, Optimiser

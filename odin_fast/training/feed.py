@@ -11,13 +11,13 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from odin_fast.data import randomness
-from odin_fast.data.affine import AffineMap
-from odin_fast.data.batches import shuffled_batches
-from odin_fast.data.rows import Rows, fits_on_gpu
-from odin_fast.data.spectra import LazyArray
 from odin_fast.nn.objectives import Batch, Objective
 from odin_fast.nn.turns import prefix_choices
+from odin_fast.rows import randomness
+from odin_fast.rows.affine import AffineMap
+from odin_fast.rows.batches import shuffled_batches
+from odin_fast.rows.source import Rows, fits_on_gpu
+from odin_fast.rows.spectra import LazyArray
 from odin_fast.training.budget import Plan
 from odin_fast.training.optimiser import rate_factor
 

@@ -11,8 +11,8 @@ import torch
 from torch import Tensor, nn
 from tqdm.auto import tqdm
 
-from odin_fast.data import randomness
 from odin_fast.nn.objectives import Objective
+from odin_fast.rows import randomness
 from odin_fast.training import steppers
 from odin_fast.training.budget import SETTLING_PARTS, Plan
 from odin_fast.training.checkpoint import Checkpoint, Progress

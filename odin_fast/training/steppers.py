@@ -6,10 +6,10 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
-from odin_fast.data.group import Group
 from odin_fast.nn.objectives import Batch, Objective
 from odin_fast.ops.backend import native_cpu
 from odin_fast.ops.networks import Program
+from odin_fast.rows.group import Group
 from odin_fast.training.budget import Plan, count_weights
 from odin_fast.training.eager import EagerStepper
 from odin_fast.training.feed import Draws, Source

@@ -9,8 +9,8 @@ from bench.experiments.verdicts import CASES, judged, right, simulate
 from odin_fast import Autoencoder, LinearODIN, analysis
 from odin_fast.analysis import blocked, explaining, noise
 from odin_fast.analysis.known import as_numbers
-from odin_fast.data.spectra import Spectra
 from odin_fast.nn import MLP
+from odin_fast.rows.spectra import Spectra
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 WALKS = "five random walks, each with its own spectrum"

@@ -5,9 +5,9 @@ import pytest
 from sklearn.decomposition import PCA
 
 from odin_fast import LinearODIN, analysis
-from odin_fast.data import rows
-from odin_fast.data.spectra import LazyArray, Spectra
 from odin_fast.estimators.base import model_of
+from odin_fast.rows import source as rows
+from odin_fast.rows.spectra import LazyArray, Spectra
 
 
 @pytest.fixture

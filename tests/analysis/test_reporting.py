@@ -10,8 +10,8 @@ from matplotlib.figure import Figure
 from bench.experiments.verdicts import simulate
 from odin_fast import ODIN, LinearODIN, analysis
 from odin_fast.analysis import plots
-from odin_fast.data.spectra import Spectra
 from odin_fast.nn import Conv
+from odin_fast.rows.spectra import Spectra
 
 
 class Page(HTMLParser):

@@ -6,8 +6,8 @@ import pytest
 
 from bench.experiments.verdicts import simulate
 from odin_fast import ODIN, LinearODIN, analysis
-from odin_fast.data.spectra import Spectra, only_rows
 from odin_fast.fitting import limits
+from odin_fast.rows.spectra import Spectra, only_rows
 from tests.analysis.test_reporting import Page
 
 RANDOM = np.random.default_rng(0)

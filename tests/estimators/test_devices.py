@@ -7,8 +7,9 @@ import torch
 from odin_fast import ODIN, POLCA, LinearODIN, ODINRegressor, analysis
 from odin_fast.cli import main
 from odin_fast.commands import fit
-from odin_fast.data import rows, simulate_nv
+from odin_fast.data import simulate_nv
 from odin_fast.nn import MLP, Conv, dense
+from odin_fast.rows import source as rows
 from tests.estimators.test_odin import quick
 
 

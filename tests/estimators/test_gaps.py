@@ -10,9 +10,10 @@ import torch
 
 from bench.gaps import WeightedPCA, error, with_gaps, with_noise
 from odin_fast import ODIN, POLCA, LinearODIN, analysis, load
-from odin_fast.data import rows, simulate_nv
+from odin_fast.data import simulate_nv
 from odin_fast.estimators import chaining
 from odin_fast.preprocessing import SNV, Crop, Despike, FillGaps, SavitzkyGolay, completed
+from odin_fast.rows import source as rows
 from tests.estimators.test_released import opened
 
 pytestmark = pytest.mark.filterwarnings("ignore:.* missing", "ignore:the limits rest")

@@ -10,7 +10,7 @@ import torch
 from torch.utils._pytree import tree_map_only
 
 from odin_fast import ODIN, LinearODIN, analysis, load
-from odin_fast.data import archive
+from odin_fast.io import archive
 from odin_fast.nn import MLP
 
 

@@ -13,11 +13,11 @@ from torch import nn
 
 from odin_fast import ODIN, load
 from odin_fast.data import simulate_nv
-from odin_fast.data.rows import Rows
-from odin_fast.data.splitter import splitter_of
 from odin_fast.estimators.base import model_of
 from odin_fast.fitting.split import Split
 from odin_fast.nn import MLP, Conv
+from odin_fast.rows.source import Rows
+from odin_fast.rows.splitter import splitter_of
 
 SMALL = MLP((24, 24))
 

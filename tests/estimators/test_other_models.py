@@ -12,12 +12,12 @@ from torch import nn
 from torch.nn import functional as F
 
 from odin_fast import ODIN, POLCA, Autoencoder, BetaVAE, analysis, load
-from odin_fast.data import archive
-from odin_fast.data.group import Group
+from odin_fast.io import archive
 from odin_fast.nn import MLP, Conv, DendriticDecoder
 from odin_fast.nn.gaussian import Gaussian
 from odin_fast.nn.objectives import Batch, PolcaObjective, VariationalObjective
 from odin_fast.nn.penalty import PolcaLosses
+from odin_fast.rows.group import Group
 from tests.training.test_loop import crash_after
 
 QUICK = {"network": MLP((24, 24)), "batch_size": 128, "learning_rate": 0.01, "random_state": 0}

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from odin_fast import ODIN, LinearODIN, analysis
-from odin_fast.data.spectra import Spectra
+from odin_fast.rows.spectra import Spectra
 from tests.estimators.test_odin import quick
 from tests.estimators.test_ridge import moving_peak, ridge
 

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from odin_fast import ODIN, Autoencoder, analysis, load
-from odin_fast.data import archive
+from odin_fast.io import archive
 from odin_fast.nn import MLP
 from odin_fast.training import feed
 from tests.estimators import released

@@ -6,8 +6,8 @@ import torch
 from sklearn.decomposition import PCA
 
 from odin_fast import ODIN, load
-from odin_fast.data import archive
 from odin_fast.estimators.base import model_of
+from odin_fast.io import archive
 from odin_fast.nn import Conv
 from tests.estimators.test_odin import HARD, errors, over_pca, quick
 

@@ -9,11 +9,11 @@ import torch
 import torch.distributed as dist
 
 from odin_fast import ODIN, POLCA, BetaVAE, LinearODIN, ODINRegressor
-from odin_fast.data.group import Group
-from odin_fast.data.spectra import Spectra
 from odin_fast.nn import MLP, DendriticDecoder, OrthogonalityPenalty
 from odin_fast.nn.objectives import Batch, OdinObjective
 from odin_fast.preprocessing import SNV, Despike, FillGaps
+from odin_fast.rows.group import Group
+from odin_fast.rows.spectra import Spectra
 from odin_fast.training import feed
 from odin_fast.training.eager import average_gradients
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from odin_fast import LinearODIN
-from odin_fast.data.spectra import Spectra
+from odin_fast.rows.spectra import Spectra
 
 AXIS = np.linspace(600, 1800, 241)
 

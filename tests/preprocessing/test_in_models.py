@@ -11,10 +11,10 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from odin_fast import ODIN, POLCA, Autoencoder, BetaVAE, LinearODIN, analysis, load
-from odin_fast.data.spectra import LazyArray, Spectra
 from odin_fast.estimators import chaining
 from odin_fast.estimators.base import model_of
 from odin_fast.preprocessing import SNV, Baseline, Crop, Exclude, Resample, SavitzkyGolay
+from odin_fast.rows.spectra import LazyArray, Spectra
 from tests.preprocessing.spectra import AXIS, simulated
 from tests.preprocessing.test_steps import DATA, EVERY_STEP, X
 

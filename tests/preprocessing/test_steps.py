@@ -6,7 +6,6 @@ import pytest
 from scipy.signal import savgol_filter
 
 from odin_fast import LinearODIN
-from odin_fast.data.spectra import Spectra
 from odin_fast.preprocessing import (
     SNV,
     Baseline,
@@ -17,6 +16,7 @@ from odin_fast.preprocessing import (
     Resample,
     SavitzkyGolay,
 )
+from odin_fast.rows.spectra import Spectra
 from tests.preprocessing.spectra import AXIS, band, simulated, through
 
 DATA = simulated()

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 import torch
 
-from odin_fast.data.group import Group
 from odin_fast.model.codec import built
 from odin_fast.nn import MLP, DendriticDecoder, OrthogonalityPenalty
 from odin_fast.nn.corrected import CorrectedDecoder, CorrectedEncoder, FixedAxes, LinearPath, Scales
 from odin_fast.nn.objectives import Anchors, OdinObjective
+from odin_fast.rows.group import Group
 from odin_fast.training.budget import Plan
 from odin_fast.training.feed import Draws
 

@@ -2,9 +2,9 @@ from types import SimpleNamespace
 
 import torch
 
-from odin_fast.data.affine import AffineMap
-from odin_fast.data.group import Group
-from odin_fast.data.rows import CPU, Rows
+from odin_fast.rows.affine import AffineMap
+from odin_fast.rows.group import Group
+from odin_fast.rows.source import CPU, Rows
 from odin_fast.training import feed
 
 

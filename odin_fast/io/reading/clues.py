@@ -1,0 +1,126 @@
+"""What tells an axis from a label or a spectrum."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from odin_fast.io.reading.numbers import numbers_in
+
+
+def any_word(words: str) -> re.Pattern[str]:
+    return re.compile(rf"(?<![a-z])({'|'.join(words.split())})(?![a-z])", re.IGNORECASE)
+
+
+AXIS_NAME = any_word(
+    r"wave\w* wellen\w* wl wn wvl lambda nm cm-1 cm\^-1 1/cm ev \w*shift \w*axis\w* spectroscopic "
+    r"energy freq\w* m/z ppm"
+)
+LABEL_NAME = any_word(
+    r"id ids index no sample\w* name time\w* date class label target group temp\w* power frame "
+    r"scan row conc\w* pos\w*"
+)
+# What instruments note beside each point. A unit may follow.
+BOOKKEEPING = re.compile(
+    r"#?\s*(frame|roi|region|row|col|column|pixel|index|strip|[xyz]|time|temp|temperature)"
+    r"\s*([(\[/].*)?",
+    re.IGNORECASE,
+)
+_SURE_AXIS = any_word(r"wave\w* wellen\w* wl wn wvl lambda \w*shift spectroscopic emission m/z")
+_FILLER = any_word(r"x id rel photon binding kinetic loss values? in")
+_OTHER_QUANTITY = any_word(
+    r"conc\w* thick\w* pulse laser pump dose size height depth diameter time"
+)
+_NUMBER_IN_NAME = re.compile(r"(\D*?)(\d+(?:[.,]\d+)?)(\D*|\D*-1\W*)")
+_UNITS = {
+    "nm": any_word(r"nm nanomet[er]+s?"),
+    "µm": any_word(r"[u\xb5\u03bc]m microns? micromet[er]+s?"),
+    "cm-1": any_word(r"cm\^?\W?-1 cm\u207b\xb9 1\s?/\s?cm"),
+    **{unit: any_word(unit) for unit in ("eV", "keV", "THz", "GHz", "ppm", "m/z")},
+}
+
+
+def unit_in(texts: Iterable[str]) -> str | None:
+    """The first unit of a spectral axis that these mention, in one spelling."""
+    return next((u for text in texts for u, word in _UNITS.items() if word.search(text)), None)
+
+
+def declared_unit(text: object) -> str | None:
+    """Any unit that a file states is kept."""
+    return (unit_in([text]) or text.strip() or None) if isinstance(text, str) else None
+
+
+def is_axis_like(values: NDArray[Any]) -> bool:
+    """Runs one way, bar the few steps back where a spectrometer's detectors overlap."""
+    return one_way_share(values) >= 0.97
+
+
+def one_way_share(values: NDArray[Any]) -> float:
+    steps = np.diff(values.astype(np.float64))
+    if len(steps) == 0 or not np.isfinite(steps).all():
+        return 0
+    return float(max((steps > 0).mean(), (steps < 0).mean()))
+
+
+def restart_of(axis: NDArray[np.float64]) -> int | None:
+    """Where an axis goes nearly all the way back, as no overlap of detectors does."""
+    steps = np.diff(axis)
+    if len(steps) < 6:
+        return None
+    found = np.flatnonzero(-np.sign(np.median(steps)) * steps > 0.8 * np.ptp(axis))
+    # Ranges that were scanned out of order go back too, but then cover new ground.
+    is_repeat = len(found) and np.abs(steps).sum() > 2.2 * np.ptp(axis)
+    return int(found[0]) + 1 if is_repeat else None
+
+
+def is_counter(values: NDArray[Any]) -> bool:
+    return bool(values[0] in (0, 1) and (np.diff(values) == 1).all())
+
+
+def is_smooth_ramp(values: NDArray[Any]) -> bool:
+    """As a calibrated axis is, and a measurement never."""
+    steps = np.diff(values.astype(np.float64))
+    is_long = len(values) >= 8 and one_way_share(values) == 1
+    return is_long and bool((np.abs(np.diff(steps)) <= 0.05 * np.abs(steps[1:])).all())
+
+
+def shape_runs_down(table: NDArray[Any]) -> bool:
+    """Spectra share a shape, so their mean varies more along the channels than across them."""
+    known = np.ma.masked_invalid(table)
+    return bool(known.mean(1).var() > known.mean(0).var())
+
+
+def continues(corner: float, axis: NDArray[np.float64]) -> bool:
+    """Whether a number stands about one step before the start of an axis."""
+    return bool(0.2 < (axis[0] - corner) / (axis[1] - axis[0] or np.inf) < 5)
+
+
+def names_the_axis(heading: str) -> bool:
+    """Such as "shift (cm-1)", unlike "400 nm" or "thickness (nm)"."""
+    is_position = _NUMBER_IN_NAME.fullmatch(re.sub(r"\^?-1\b|\b1/", "", heading))
+    return mentions_an_axis(heading) and not is_position
+
+
+def mentions_an_axis(name: str) -> bool:
+    is_other = _OTHER_QUANTITY.search(name) and not _SURE_AXIS.search(name)
+    return bool(AXIS_NAME.search(name)) and not is_other
+
+
+def surely_names_the_axis(heading: str) -> bool:
+    """Many things are in nm or ppm, so a unit counts only where there is nothing else."""
+    rest = _FILLER.sub("", AXIS_NAME.sub("", heading))
+    is_plain = not re.search(r"[^\W_]", rest)
+    return names_the_axis(heading) and (is_plain or bool(_SURE_AXIS.search(heading)))
+
+
+def axis_in_names(names: list[str]) -> NDArray[np.float64]:
+    """The numbers in headings such as "X400" or "400.5 nm", if most are alike; else NaN."""
+    matches = [_NUMBER_IN_NAME.fullmatch(name) for name in names]
+    patterns = Counter((match[1], match[3]) for match in matches if match)
+    pattern, count = patterns.most_common(1)[0] if patterns else (None, 0)
+    axis = numbers_in([m[2] if m and (m[1], m[3]) == pattern else "" for m in matches])
+    is_axis = count >= max(3, len(names) / 2) and is_axis_like(axis[np.isfinite(axis)])
+    return axis if is_axis else np.full(len(names), np.nan)

@@ -1,0 +1,40 @@
+"""MATLAB files before v7.3, which is HDF5."""
+
+import contextlib
+import math
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from scipy.io import loadmat, whosmat
+
+from odin_fast.io.reading import arrays
+from odin_fast.io.reading.entry import Entry
+from odin_fast.io.reading.options import Options
+from odin_fast.io.reading.room import require_room
+from odin_fast.rows.spectra import Spectra
+
+
+def read(path: Path, options: Options) -> Spectra:
+    require_room("its arrays", path.stat().st_size)
+    with contextlib.suppress(TypeError):  # SciPy cannot list a file that holds a date or a table
+        require_room("its arrays", sum(8 * math.prod(shape) for _, shape, _ in whosmat(path)))
+    variables = loadmat(path, simplify_cells=True)
+    own = {name: value for name, value in variables.items() if not name.startswith("__")}
+    return arrays.assemble(dict(_walk("", own)), options)
+
+
+def _walk(name: str, value: Any) -> Iterator[tuple[str, Entry]]:
+    if isinstance(value, np.ndarray) and value.dtype == object:
+        is_text = all(isinstance(item, str) for item in value.flat)
+        value = value.astype(str) if is_text else list(value.flat)
+    if isinstance(value, list):  # an array of structs, or a cell array
+        value = dict(enumerate(value))
+    elif hasattr(value, "_fieldnames"):  # a struct that SciPy left as it was
+        value = {field: getattr(value, field) for field in value._fieldnames}
+    if isinstance(value, dict):
+        for field, inner in value.items():
+            yield from _walk(f"{name}/{field}".lstrip("/"), inner)
+    elif isinstance(value, np.ndarray):
+        yield name, Entry(value.shape, value.dtype, lambda: value)

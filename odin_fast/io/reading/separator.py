@@ -1,0 +1,52 @@
+"""Finds what separates the cells of a text table, and splits its lines."""
+
+import csv
+import re
+from collections.abc import Iterator
+
+from odin_fast.io.reading.numbers import numerals, to_number
+
+_SEPARATORS = "\t;,| "  # the surest first
+_COMMA_NUMBER = re.compile(r"\s*[-+]?\d+,\d+([eE][-+]?\d+)?\s*")
+
+
+def find_separator(lines: list[str], decimal: str | None) -> str:
+    """The right one leaves the most characters inside numbers. Where none finds two numbers on a
+    line, it is the first that splits most lines."""
+    sample = [line[:400] for line in lines[:: len(lines) // 200 + 1] if line.strip()]
+    is_comma_taken = decimal == "," and not any('"' in line for line in sample)
+    scores = {s: _digits_found(sample, s) for s in _SEPARATORS if s != "," or not is_comma_taken}
+    if best := max(scores.values()):
+        return next(separator for separator, score in scores.items() if score >= 0.7 * best)
+    half = max(2, len(sample) / 2)
+    return next((s for s in _SEPARATORS.replace("|", "") if _lines_split(sample, s) >= half), "\t")
+
+
+def is_comma_number(line: str) -> bool:
+    return bool(_COMMA_NUMBER.fullmatch(line))
+
+
+def split(lines: list[str], separator: str) -> Iterator[list[str]]:
+    reader = csv.reader((f"{line}\n" for line in lines), delimiter=separator, skipinitialspace=True)
+    try:
+        yield from reader
+    except csv.Error as error:
+        raise ValueError(f"line {reader.line_num} cannot be split into cells: {error}") from error
+
+
+def _digits_found(sample: list[str], separator: str) -> int:
+    total = 0
+    for row in split(sample, separator):
+        found = numerals(row)
+        # Spaces inside a remark, as in "B,20 of 25", separate nothing.
+        is_remark = separator == " " and re.search("[\t;,]", "".join(set(row) - set(found)))
+        if len(found) > 1 and not is_remark:
+            total += sum(len(c) for c in found if any(to_number(c, m) is not None for m in ".,"))
+    return total
+
+
+def _lines_split(sample: list[str], separator: str) -> int:
+    rows = split([line for line in sample if not is_comma_number(line)], separator)
+    found = [row for row in rows if len(row) > 1]
+    is_prose = separator == " " and not (found and numerals(found[-1]))
+    return 0 if is_prose else len(found)

@@ -1,0 +1,1 @@
+"""The rows of a data set: their source, batches, ranks, blocks and replicates."""
