@@ -4,7 +4,7 @@ import argparse
 import contextlib
 import gc
 import importlib
-import re
+import shlex
 import sys
 import warnings
 from collections.abc import Sequence
@@ -12,20 +12,10 @@ from pathlib import Path
 from typing import NoReturn
 
 from odin_fast import __version__
+from odin_fast.errors import NamesOptions, Option
 
 _OUTPUTS = "a .csv, .npy or .h5 file"
-# The reader's messages name its Python arguments.
-_AS_FLAGS = {
-    r"read\(\.\.\., drop_bad_rows=True\) or ": "",
-    r"\bdrop_bad_rows=True": "--drop-bad-rows",
-    r"\bkeep_missing=True": "--keep-missing",
-    r"\bskip_rows\b": "--skip-rows",
-    r"\bheader=True": "--header",
-    r"\bheader=False": "--no-header",
-    r"\blabels=\[(\d+|\.\.\.)\]": r"--label \1",
-    r"\b(layout|encoding|decimal)='": r"--\1 '",
-    r"\bwith key=": "with --key",
-}
+_FLAG_NAMES = {"labels": "label", "preprocessing": "preprocess"}
 
 
 class _Parser(argparse.ArgumentParser):
@@ -50,7 +40,7 @@ def _add_data(parser: argparse.ArgumentParser) -> None:
     )
     add("--skip-rows", type=int, default=0, metavar="N", help="lines to pass over at the top")
     add("--decimal", choices=[".", ","], metavar="MARK", help="'.' or ','")
-    add("--encoding", default="utf-8", help="of text, such as cp1252 or utf-16")
+    add("--encoding", help="of text that is not Unicode or Western, such as cp1251")
     add("--drop-bad-rows", action="store_true", help="leave out spectra with NaN or bad cells")
     add("--keep-missing", action="store_true", help="with that, still keep those with a few gaps")
     help = "inverse variances: one for each value, spectrum or channel, and 0 for a gap"
@@ -207,11 +197,17 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
+def _as_flag(option: Option) -> str:
+    name, value = _FLAG_NAMES.get(option.name, option.name).replace("_", "-"), option.value
+    if value is None or isinstance(value, bool):
+        return f"--no-{name}" if value is False else f"--{name}"
+    values = value if isinstance(value, list) else [value]
+    return " ".join(f"--{name} {shlex.quote(str(each))}" for each in values)
+
+
 def _report(kind: str, message: object) -> None:
-    text = " ".join(str(message).split())
-    for argument, flag in _AS_FLAGS.items():
-        text = re.sub(argument, flag, text)
-    print(f"odin-fast: {kind}: {text}", file=sys.stderr)
+    text = message.spelled(_as_flag) if isinstance(message, NamesOptions) else str(message)
+    print(f"odin-fast: {kind}: {' '.join(text.split()) or 'out of memory'}", file=sys.stderr)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -224,7 +220,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
             with importlib.import_module("odin_fast.ops.threads").giving_way():
                 return int(command.run(options))
     except (ValueError, OSError, RuntimeError, MemoryError) as error:
-        _report("error", str(error) or "out of memory")
+        _report("error", error)
         return 1
     except KeyboardInterrupt:
         _report("error", "interrupted")

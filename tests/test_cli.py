@@ -268,6 +268,11 @@ def test_messages_name_flags_and_not_python_arguments(run, curved):
     message = run("fit gap.csv -o model --model polca", 1)
     assert all(flag in message for flag in ("--drop-bad-rows", "--skip-rows", "--keep-missing"))
     assert "=" not in message
+    table.astype(object).fillna("header=True").to_csv("skip_rows.csv", index=False)
+    assert "skip_rows.csv: line 5, column 5 has 'header=True'" in run("fit skip_rows.csv -o m", 1)
+    assert "--label oven does not apply" in run("fit gap.csv -o model --label oven", 1)
+    np.save("gap.npy", table)
+    assert "use --preprocess FillGaps" in run("fit gap.npy -o model --model polca", 1)
 
 
 @pytest.mark.parametrize("how", ["", "--linear", "--remove-mean"])

@@ -14,6 +14,7 @@ from tests.processes import ROOT
 
 PACKAGE = ROOT / "odin_fast"
 ORDER = [
+    "errors",
     "ops",
     "functional",
     "rows",

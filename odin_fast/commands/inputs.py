@@ -11,6 +11,7 @@ import numpy as np
 
 import odin_fast
 from odin_fast.commands.outputs import check_output
+from odin_fast.errors import Option, OptionError
 from odin_fast.estimators.base import chain_of, model_and_rows
 from odin_fast.estimators.gaps import too_little_left
 from odin_fast.estimators.intake import flattened
@@ -82,8 +83,9 @@ def read_weights(options: Namespace, spectra: Spectra) -> Any:
     how = {name: getattr(options, name) for name in ("layout", "decimal", "encoding")}
     try:
         weights = odin_fast.read(options.weights, key=options.weights_key, keep_missing=True, **how)
-    except ValueError as error:
-        raise ValueError(str(error).replace("with key=", "with --weights-key")) from error
+    except OptionError as error:
+        pieces = (Option("weights_key") if p == Option("key") else p for p in error.args)
+        raise OptionError(*pieces) from error
     return by_spectrum(weights, spectra, spectra.values.shape)
 
 

@@ -5,6 +5,7 @@ import torch
 from scipy import ndimage
 from torch import Tensor
 
+from odin_fast.errors import Option, OptionWarning, StepName
 from odin_fast.rows.affine import AffineMap
 from odin_fast.rows.source import Rows
 
@@ -13,7 +14,7 @@ _KURTOSIS = 12  # as of something that one spectrum in 12 has, or fewer
 
 
 @torch.no_grad()
-def spike_warning(rows: Rows, axes: Tensor, centre: Tensor, scale: Tensor) -> str | None:
+def spike_warning(rows: Rows, axes: Tensor, centre: Tensor, scale: Tensor) -> Warning | None:
     """Such a component lies in a few lone channels, and in a few spectra. A real narrow line is
     in many. The rows are read only if the first holds."""
     if rows.width < _FEWEST_CHANNELS:
@@ -33,8 +34,9 @@ def spike_warning(rows: Rows, axes: Tensor, centre: Tensor, scale: Tensor) -> st
     spiky = suspects[fourth > _KURTOSIS * second**2].tolist()
     if not spiky:
         return None
-    return (
+    return OptionWarning(
         f"component {spiky[0] + 1} is mostly single-channel spikes in a few spectra, such as in "
         f"channel {np.abs(sharp[spiky[0]]).argmax()} (counting from 0, after any preprocessing); "
-        "remove them with Despike (--preprocess despike)"
+        "remove them with ",
+        Option("preprocessing", [StepName("Despike")]),
     )

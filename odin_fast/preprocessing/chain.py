@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from odin_fast import preprocessing
+from odin_fast.errors import Option, OptionError, StepName
 from odin_fast.preprocessing.completion import Completion
 from odin_fast.preprocessing.conditions import Conditions
 from odin_fast.preprocessing.resample import Resample, interpolation
@@ -53,9 +54,10 @@ class Chain(NamedTuple):
             backwards = np.arange(len(axis))[::-1]
             return [(None, Stage(lambda rows: rows[:, ::-1], self.given, backwards)), *plan]
         if not any(isinstance(step, Resample) for step in self.steps):
-            raise ValueError(
-                f"{difference}. To take spectra on another axis, fit with Resample() among the "
-                "preprocessing (--preprocess resample), or pass Resample(model.axis_)(spectra)"
+            raise OptionError(
+                f"{difference}. To take spectra on another axis, fit with ",
+                Option("preprocessing", [StepName("Resample")]),
+                ", or pass Resample(model.axis_)(spectra)",
             )
         onto = self.given
         if isinstance(self.steps[0], Resample):  # which spares a second interpolation

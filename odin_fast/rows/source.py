@@ -12,6 +12,7 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
+from odin_fast.errors import Option, OptionError, StepName
 from odin_fast.rows.group import Group
 from odin_fast.rows.host import on_host
 from odin_fast.rows.image import Image
@@ -26,7 +27,7 @@ _Job = TypeVar("_Job")
 _Result = TypeVar("_Result")
 
 
-class NonFiniteError(ValueError):
+class NonFiniteError(OptionError):
     """Every rank raises it together."""
 
 
@@ -310,14 +311,17 @@ class Rows:
                 )
                 channel, value, has_filler = found or (channel, float(block[row, channel]), False)
                 filling = (
-                    "FillGaps left it, as too much is missing or an earlier step spread it"
+                    ["FillGaps left it, as too much is missing or an earlier step spread it"]
                     if has_filler
-                    else "to fill gaps, preprocess with FillGaps (--preprocess fillgaps)"
+                    else ["to fill gaps, use ", Option("preprocessing", [StepName("FillGaps")])]
                 )
                 return NonFiniteError(
                     f"the data has {'NaN' if np.isnan(value) else 'infinity'} at row "
                     f"{self.origin + span[0] + row}, channel {channel} (counting from 0); to leave "
-                    f"out such rows use read(..., drop_bad_rows=True) or --drop-bad-rows; {filling}"
+                    "out such rows, read the file with ",
+                    Option("drop_bad_rows", True),
+                    "; ",
+                    *filling,
                 )
         if self.group.size > 1:
             return NonFiniteError("another rank's data has NaN or infinity")

@@ -335,8 +335,6 @@ RISING = np.cumsum(np.abs(VALUES) + 1, axis=1).round(2)
             {"decimal": "."},
             [[1234, 5678, 2000], [4321, 1765, 3000]],
         ),
-        (f"20 °C\n{text_of(ROWS)}".encode("cp1252"), {"encoding": "cp1252"}, VALUES),
-        (text_of(ROWS).encode("utf-16"), {"encoding": "utf-16"}, VALUES),
     ],
     ids=[
         "two-axes",
@@ -347,14 +345,27 @@ RISING = np.cumsum(np.abs(VALUES) + 1, axis=1).round(2)
         "two-signals",
         "a-long-table-with-two-axes",
         "thousands",
-        "cp1252",
-        "utf-16",
     ],
 )
 def test_what_is_ambiguous_names_the_option_that_settles_it(text, option, values, load):
     with pytest.raises(ValueError, match=f"{next(iter(option))}="):
         load(text)
     np.testing.assert_array_equal(load(text, **option).values, values)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("name", ["5 µm", "20 °C", "Müller", "2 ‰"])
+def test_text_as_windows_saves_it(name, encoding, load):
+    text = f"id,400,410,420\r\n{name},3,9,5\r\n"
+    assert load(text.encode(encoding)).labels["id"].tolist() == [name]
+
+
+def test_an_encoding_that_is_given_is_used_or_is_an_error(load):
+    data = "id,400,410,420\nщит,3,9,5\n".encode("cp1251")
+    assert load(data, encoding="cp1251").labels["id"].tolist() == ["щит"]
+    for encoding in ("utf-8", "klingon"):
+        with pytest.raises(ValueError, match=f"table.csv: .*encoding='{encoding}'"):
+            load(data, encoding=encoding)
 
 
 def test_thousands_separators_beside_decimals(load):

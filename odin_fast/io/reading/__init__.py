@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from odin_fast.errors import Option, OptionError
 from odin_fast.io.files import PathLike
 from odin_fast.io.reading import paths
 from odin_fast.io.reading.formats import read_file
@@ -40,7 +41,7 @@ def read(
     labels: Sequence[str | int] = (),
     skip_rows: int = 0,
     decimal: str | None = None,
-    encoding: str = "utf-8",
+    encoding: str | None = None,
     drop_bad_rows: bool = False,
     keep_missing: bool = False,
     keep_order: bool = False,
@@ -59,7 +60,7 @@ def read(
         labels: a table's columns of numbers that are not channels, by name or position from 0.
         skip_rows: lines to pass over at the top of a table.
         decimal: `"."` or `","`.
-        encoding: of a text file, such as `"cp1252"` or `"utf-16"`.
+        encoding: of text that is not Unicode or Western European, such as `"cp1251"`.
         drop_bad_rows: leave out spectra with NaN, infinity or a cell that is not a number. The
             label `row` then has the others' original positions.
         keep_missing: keep a table's empty cells and NaN as NaN, which are gaps. `drop_bad_rows`
@@ -163,9 +164,9 @@ def _without_bad_rows(spectra: Spectra, most_missing: float) -> Spectra:
     if good.all():
         return spectra
     if not good.any():
-        raise ValueError(
-            "every spectrum has NaN, infinity or a bad cell; if a whole channel is bad, use "
-            "keep_missing=True"
+        raise OptionError(
+            "every spectrum has NaN, infinity or a bad cell; if a whole channel is bad, use ",
+            Option("keep_missing", True),
         )
     message = (
         f"left out {np.count_nonzero(~good)} of {len(good)} spectra for NaN, infinity or bad cells"

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from odin_fast.errors import Option, OptionError
 from odin_fast.io.reading import clues
 from odin_fast.io.reading.clues import AXIS_NAME, is_axis_like, is_counter
 from odin_fast.io.reading.edge_axis import axis_on_edge
@@ -93,7 +94,7 @@ def _choose(entries: Entries, key: str | None) -> str:
     problem = (
         "it holds several arrays" if key is None else f"it has no array of numbers named {key!r}"
     )
-    raise ValueError(f"{problem}; choose one with key=: {listing}")
+    raise OptionError(f"{problem}; choose one with ", Option("key"), f": {listing}")
 
 
 def _place(name: str) -> tuple[str, str]:

@@ -5,6 +5,7 @@ import warnings
 import numpy as np
 from numpy.typing import NDArray
 
+from odin_fast.errors import Option, OptionWarning
 from odin_fast.io.reading import clues
 from odin_fast.io.reading.entry import Entry
 
@@ -33,8 +34,13 @@ def axis_on_edge(entry: Entry, channels: int, header: bool | None) -> NDArray[np
         )
     if not is_axis:
         warnings.warn(
-            f"an array's first {taken[0]} runs smoothly from {first[0]:g} to {first[-1]:g}, but "
-            f"was read as {taken[1]}; if it is the axis, use layout='{taken[2]}' and header=True",
+            OptionWarning(
+                f"an array's first {taken[0]} runs smoothly from {first[0]:g} to {first[-1]:g}, "
+                f"but was read as {taken[1]}; if it is the axis, use ",
+                Option("layout", taken[2]),
+                " and ",
+                Option("header", True),
+            ),
             stacklevel=2,
         )
     return first if is_axis else None

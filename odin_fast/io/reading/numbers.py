@@ -6,6 +6,9 @@ from collections.abc import Iterable
 import numpy as np
 from numpy.typing import NDArray
 
+from odin_fast.errors import Option, OptionError
+
+CHOOSE_A_MARK = "; choose ", Option("decimal", ","), " or ", Option("decimal", ".")
 _NUMBER = re.compile(r"[-+\u2212]?(?:\d[\d.,]*|[.,]\d+)(?:e[-+]?\d+)?|[-+]?(?:nan|inf)", re.I)
 # Numbers with thousands separators, for each decimal mark.
 _GROUPED = {
@@ -67,6 +70,4 @@ def decimal_mark(rows: Iterable[list[str]]) -> str:
         return ","
     if any("." in cell or cell.count(",") > 1 for cell in commas):
         return "."
-    raise ValueError(
-        f"the comma in {commas[0]!r} may mark decimals or thousands; choose decimal=',' or '.'"
-    )
+    raise OptionError(f"the comma in {commas[0]!r} may mark decimals or thousands", *CHOOSE_A_MARK)

@@ -2,6 +2,8 @@
 
 from typing import Literal, NamedTuple
 
+from odin_fast.errors import Option, OptionError
+
 Layout = Literal["rows", "columns"]
 
 
@@ -12,11 +14,11 @@ class Options(NamedTuple):
     labels: list[str | int]
     skip_rows: int
     decimal: str | None
-    encoding: str
+    encoding: str | None
     drop_bad_rows: bool
     keep_missing: bool
 
 
-def cannot_apply(option: str, reason: str) -> ValueError:
+def cannot_apply(option: Option, reason: str) -> OptionError:
     """For an option that asks for a reading that the file cannot be given."""
-    return ValueError(f"{option} does not apply, as {reason}; leave it out")
+    return OptionError(option, f" does not apply, as {reason}; leave it out")

@@ -12,9 +12,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from odin_fast.io.reading.cells import stripped
+from odin_fast.errors import OptionError, about
 from odin_fast.io.reading.formats import text, workbook
 from odin_fast.io.reading.numbers import (
+    CHOOSE_A_MARK,
     as_cell,
     decimal_mark,
     numerals,
@@ -22,7 +23,8 @@ from odin_fast.io.reading.numbers import (
     with_either_mark,
 )
 from odin_fast.io.reading.pairing import pair
-from odin_fast.io.reading.separator import find_separator, is_comma_number, split
+from odin_fast.io.reading.tables.cells import stripped
+from odin_fast.io.reading.tables.separator import find_separator, is_comma_number, split
 from odin_fast.rows.spectra import Spectra
 
 Columns = dict[str, NDArray[Any]]
@@ -40,7 +42,7 @@ def read_variables(
     spectra: Spectra,
     *,
     decimal: str | None = None,
-    encoding: str = "utf-8",
+    encoding: str | None = None,
     tell: Callable[[str], object] | None = None,
     is_quantity: Callable[[str], bool] = lambda name: True,
 ) -> Columns:
@@ -50,15 +52,13 @@ def read_variables(
     """
     if not path.is_file():
         raise FileNotFoundError(f"there is no table at {path}")
-    try:
+    with about(path):
         texts = _columns(_rows(path, encoding, decimal), spectra._rows_read or len(spectra))
         columns = {name: _typed(column, decimal) for name, column in texts.items() if name}
         for name, column in columns.items():
             if column.dtype == object and is_quantity(name):
                 _refuse_stray_text(name, texts[name], decimal)
         rows, how = pair(texts, spectra)
-    except ValueError as error:
-        raise ValueError(f"{path}: {error}") from error
     if tell:
         tell(f"Paired {path.name} with the spectra {how}.")
     if missing := np.count_nonzero(rows < 0):
@@ -66,7 +66,7 @@ def read_variables(
     return {name: np.append(column, np.nan)[rows] for name, column in columns.items()}
 
 
-def _rows(path: Path, encoding: str, decimal: str | None) -> list[list[str]]:
+def _rows(path: Path, encoding: str | None, decimal: str | None) -> list[list[str]]:
     if path.suffix.lower() in workbook.SUFFIXES:
         return next((rows for rows in workbook.sheets_of(path).values() if rows), [])
     whole = text.lines_of(path, encoding)
@@ -74,7 +74,7 @@ def _rows(path: Path, encoding: str, decimal: str | None) -> list[list[str]]:
     top = [line for line in lines[:20] if line.strip()]
     if len(top) > 1 and all(map(is_comma_number, top[1:])):
         if ", " in top[0] and not decimal:
-            raise ValueError(f"{top[1]!r} may be one number or two; choose decimal=',' or '.'")
+            raise OptionError(f"{top[1]!r} may be one number or two", *CHOOSE_A_MARK)
         decimal = decimal if "," in top[0] else ","
     separator = find_separator(lines, decimal)
     rows = list(split(lines, separator))

@@ -6,6 +6,7 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
+from odin_fast.errors import Option, about
 from odin_fast.io.reading.options import Options, cannot_apply
 from odin_fast.rows.spectra import Spectra
 
@@ -92,7 +93,7 @@ KNOWN_SUFFIXES = GENERAL_SUFFIXES | INSTRUMENT_SUFFIXES | _suffixes(*_REFUSED)
 
 
 def read_file(path: Path, options: Options) -> Spectra:
-    try:
+    with about(path):
         if path.stat().st_size == 0:
             raise ValueError("the file is empty")
         kind = _format_of(path)
@@ -100,8 +101,6 @@ def read_file(path: Path, options: Options) -> Spectra:
         if not kind.is_table:
             _refuse_unheeded(kind, options, spectra)
         return spectra
-    except ValueError as error:
-        raise ValueError(f"{path}: {error}") from error
 
 
 def envi_header_of(path: Path) -> Path | None:
@@ -168,12 +167,12 @@ def _read_as(kind: _Format, path: Path, options: Options) -> Spectra:
 def _refuse_unheeded(kind: _Format, options: Options, spectra: Spectra) -> None:
     """An option that asks for the reading that was given anyway does no harm."""
     if options.skip_rows:
-        raise cannot_apply("skip_rows", "this is no table of text")
+        raise cannot_apply(Option("skip_rows"), "this is no table of text")
     if unknown := [label for label in options.labels if label not in spectra.labels]:
-        raise cannot_apply(f"labels={unknown}", "this is no table, and has no such array")
+        raise cannot_apply(Option("labels", unknown), "this is no table, and has no such array")
     if options.header and spectra.axis is None:
         raise cannot_apply(
-            "header=True", "it does not start with a row or column that runs one way"
+            Option("header", True), "it does not start with a row or column that runs one way"
         )
     if options.layout == "columns" and not kind.has_layouts and len(spectra) > 1:
-        raise cannot_apply("layout='columns'", "this format says where its channels are")
+        raise cannot_apply(Option("layout", "columns"), "this format says where its channels are")

@@ -6,13 +6,13 @@ from pathlib import Path
 import numpy as np
 
 from odin_fast.io.reading.clues import declared_unit
-from odin_fast.io.reading.formats.text import lines_of
+from odin_fast.io.reading.decoding import text_of
 from odin_fast.io.reading.options import Options
 from odin_fast.rows.spectra import Spectra
 
 
 def read(path: Path, options: Options) -> Spectra:
-    lines = lines_of(path, options.encoding)
+    lines = text_of(path, options.encoding).split("\n")
     matches = (re.match(r"#(\w+)[^:]*:(.*)", line) for line in lines)
     header = {match[1].upper(): match[2].strip() for match in matches if match}
     cells = " ".join(line for line in lines if not line.startswith("#")).replace(",", " ").split()

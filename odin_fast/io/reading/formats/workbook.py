@@ -3,10 +3,12 @@
 import zipfile
 from pathlib import Path
 
-from odin_fast.io.reading import cells, tables
+from odin_fast.errors import Option, OptionError
+from odin_fast.io.reading import tables
 from odin_fast.io.reading.numbers import as_cell, decimal_mark
 from odin_fast.io.reading.options import Options
 from odin_fast.io.reading.room import require_room
+from odin_fast.io.reading.tables import cells
 from odin_fast.rows.spectra import Spectra
 
 SUFFIXES = (".xlsx", ".xlsm")
@@ -25,7 +27,9 @@ def read(path: Path, options: Options) -> Spectra:
             if any(line.is_number.sum() > 1 for line in lines):
                 found[name] = lines
     if len(found) != 1:
-        raise ValueError(f"choose a sheet of numbers with key=; the sheets are {list(sheets)}")
+        raise OptionError(
+            "choose a sheet of numbers with ", Option("key"), f"; the sheets are {list(sheets)}"
+        )
     (lines,) = found.values()
     return tables.interpret(lines, options._replace(key=None) if is_sheet_named else options)
 

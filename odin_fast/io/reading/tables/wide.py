@@ -3,6 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from odin_fast.errors import Option, OptionError
 from odin_fast.io.reading import clues
 from odin_fast.io.reading.clues import (
     AXIS_NAME,
@@ -13,9 +14,9 @@ from odin_fast.io.reading.clues import (
     names_the_axis,
     surely_names_the_axis,
 )
-from odin_fast.io.reading.grid import Grid, Table
-from odin_fast.io.reading.layout import named_axis_column
 from odin_fast.io.reading.numbers import numbers_in
+from odin_fast.io.reading.tables.grid import Grid, Table
+from odin_fast.io.reading.tables.layout import named_axis_column
 
 # What a wavelength in nm or µm divides to give cm-1, eV or THz.
 _CONVERSIONS = 1e7, 1e4, 1239.842, 1.239842, 299792.458
@@ -57,7 +58,12 @@ def _starts_with_axis(body: Grid, has_headings: bool) -> bool:
         return True
     if has_headings:
         return False
-    raise ValueError("its first spectrum may be the axis; choose header=True or header=False")
+    raise OptionError(
+        "its first spectrum may be the axis; choose ",
+        Option("header", True),
+        " or ",
+        Option("header", False),
+    )
 
 
 def _without_axis_rows(body: Grid, names: list[str], positions: NDArray[np.float64]) -> Grid:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from odin_fast.errors import Option, OptionError
 from odin_fast.io.reading import clues
 from odin_fast.io.reading.clues import BOOKKEEPING, LABEL_NAME, is_axis_like, is_counter
 
@@ -88,9 +89,10 @@ def _by_pattern(columns: list[Column], repeated: list[Column]) -> Column | None:
         if any(c.is_label and len(c.distinct) == spectra and c.cycles() for c in columns):
             return column
     if cycling and in_runs:
-        raise ValueError(
+        raise OptionError(
             f"it is a long table, and either column {cycling[0].place} or {in_runs[0].place}, "
-            "counting from 0, may be its axis; name the other with labels=[...]"
+            "counting from 0, may be its axis; name the other with ",
+            Option("labels"),
         )
     first = next(column for column in columns if not column.is_text)
     goes_to_and_fro = not first.is_in_runs() and np.abs(np.diff(first.codes)).max() == 1

@@ -3,10 +3,11 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from odin_fast.errors import Option, OptionError
 from odin_fast.io.reading import clues
 from odin_fast.io.reading.clues import LABEL_NAME, is_axis_like, is_counter, names_the_axis
-from odin_fast.io.reading.grid import Grid
 from odin_fast.io.reading.options import Layout
+from odin_fast.io.reading.tables.grid import Grid
 
 
 def find_layout(grid: Grid, headings: int) -> Layout:
@@ -43,9 +44,15 @@ def find_layout(grid: Grid, headings: int) -> Layout:
     names = clues.axis_in_names(grid.row_text(0) if headings else [])
     layout = _by_origin(down, across) if has_top_axis else _by_shape(down, rest, names)
     if layout is None:
-        raise ValueError(
+        raise OptionError(
             f"the first column ({down[0]:g} to {down[-1]:g}) may be the axis, or may label the "
-            "rows; choose layout='columns', or layout='rows' (with labels=[0] if it is no channel)"
+            "rows; choose ",
+            Option("layout", "columns"),
+            ", or ",
+            Option("layout", "rows"),
+            " (with ",
+            Option("labels", [0]),
+            " if it is no channel)",
         )
     return layout
 

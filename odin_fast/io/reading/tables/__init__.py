@@ -5,14 +5,15 @@ import re
 import numpy as np
 from numpy.typing import NDArray
 
+from odin_fast.errors import Option, OptionError
 from odin_fast.io.reading import clues
-from odin_fast.io.reading.cells import Line
 from odin_fast.io.reading.clues import LABEL_NAME, is_axis_like, is_counter
-from odin_fast.io.reading.grid import Grid, Table, crop
-from odin_fast.io.reading.layout import find_layout
-from odin_fast.io.reading.long_tables import pivoted
-from odin_fast.io.reading.options import Options
-from odin_fast.io.reading.wide_tables import by_columns, by_rows
+from odin_fast.io.reading.options import Options, cannot_apply
+from odin_fast.io.reading.tables.cells import Line
+from odin_fast.io.reading.tables.grid import Grid, Table, crop
+from odin_fast.io.reading.tables.layout import find_layout
+from odin_fast.io.reading.tables.long import pivoted
+from odin_fast.io.reading.tables.wide import by_columns, by_rows
 from odin_fast.rows.spectra import Spectra
 
 _BROKEN_POSITION = re.compile(r"^([-+]?inf(inity)?|nan?|n/a|null|#.+)$|\d{3}", re.IGNORECASE)
@@ -41,14 +42,16 @@ def _spectra(table: Table, options: Options) -> Spectra:
         cell = body.text(row, channels[channel])
         is_gap = body.is_number[row, channels[channel]] or _GAP.fullmatch(cell)
         if not (options.keep_missing and is_gap):
-            filling = "; or use keep_missing=True, to keep them as gaps"
+            filling = ["; or use ", Option("keep_missing", True), ", to keep them as gaps"]
             found = f"has {cell[:40]!r}" if cell else "is empty"
-            raise ValueError(
+            raise OptionError(
                 f"{body.place(row, channels[channel])} {found}, where a number should be (row "
-                f"{row}, channel {channel}, counting from 0); to leave out such rows use "
-                f"drop_bad_rows=True, or skip_rows if the table starts further down"
-                + filling
-                * bool(is_gap)
+                f"{row}, channel {channel}, counting from 0); to leave out such rows use ",
+                Option("drop_bad_rows", True),
+                ", or ",
+                Option("skip_rows"),
+                " if the table starts further down",
+                *filling * bool(is_gap),
             )
     labels = {}
     for column in np.flatnonzero(is_label).tolist():
@@ -90,7 +93,7 @@ def _label_columns(
     if unknown := [
         label for label in given if label not in (range(width) if isinstance(label, int) else names)
     ]:
-        raise ValueError(f"labels has {unknown[0]!r}, but there is no such column")
+        raise cannot_apply(Option("labels", unknown), "there is no such column")
     chosen = [names.index(label) if isinstance(label, str) else label for label in given]
     is_label[chosen] = True
     channels = np.flatnonzero(~is_label)
@@ -102,9 +105,11 @@ def _label_columns(
         is_beside = len(on_axis) and column in (channels[0] - 1, channels[-1] + 1)
         is_broken = is_beside and column not in on_axis and _BROKEN_POSITION.search(names[column])
         if channels[0] < column < channels[-1] or is_unnamed or is_broken:
-            raise ValueError(
+            raise OptionError(
                 f"{body.place(int(body.is_number[:, column].argmax()), column)} has a number, but "
                 f"its heading {names[column]!r} is no position on the axis; correct the table, or "
-                f"use labels=[{column}] if those numbers are not a channel"
+                "use ",
+                Option("labels", [int(column)]),
+                " if those numbers are not a channel",
             )
     return is_label

@@ -5,13 +5,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from odin_fast.errors import Option, OptionError
 from odin_fast.io.reading import clues
 from odin_fast.io.reading.clues import is_counter
-from odin_fast.io.reading.grid import Grid, Table
-from odin_fast.io.reading.long_axis import Column, repeated_axis
 from odin_fast.io.reading.options import Options
+from odin_fast.io.reading.tables.grid import Grid, Table
+from odin_fast.io.reading.tables.long_axis import Column, repeated_axis
 
 _MOST_COLUMNS = 16  # of numbers
+_OR_ROWS = Option("layout", "rows"), " if each line is a spectrum"
 
 
 def pivoted(grid: Grid, headings: int, options: Options) -> Table | None:
@@ -99,11 +101,11 @@ def _lines_by_spectrum(body: Grid, axis: Column, others: list[Column]) -> NDArra
     usual = int(np.bincount(counts).argmax())
     if (counts != usual).any():
         line = int(np.argmax(counts[axis.codes] != usual))
-        raise ValueError(
+        raise OptionError(
             f"it is a long table, but its spectra do not share one axis: most positions occur "
             f"{usual} times, and {body.text(line, axis.place)!r} at {body.place(line, axis.place)} "
-            f"{counts[axis.codes[line]]}; complete the table, or use layout='rows' if each line "
-            "is a spectrum"
+            f"{counts[axis.codes[line]]}; complete the table, or use ",
+            *_OR_ROWS,
         )
     lines = np.argsort(axis.codes, kind="stable").reshape(len(counts), usual).T
     # A column that has the same values at every channel tells the spectra apart.
@@ -140,7 +142,9 @@ def _signal(
     ]
     if len(found) == 1 and key is None:
         return numeric[found[0]]
-    raise ValueError(
-        "it is a long table, a line for each point; choose the column of its signal with key=, "
-        f"from {found or list(numeric)}, or use layout='rows' if each line is a spectrum"
+    raise OptionError(
+        "it is a long table, a line for each point; choose the column of its signal with ",
+        Option("key"),
+        f", from {found or list(numeric)}, or use ",
+        *_OR_ROWS,
     )

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from odin_fast.io.reading.cells import Line
 from odin_fast.io.reading.clues import is_axis_like, is_counter
 from odin_fast.io.reading.room import require_room
+from odin_fast.io.reading.tables.cells import Line
 
 _SUMMARY = re.compile(
     r"\W*((total|sum|mean|average|stdev)|std|sd|min|max|median)[ :]*", re.IGNORECASE

@@ -1,0 +1,43 @@
+"""A file's bytes as text."""
+
+import gzip
+import zlib
+from pathlib import Path
+
+from odin_fast.errors import Option, OptionError
+from odin_fast.io.reading.room import require_room
+
+_LARGEST = 2**31  # bytes
+# After any byte order mark. Statistical detectors misread a short file with one µ or ° in it.
+_USUAL = ["utf-8", "cp1252", "latin-1"]
+
+
+def text_of(path: Path, encoding: str | None) -> str:
+    """Unpacked if it is gzipped, and with every line ending in a line feed alone."""
+    from bs4 import UnicodeDammit
+
+    data = _bytes_of(path)
+    try:
+        text = (
+            data.decode(encoding)
+            if encoding
+            else UnicodeDammit(data, user_encodings=_USUAL).unicode_markup
+        )
+    except (LookupError, UnicodeError) as error:
+        raise OptionError(
+            "it cannot be read with ", Option("encoding", encoding), f": {error}"
+        ) from error
+    return (text or "").removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _bytes_of(path: Path) -> bytes:
+    if path.suffix.lower() != ".gz":
+        require_room("this text", path.stat().st_size, _LARGEST)
+        return path.read_bytes()
+    try:
+        with gzip.open(path) as file:  # seeking unpacks without keeping anything
+            require_room("this text", file.seek(_LARGEST + 1), _LARGEST)
+            file.rewind()
+            return file.read()
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise ValueError(f"this is not a whole gzip file ({error})") from error
