@@ -29,9 +29,9 @@ class Surface(NamedTuple):
     across: Tensor  # the same, less what a small error in the causes would explain
     in_sample: Tensor  # the misses of the fit to all the rows
 
-    def reading(self, direction: Tensor, rows: Tensor) -> tuple[Tensor, float]:
-        """Of what is left along it, in these rows: the slopes, and the share that they miss."""
-        left = self.in_sample[rows] @ direction[:, None]
+    def reading(self, left: Tensor, rows: Tensor) -> tuple[Tensor, float]:
+        """Of a column, in these rows: the slopes, and the share of it that they miss."""
+        left = left[rows, None]
         left, folds = (left - left.mean()) / left.std(), folds_of(self.runs)[rows]
         slopes, _, misses = read(self.scores[rows], left, self.runs[rows], folds)
         return slopes[:, 0], float(misses.square().mean())

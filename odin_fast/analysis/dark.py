@@ -13,7 +13,7 @@ from odin_fast.analysis.associating import usable
 from odin_fast.analysis.causes import Surface, surface_of, with_readings
 from odin_fast.analysis.subject import Fitted, subject
 from odin_fast.analysis.survey import Array, Survey, spectra_table, standardised, survey
-from odin_fast.fitting.coordinates import drifts
+from odin_fast.fitting.coordinates import drifts, less_cubic
 from odin_fast.fitting.regression import evenly, principal_axes
 from odin_fast.rows.source import CPU
 from odin_fast.rows.splitter import Arrangement, Splitter
@@ -186,8 +186,11 @@ def _strongest(
         is_quick = apart > max(floor, _DISAGREEMENT * float(strength))
         is_slow = may_drift and stands_alone and place == 0
         if (is_quick or is_slow) and (surface.in_sample[inner] @ direction).var() > floor:
-            slopes, missed = surface.reading(direction, inner)
+            slopes, missed = surface.reading(surface.in_sample @ direction, inner)
             if missed < (_UNREAD_DRIFT if is_slow else _UNREAD):
+                if not is_quick:
+                    whole = less_cubic(surface.scores @ direction, causes / causes.std(0))
+                    slopes = surface.reading(whole, inner)[0]
                 return slopes
     return None
 

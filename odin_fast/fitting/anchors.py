@@ -13,13 +13,12 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from odin_fast.fitting.bend import fitted_bend
-from odin_fast.fitting.coordinates import Coordinates, drifts, read
+from odin_fast.fitting.coordinates import Coordinates, drifts, less_cubic, read
 from odin_fast.fitting.problem import Problem
 from odin_fast.fitting.sample import Sample, gathered
 from odin_fast.fitting.sequence import Sequence, one_at_a_time
 from odin_fast.fitting.split import Flags
 from odin_fast.fitting.targets import labelled_shares
-from odin_fast.linear.polynomial import monomials
 
 _WEAK = 0.5  # of a variable's variance, missed
 
@@ -48,7 +47,7 @@ class Anchoring(NamedTuple):
         if not (early := [j for j in range(last) if j not in fixed]):
             return fixed
         first = one_at_a_time(sample, count + len(early), dict(enumerate(self.slopes.T)))
-        free = _less_cubic(first, sample, count) if is_drifting else first.seen(sample)[:, count:]
+        free = _behind_drift(first, sample, count) if is_drifting else first.seen(sample)[:, count:]
         slopes = read(sample.values, free, sample.runs, sample.folds)[0]
         slopes -= first.readers[:, :count] @ (first.patterns[:count] @ slopes)
         return fixed | dict(zip(early, slopes.T, strict=True))
@@ -126,7 +125,7 @@ def read_anchors(problem: Problem, variables: Tensor, is_seen: Flags) -> Anchori
     return Anchoring(latents, slopes, offset, scale, misses, labelled, targets, has_drift)
 
 
-def _less_cubic(sequence: Sequence, sample: Sample, count: int) -> Tensor:
+def _behind_drift(sequence: Sequence, sample: Sample, count: int) -> Tensor:
     """The free latents, with only a cubic taken out for the known coordinates. Along a drift, any
     wigglier function of those is far likelier to be another slow cause, and is put back.
 
@@ -137,8 +136,6 @@ def _less_cubic(sequence: Sequence, sample: Sample, count: int) -> Tensor:
     spreads = sequence.patterns[:count].norm(dim=1)
     known = sample.given.then(Coordinates.known(own[:, :count], spreads))
     values = known.values[:, known.shares > 0]
-    table = torch.stack([values[:, t].prod(1) for t in [(), *monomials(*values.T.shape)]], 1)
-    inverse = torch.linalg.pinv(table)
-    if bend := fitted_bend(known, taken - table @ (inverse @ taken), sample.runs, sample.folds):
+    if bend := fitted_bend(known, less_cubic(taken, values), sample.runs, sample.folds):
         free = free + bend.bumps(known.values, natively=True) @ bend.directions
-    return free - table @ (inverse @ free)
+    return less_cubic(free, values)

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from odin_fast.fitting.compare import by_run
 from odin_fast.fitting.regression import averaged, ridge_path
+from odin_fast.linear.polynomial import monomials
 from odin_fast.rows.splitter import Numbers
 
 _LEAST_SPREAD = 1e-100  # a variable with no linear effect may still bend the spectra
@@ -32,14 +33,19 @@ class Coordinates(NamedTuple):
 def drifts(values: Tensor, runs: Numbers) -> bool:
     """Whether any column varies within a run by under half of what it does in all.
 
-    Every other slow cause is then a function of that one too, if a wiggly one, and a bend takes
-    part of it. To `read` what the bend left puts that part back: no direction of the spectra but
-    the cause's own follows such wiggles.
+    Every other slow cause is then a function of that one too, if a wiggly one, and a bend would
+    take part of it. So a slow cause is `read` from `less_cubic`, and not from what a bend leaves.
     """
     sums, counts = by_run(values, runs), by_run(values.new_ones(len(values), 1), runs)
     within = values.square().sum(0) - (sums.square() / counts).sum(0)
     spread = (values - values.mean(0)).square().mean(0)
     return bool((within < 0.5 * spread * (len(values) - len(sums))).any())
+
+
+def less_cubic(values: Tensor, known: Tensor) -> Tensor:
+    """What a cubic in the columns of `known`, which are of a size near 1, leaves."""
+    table = torch.stack([known[:, t].prod(1) for t in [(), *monomials(*known.T.shape)]], 1)
+    return values - table @ (torch.linalg.pinv(table) @ values)
 
 
 def read(
