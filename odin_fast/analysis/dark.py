@@ -28,8 +28,8 @@ _MARGIN = 1.5  # on the noise floor
 _CROWD, _ABOVE_THE_CROWD = 6, 3
 _DISAGREEMENT = 0.6  # between neighbours, where independent values would have 1
 # Of its variance, what a reading may miss. In simulations that was under 0.2 for a cause and over
-# 0.7 for a misfit; but up to 0.9 for a drift, as the bend has taken some of it.
-_UNREAD, _UNREAD_DRIFT = 0.5, 0.9
+# 0.7 for a misfit.
+_UNREAD = 0.5
 _STANDS_ALONE = 4  # times the next direction, for a cause that drifts with a known one
 
 
@@ -186,11 +186,11 @@ def _strongest(
         is_quick = apart > max(floor, _DISAGREEMENT * float(strength))
         is_slow = may_drift and stands_alone and place == 0
         if (is_quick or is_slow) and (surface.in_sample[inner] @ direction).var() > floor:
-            slopes, missed = surface.reading(surface.in_sample @ direction, inner)
-            if missed < (_UNREAD_DRIFT if is_slow else _UNREAD):
-                if not is_quick:
-                    whole = less_cubic(surface.scores @ direction, causes / causes.std(0))
-                    slopes = surface.reading(whole, inner)[0]
+            whole = surface.in_sample @ direction
+            if not is_quick:
+                whole = less_cubic(surface.scores @ direction, causes / causes.std(0))
+            slopes, missed = surface.reading(whole, inner)
+            if missed < _UNREAD:
                 return slopes
     return None
 

@@ -92,10 +92,11 @@ def one_at_a_time(
     mixing, spreads = torch.eye(k, dtype=x.dtype), x.new_zeros(k)
     latents, errors = x.new_zeros(len(x), k), x.new_zeros(k, len(x))
     best, straight = _Decoding(ClosedForm(patterns[:0]), x), x
-    expected, decoders, failures = {}, [], 0
+    expected, decoders, failures, given_errors = {}, [], 0, sample.errors(x)
     if len(sample.given.spreads):
-        best = _bent(sample, best, sample.given, patterns[:0], x) or best
-    of_given, given_errors = best.decoder if best.decoder.bend else None, sample.errors(best.left)
+        bent = _bent(sample, given_errors, sample.given, patterns[:0], x)
+        best, given_errors = bent or (best, given_errors)
+    of_given = best.decoder if best.decoder.bend else None
 
     for j in trange(k, unit="latent", disable=not show_progress, delay=1):
         unexplained = covariance - patterns.T @ patterns
@@ -125,8 +126,8 @@ def one_at_a_time(
         if is_open and spreads[j] > 0:
             own = spreads[: j + 1]
             along = sample.given.then(Coordinates(coordinates, own, (own > 0).double()))
-            if bent := _bent(sample, best, along, patterns[: j + 1], straight):
-                best, errors[j], failures = bent, sample.errors(bent.left), 0
+            if bent := _bent(sample, errors[j], along, patterns[: j + 1], straight):
+                (best, errors[j]), failures = bent, 0
         decoders.append(best.decoder)
     return Sequence(
         readers, patterns, mixing, expected, decoders, latents, errors, of_given, given_errors
@@ -134,16 +135,15 @@ def one_at_a_time(
 
 
 def _bent(
-    sample: Sample, best: _Decoding, along: Coordinates, patterns: Tensor, straight: Tensor
-) -> _Decoding | None:
-    """The patterns with a new bend in what they leave, which is `straight`, if that gains."""
+    sample: Sample, to_beat: Tensor, along: Coordinates, patterns: Tensor, straight: Tensor
+) -> tuple[_Decoding, Tensor] | None:
+    """The patterns with a new bend in what they leave, which is `straight`, and the rows' errors
+    then; if that gains."""
     bend = fitted_bend(along, straight, sample.runs, sample.folds)
-    if not bend or not is_clear_gain(
-        sample.errors(bend.misses), sample.errors(best.left), sample.runs
-    ):
+    if not bend or not is_clear_gain(errors := sample.errors(bend.misses), to_beat, sample.runs):
         return None
     decoder = ClosedForm(patterns.clone(), bend.bumps, bend.directions)
-    return _Decoding(decoder, bend.misses, bend.support)
+    return _Decoding(decoder, bend.misses, bend.support), errors
 
 
 def _direction(sample: Sample, j: int, unexplained: Tensor, so_far: _Decoding) -> Tensor:

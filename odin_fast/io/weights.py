@@ -13,7 +13,15 @@ from odin_fast.io.reading.entry import Entry
 from odin_fast.io.reading.identifiers import is_sample_name
 from odin_fast.rows.host import on_host
 from odin_fast.rows.source import Rows
-from odin_fast.rows.spectra import LazyArray, Spectra, axis_difference, joined, mapped, unmasked
+from odin_fast.rows.spectra import (
+    LazyArray,
+    Spectra,
+    axis_difference,
+    joined,
+    mapped,
+    stretches,
+    unmasked,
+)
 
 # Only what was observed; also each row's noise; or each value's.
 Says = Literal["gaps", "rows", "values"]
@@ -69,9 +77,7 @@ def by_spectrum(given: Any, X: Any, shape: tuple[int, int]) -> Any:
     if len(values) == 1:
         return np.broadcast_to(np.asarray(values[:]), shape)
     if len(values) != count:
-        kept = np.isin(np.arange(read), X.row_numbers())
-        runs = np.flatnonzero(np.diff(kept, prepend=False, append=False)).reshape(-1, 2)
-        values = joined([(values, start, stop) for start, stop in runs.tolist()])
+        values = joined(stretches(values, np.isin(np.arange(read), X.row_numbers())))
     if values.shape[1] == n:
         return values
     return mapped(values, lambda column: np.broadcast_to(column, (len(column), n)))

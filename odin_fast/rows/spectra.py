@@ -154,18 +154,23 @@ class Spectra:
 
 
 def only_rows(spectra: Spectra, is_kept: NDArray[np.bool_]) -> Spectra:
-    runs = np.flatnonzero(np.diff(is_kept, prepend=False, append=False)).reshape(-1, 2).tolist()
     numbers, before = spectra.row_numbers()[is_kept], spectra._dropped_labels
     dropped = {name: column[~is_kept] for name, column in spectra.labels.items()}
     return replace(
         spectra,
-        values=taken([(spectra.values, start, stop) for start, stop in runs]),
+        values=taken(stretches(spectra.values, is_kept)),
         labels={"row": numbers} | {name: c[is_kept] for name, c in spectra.labels.items()},
         positions=None if spectra.positions is None else spectra.positions[is_kept],
         _rows_read=spectra._rows_read or len(is_kept),
         _numbers=numbers,
         _dropped_labels=dropped | {n: np.concatenate([c, dropped[n]]) for n, c in before.items()},
     )
+
+
+def stretches(array: Any, is_kept: NDArray[np.bool_]) -> list[tuple[Any, int, int]]:
+    """The kept rows, as parts to be joined."""
+    edges = np.flatnonzero(np.diff(is_kept, prepend=False, append=False))
+    return [(array, start, stop) for start, stop in edges.reshape(-1, 2).tolist()]
 
 
 def taken(parts: Sequence[tuple[Any, int, int]]) -> Any:
