@@ -9,7 +9,7 @@ import sys
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from odin_fast import __version__
 from odin_fast.errors import NamesOptions, Option
@@ -19,6 +19,9 @@ _FLAG_NAMES = {"labels": "label", "preprocessing": "preprocess"}
 
 
 class _Parser(argparse.ArgumentParser):
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(allow_abbrev=False, **settings)  # a new flag would break an abbreviation
+
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"odin-fast: error: {message} (see {self.prog} --help)\n")
 
@@ -29,7 +32,7 @@ def _add_data(parser: argparse.ArgumentParser) -> None:
         "reading DATA (an error names the one that is needed)"
     ).add_argument
     add("--layout", choices=["rows", "columns"], help="which of them hold the spectra")
-    add("--key", help="the name of the array, the sheet, or a long table's signal")
+    add("--key", help="the name of the array, the sheet, or a table's signal")
     add("--header", action=argparse.BooleanOptionalAction, help="the first numbers are the axis")
     add(
         "--label",
@@ -46,7 +49,6 @@ def _add_data(parser: argparse.ArgumentParser) -> None:
     help = "inverse variances: one for each value, spectrum or channel, and 0 for a gap"
     add("--weights", type=Path, metavar="FILE", help=help)
     add("--weights-key", metavar="KEY", help="as --key, for that file")
-    add("--ke", "--k", dest="key", help=argparse.SUPPRESS)  # still its prefixes
     add("--image-shape", type=height_x_width, metavar="HxW", help="the rows are an image's pixels")
 
 
@@ -106,7 +108,6 @@ def _parser() -> argparse.ArgumentParser:
         metavar="NAME",
         help="calibrate for a known variable; may be repeated",
     )
-    choose("--lin", dest="linear", action="store_true", help=argparse.SUPPRESS)  # still its prefix
     add(
         "--solver",
         choices=["auto", "ridge", "adam", "krylov", "stiefel"],
@@ -161,7 +162,7 @@ def _parser() -> argparse.ArgumentParser:
     transform.add_argument("model", type=Path, metavar="MODEL")
     _add_data(transform)
     _add_given(transform)
-    transform.add_argument("-o", "--output", "--out", type=Path, required=True, help=_OUTPUTS)
+    transform.add_argument("-o", "--output", type=Path, required=True, help=_OUTPUTS)
     transform.add_argument(
         "--outliers", action="store_true", help="add Q and T2, and whether each is over its limit"
     )
