@@ -199,3 +199,41 @@ def test_stored_numbers_have_no_locale(tmp_path):
     pd.DataFrame({"heat": [21.125] * 3}).to_excel(tmp_path / "meta.xlsx")
     assert read_variables(tmp_path / "meta.xlsx", THREE, decimal=",")["heat"][0] == 21.125
     assert own_variables(labelled(heat=[21.125]), ",")["heat"][0] == 21.125
+
+
+def test_a_name_that_means_something_else_does_not_contradict_the_ids(read):
+    spectra = labelled(file=FILES, name=["counts", "counts", "Counts"])
+    table = table_of("name", ["scan10", "scan1", "scan2"])
+    assert list(read(table, spectra)["heat"]) == [1.5, 2.5, 0.5]
+
+
+def clock(seconds):
+    return (pd.Timestamp("2026-03-01") + pd.to_timedelta(seconds, "s")).astype(str)
+
+
+@pytest.mark.filterwarnings("ignore:.*has no row for")
+@pytest.mark.parametrize(
+    "spell",
+    [lambda s: s.astype(str), lambda s: (s / 7).astype(str), clock, lambda s: clock(s).str[11:]],
+    ids=["whole", "fractions", "dates", "times-of-day"],
+)
+def test_a_few_references_go_to_the_spectra_nearest_in_time(spell, read):
+    spectra = labelled(time=spell(np.arange(0, 400, 10)))
+    heat = read(table_of("Time", spell(np.array([203, 20, 96, 900]))), spectra)["heat"]
+    assert {row: value for row, value in enumerate(heat) if value > 0} == {20: 0.5, 2: 1.5, 10: 2.5}
+    with pytest.raises(ValueError, match=r"'Time' is nowhere within (5|0\.7143)"):
+        read(table_of("Time", spell(np.array([406, 900]))), spectra)
+
+
+def test_a_log_gives_each_spectrum_its_nearest_row(read):
+    log = table_of("t (s)", np.arange(0, 30, 0.5))
+    heat = read(log, labelled(**{"time [s]": ["0.1", "10.4", "20.0"]}))["heat"]
+    assert list(heat) == [0.5, 21.5, 40.5]
+    with pytest.raises(ValueError, match="no IDs in common"):
+        read(log, labelled(**{"time (min)": ["0.1", "10.4", "20.0"]}))
+
+
+def test_a_few_references_go_to_the_nearest_points_of_a_map(read):
+    with pytest.warns(UserWarning, match="no row for 4"):
+        known = read("x,y,heat\n2.1,0.9,7\n0,0,8\n", labelled(x="012012", y="000111"))
+    np.testing.assert_array_equal(known["heat"], [8, *[np.nan] * 4, 7])

@@ -1,4 +1,4 @@
-"""Pairs each spectrum with its row in a table: by ID, and by position only where there is none."""
+"""Pairs each spectrum with its row in a table: by ID, or by time or place, or else by position."""
 
 import itertools
 import re
@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from odin_fast.io.reading import identifiers
 from odin_fast.io.reading.identifiers import Link, Texts, counts, loosely
+from odin_fast.io.reading.nearest import nearest_rows, shared_coordinates
 from odin_fast.io.reading.numbers import as_cell, numbers_in
 from odin_fast.io.reading.paths import listed
 from odin_fast.rows.spectra import Spectra
@@ -25,7 +26,11 @@ def pair(table: Texts, spectra: Spectra) -> Pairing:
     labels = {n: list(map(as_cell, c)) for n, c in spectra.labels.items() if n != "row"}
     links = identifiers.links(labels, table)
     identifying = [link for link in links if link.identifies()]
-    if identifying:
+    coordinates = shared_coordinates(labels, table)
+    has_ids = any(link.own not in coordinates for link in identifying)
+    if coordinates and not has_ids and (near := _by_nearest(labels, table, coordinates, spectra)):
+        pairing, links = near, [link for link in links if link.own not in coordinates]
+    elif identifying:
         best = max(
             identifying,
             key=lambda p: (not counts(p.wanted) and p.shared > 0, p.shared, p.is_namesake),
@@ -37,9 +42,32 @@ def pair(table: Texts, spectra: Spectra) -> Pairing:
         pairing = _by_position(table, spectra)
         _refuse_other_spellings(labels, table, pairing)
     for link in links:
-        if (link.is_namesake or (not identifying and link.shared > 1)) and not counts(link.wanted):
+        # Two files may mean different things by one name, and then have no value in common.
+        is_same = (
+            link.shared > 0 and link.is_namesake if has_ids else link.is_namesake or link.shared > 1
+        )
+        if is_same and not counts(link.wanted):
             _require_agreement(link, pairing)
     return pairing
+
+
+def _by_nearest(
+    labels: Texts, table: Texts, coordinates: dict[str, str], spectra: Spectra
+) -> Pairing | None:
+    """A table with as many rows as there are spectra may keep a clock of its own."""
+    given = [table[name] for name in coordinates.values()]
+    if (found := nearest_rows([labels[own] for own in coordinates], given)) is None:
+        return None
+    (rows, tolerance), names = found, " and ".join(map(repr, coordinates.values()))
+    if len(given[0]) in (len(spectra), spectra._rows_read) and (rows < 0).any():
+        return None
+    within = f"within {tolerance:.4g}" + " s" * bool(np.isnan(numbers_in(given[0])).all())
+    if (rows < 0).all():
+        raise ValueError(
+            f"its {names} is nowhere {within} of a spectrum's, and they have no IDs in common"
+        )
+    used = f"{np.sum(rows >= 0):,} of its {len(given[0]):,} rows"
+    return Pairing(rows, f"by the nearest {names}, {within}, which uses {used}")
 
 
 def _by_values(labels: Texts, table: Texts) -> Pairing | None:
