@@ -112,3 +112,17 @@ def test_an_earlier_outputs_axis_does_not_outlive_it(run, days):
 def test_an_output_in_the_input_folder_is_warned_of(run, days):
     assert "will take it for data" in run("denoise model scans -o scans/clean.csv")
     assert set(read("scans").labels["file"]) == {f"{day}.csv" for day in DAYS}
+
+
+def test_a_column_that_a_command_names_is_no_axis(run, curved):
+    fat = pd.Index(np.arange(5, 305, 5), name="fat")
+    pd.DataFrame(curved[:60] + np.outer(fat, np.sin(AXIS)), fat, AXIS).to_csv("meat.csv")
+    assert "60 spectra x 36 channels" in run("fit meat.csv --predict fat -o model")
+    run("predict model meat.csv -o fat.npy")
+    np.testing.assert_allclose(np.load("fat.npy")[:, 0], fat, atol=2)
+
+
+def test_a_flag_is_never_abbreviated(run, capsys):
+    with pytest.raises(SystemExit):
+        run("fit data.npz -o model --lay rows")
+    assert "unrecognized arguments: --lay" in capsys.readouterr().err

@@ -3,7 +3,7 @@
 import os
 import warnings
 from argparse import Namespace
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,8 +15,9 @@ from odin_fast.errors import Option, OptionError
 from odin_fast.estimators.base import chain_of, model_and_rows
 from odin_fast.estimators.gaps import too_little_left
 from odin_fast.estimators.intake import flattened
-from odin_fast.io.reading import paths
+from odin_fast.io.reading import paths, read_with
 from odin_fast.io.reading.formats import workbook
+from odin_fast.io.reading.options import Options
 from odin_fast.io.reading.variables import Columns, own_variables, read_variables
 from odin_fast.io.weights import by_spectrum
 from odin_fast.preprocessing import FillGaps
@@ -29,12 +30,14 @@ def model_and_data(options: Namespace) -> tuple[Any, Spectra, dict[str, Any]]:
     """With the `given` and the `weights` that go with the spectra."""
     model = odin_fast.load(options.model)
     chain = chain_of(model)
-    spectra = read_spectra(options, chain.steps, takes_gaps=chain.completion is not None)
+    variables = chain.conditions.variables if chain.conditions else ()
+    is_number = {name: classes is None for name, classes, _ in variables}
+    names = [*is_number, *getattr(model, "target_names_", ())]
+    takes_gaps = chain.completion is not None
+    spectra = read_spectra(options, chain.steps, takes_gaps=takes_gaps, variables=names)
     has_axes = spectra.axis is not None and model.axis_ is not None  # which then decide
     if (width := spectra.values.shape[1]) != model.n_features_in_ and not has_axes:
         raise ValueError(f"the data has {width} channels, but the model has {model.n_features_in_}")
-    variables = chain.conditions.variables if chain.conditions else ()
-    is_number = {name: classes is None for name, classes, _ in variables}
     # A name alone is as it was given to the fit, and needs no value.
     values = [text for text in getattr(options, "given", ()) if text not in is_number]
     given, known = None, settings("--given", values, is_number)
@@ -115,16 +118,22 @@ def require_variables(names: list[str], known: Columns, meta: Path | None) -> No
         raise ValueError(f"there is no variable {missing[0]!r}; DATA and {table} have {found}")
 
 
-def read_spectra(options: Namespace, steps: Sequence[Step], *, takes_gaps: bool) -> Spectra:
+def read_spectra(
+    options: Namespace, steps: Sequence[Step], *, takes_gaps: bool, variables: Iterable[str] = ()
+) -> Spectra:
+    """A column under the name of one of the `variables` is neither a channel nor the axis."""
     names = "layout", "key", "header", "skip_rows", "decimal", "encoding", "drop_bad_rows"
-    labels = [int(label) if label.isdecimal() else label for label in options.label]
     how = {name: getattr(options, name) for name in names}
+    how["labels"] = [int(label) if label.isdecimal() else label for label in options.label]
     if options.image_shape and getattr(options, "unordered", False):
         raise ValueError("--unordered does not apply with --image-shape")
     keeps_gaps = takes_gaps and not options.drop_bad_rows
     has_filler = any(isinstance(step, FillGaps) for step in steps)
     how["keep_missing"] = options.keep_missing or keeps_gaps or has_filler
-    spectra = odin_fast.read(paths.as_meant(options.data), labels=labels, keep_order=True, **how)
+    for flag in ("predict", "anchor", "given", "classes", "groups"):
+        named = getattr(options, flag, None) or []
+        variables = [*variables, *([named] if isinstance(named, str) else named)]
+    spectra = read_with(paths.as_meant(options.data), Options(**how, variables=tuple(variables)))
     if options.image_shape:
         spectra = with_image_shape(spectra, options.image_shape)
     print(f"Read {spectra}.", flush=True)

@@ -123,6 +123,21 @@ TABLES = {
         for name, row in zip(NAMES, ROWS[1:], strict=True)
         for line in (["[Header]"], ["Title", name], ["[Data]"], *zip(ROWS[0], row, strict=True))
     ],
+    "a-column-of-remarks": [[*row, "ok"] for row in [["wl", *NAMES], *COLUMNS]],
+    "the-axis-last": [row[1:] + row[:1] for row in [["wl", *NAMES], *COLUMNS]],
+    "the-axis-last-with-no-name": [row[1:] + row[:1] for row in COLUMNS],
+    "ids-that-count-and-a-text": beside(["key", *range(811, 818)], ["tree", *"abababa"]),
+    "a-line-scan": beside(["x", *np.add(TIMES, 5)], ["y", *[2] * 7]),
+    "notes-under-numbers": [["Sample", *TIMES[::-1]], ["nm"], ["Scaled by 2"], *COLUMNS],
+    "notes-under-names": [["wl", *NAMES], ["Scaled by 2"], *COLUMNS],
+    "lists-of-numbers-around": [
+        ["gain", *range(1, 30)],
+        ["heat=", *TIMES],
+        ["Data"],
+        *COLUMNS,
+        ["End"],
+        ["binning", 1, 1, 4, 4],
+    ],
     "columns-after-an-index": beside(["pixel", *range(12)], table=[["nm", *NAMES], *COLUMNS]),
 }
 
@@ -378,10 +393,9 @@ def test_thousands_separators_beside_decimals(load):
     [
         ("", "empty"),
         ("only,words\nin,here\n", "no table of numbers"),
-        (text_of(row[::-1] for row in TABLES["named-columns"]), "last column"),
         (b"\x00K\x00\x0b/\x02", "vendor format"),
     ],
-    ids=["empty", "words", "axis-last", "binary"],
+    ids=["empty", "words", "binary"],
 )
 def test_what_cannot_be_read(text, cause, load):
     with pytest.raises(ValueError, match=f"table.csv: .*{cause}"):
@@ -450,13 +464,12 @@ def test_emsa_wrapped_over_columns(kind, load):
     assert spectra.axis_unit == "eV"
 
 
-def test_files_keep_the_order_given_only_when_asked(tmp_path):
+def test_a_list_of_files_keeps_its_order(tmp_path):
     files = [tmp_path / f"{day}.csv" for day in ("mon", "tue", "fri")]
     for file, row in zip(files, ROWS[1:], strict=False):
         file.write_text(text_of(zip(ROWS[0], row, strict=True)))
-    assert_clean(read(files, keep_order=True), VALUES[:3])
-    with pytest.warns(UserWarning, match="natural order .fri.csv, mon.csv, tue.csv.*keep_order"):
-        assert_clean(read(files), VALUES[[2, 0, 1]])
+    assert_clean(read(files), VALUES[:3])
+    assert_clean(read(tmp_path), VALUES[[2, 0, 1]])
 
 
 def test_a_melted_table_has_its_axis_in_text(load):

@@ -16,10 +16,10 @@ from odin_fast.io.reading import paths
 from odin_fast.io.reading.formats import read_file
 from odin_fast.io.reading.numbers import as_cell, numbers_in
 from odin_fast.io.reading.options import Layout, Options
+from odin_fast.io.reading.room import MOST_CHANNELS
 from odin_fast.rows.source import Rows
 from odin_fast.rows.spectra import Spectra, axis_difference, only_rows, taken
 
-_MOST_CHANNELS = 2**20
 _MOST_MISSING = 0.25  # of a spectrum, for it to be worth filling
 _COORDINATES = [
     [re.compile(rf"(.*/)?#?\s*({name})\s*([(\[/].*)?", re.IGNORECASE) for name in pair]
@@ -44,18 +44,18 @@ def read(
     encoding: str | None = None,
     drop_bad_rows: bool = False,
     keep_missing: bool = False,
-    keep_order: bool = False,
 ) -> Spectra:
     """Reads spectra, with their axis and labels, from a file, a folder or a list of files.
 
-    Several files are joined in natural order, which puts `scan2` before `scan10`. docs/files.md
-    lists the formats. `.npy`, HDF5, ENVI, `.spe` and plain TIFF stay on disk until they are used.
-    The options settle what a file leaves open, and an error names the one that is needed.
+    A list is joined as it is given, and a folder in natural order, which puts `scan2` before
+    `scan10`. docs/files.md lists the formats. `.npy`, HDF5, ENVI, `.spe` and plain TIFF stay on
+    disk until they are used. The options settle what a file leaves open, and an error names the one
+    that is needed.
 
     Args:
         layout: whether each spectrum is in one of the `"rows"` or one of the `"columns"`.
-        key: the array's name in a file that holds several, a spreadsheet's sheet, or the column of
-            a long table's signal.
+        key: the array's name in a file that holds several, a spreadsheet's sheet, or the heading
+            of the signal in a table that has a column for each of several.
         header: whether the first row of numbers (or column, for `"columns"`) is the axis.
         labels: a table's columns of numbers that are not channels, by name or position from 0.
         skip_rows: lines to pass over at the top of a table.
@@ -65,7 +65,6 @@ def read(
             label `row` then has the others' original positions.
         keep_missing: keep a table's empty cells and NaN as NaN, which are gaps. `drop_bad_rows`
             then drops only the spectra of which over a quarter is missing.
-        keep_order: join a list of files as it is given. A folder's stay in natural order.
 
     Example:
         >>> import odin_fast, pandas as pd
@@ -83,36 +82,54 @@ def read(
         layout, key, header, named, skip_rows, decimal, encoding, drop_bad_rows, keep_missing
     )
     given = [Path(path)] if isinstance(path, str | os.PathLike) else [Path(each) for each in path]
+    return read_with(given, options)
+
+
+def read_with(given: list[Path], options: Options) -> Spectra:
+    if options.skip_rows < 0:
+        raise OptionError(Option("skip_rows"), f" must be 0 or more, got {options.skip_rows}")
     files = [file for each in given for file in paths.files_in(each)]
     if not files:
-        raise ValueError(f"there are no data files in {path}")
-    if not keep_order:
-        files = _reordered(files, given)
+        raise ValueError(
+            f"there are no data files in {paths.listed([*map(str, given)]) or 'an empty list'}"
+        )
     parts = [read_file(file, options) for file in files]
     spectra = parts[0] if files == given[:1] else _joined(files, parts)
-    if (width := spectra.values.shape[1]) > _MOST_CHANNELS:
+    spectra = _without_signal_names(spectra, parts, options)
+    if (width := spectra.values.shape[1]) > MOST_CHANNELS:
         raise ValueError(
-            f"{files[0]}: it has {width:,} channels, and the limit is {_MOST_CHANNELS:,}"
+            f"{files[0]}: it has {width:,} channels, and the limit is {MOST_CHANNELS:,}"
         )
     behind = (file for part in parts for file in part.files)
     spectra = replace(
         spectra, positions=_positions(spectra), files=tuple(dict.fromkeys([*files, *behind]))
     )
-    spectra = _without_bad_rows(spectra, _MOST_MISSING * keep_missing) if drop_bad_rows else spectra
+    if options.drop_bad_rows:
+        return _without_bad_rows(spectra, _MOST_MISSING * options.keep_missing)
     return spectra
 
 
-def _reordered(files: list[Path], given: list[Path]) -> list[Path]:
-    """A numbered series is expected in order, however it was listed. Other names may not be."""
-    ordered = paths.in_natural_order(files)
-    is_series = len(set(map(paths.series_of, given))) == 1
-    if ordered != files and not (is_series or paths.is_alphabetical(given)):
-        warnings.warn(
-            f"the files were joined in natural order ({paths.listed([f.name for f in ordered])}); "
-            "use keep_order=True for the order given",
-            stacklevel=3,
+def _without_signal_names(spectra: Spectra, parts: list[Spectra], options: Options) -> Spectra:
+    """A heading that comes in every file, or over every column, says what was measured and not of
+    what. If there are several, and no numbered series, their columns may not be comparable."""
+    label = parts[0]._headings
+    if label is None or len(spectra) == 1 or any(part._headings != label for part in parts):
+        return spectra
+    names, *others = {tuple(dict.fromkeys(part.labels.get(label, ()))) for part in parts}
+    if others:
+        return spectra
+    if len(names) == 1:
+        return replace(spectra, labels={n: c for n, c in spectra.labels.items() if n != label})
+    kinds = {re.sub(r"[-+]?[\d.,]+", "", name) for name in names}
+    if len(parts) > 1 and len(kinds) > 1 and options.key is None and options.layout is None:
+        raise OptionError(
+            f"every file has the columns {paths.listed([*map(repr, names)])}; choose one with ",
+            Option("key"),
+            ", or use ",
+            Option("layout", "columns"),
+            " if they are all spectra of one kind",
         )
-    return ordered
+    return spectra
 
 
 def _joined(files: list[Path], parts: list[Spectra]) -> Spectra:
@@ -171,5 +188,5 @@ def _without_bad_rows(spectra: Spectra, most_missing: float) -> Spectra:
     message = (
         f"left out {np.count_nonzero(~good)} of {len(good)} spectra for NaN, infinity or bad cells"
     )
-    warnings.warn(message, stacklevel=3)
+    warnings.warn(message, stacklevel=4)
     return only_rows(spectra, good)

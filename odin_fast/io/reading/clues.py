@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from odin_fast.io.reading.numbers import numbers_in
+from odin_fast.io.reading.numbers import positions_in
 
 
 def any_word(words: str) -> re.Pattern[str]:
@@ -34,7 +34,7 @@ _FILLER = any_word(r"x id rel photon binding kinetic loss values? in")
 _OTHER_QUANTITY = any_word(
     r"conc\w* thick\w* pulse laser pump dose size height depth diameter time"
 )
-_NUMBER_IN_NAME = re.compile(r"(\D*?)(\d+(?:[.,]\d+)?)(\D*|\D*-1\W*)")
+_NUMBER_IN_NAME = re.compile(r"(\D*?)(\d+(?:[.,]\d+){0,2})(\D*|\D*-1\W*)")
 _UNITS = {
     "nm": any_word(r"nm nanomet[er]+s?"),
     "µm": any_word(r"[u\xb5\u03bc]m microns? micromet[er]+s?"),
@@ -56,6 +56,11 @@ def declared_unit(text: object) -> str | None:
 def is_axis_like(values: NDArray[Any]) -> bool:
     """Runs one way, bar the few steps back where a spectrometer's detectors overlap."""
     return one_way_share(values) >= 0.97
+
+
+def may_be_axis(values: NDArray[Any]) -> bool:
+    """Perhaps with a stray number at an end, which a header or a filler left there."""
+    return is_axis_like(values) or (len(values) > 8 and one_way_share(values[1:-1]) == 1)
 
 
 def one_way_share(values: NDArray[Any]) -> float:
@@ -80,11 +85,24 @@ def is_counter(values: NDArray[Any]) -> bool:
     return bool(values[0] in (0, 1) and (np.diff(values) == 1).all())
 
 
+def is_erratic(values: NDArray[Any]) -> bool:
+    """As sorted measurements are, where over half the steps are 2.5 times the next or the last."""
+    steps = np.abs(np.diff(values))
+    jumps = np.maximum(steps[1:], steps[:-1]) > 2.5 * np.minimum(steps[1:], steps[:-1])
+    return len(jumps) > 5 and bool(jumps.mean() > 1 / 3)
+
+
 def is_smooth_ramp(values: NDArray[Any]) -> bool:
     """As a calibrated axis is, and a measurement never."""
     steps = np.diff(values.astype(np.float64))
     is_long = len(values) >= 8 and one_way_share(values) == 1
     return is_long and bool((np.abs(np.diff(steps)) <= 0.05 * np.abs(steps[1:])).all())
+
+
+def smooth_columns(table: NDArray[Any]) -> list[int]:
+    """Of the few at either side, where an axis or times would be."""
+    outer = np.unique(np.r_[-4:4] % table.shape[1]).tolist()
+    return [column for column in outer if is_smooth_ramp(table[:, column])]
 
 
 def shape_runs_down(table: NDArray[Any]) -> bool:
@@ -116,11 +134,11 @@ def surely_names_the_axis(heading: str) -> bool:
     return names_the_axis(heading) and (is_plain or bool(_SURE_AXIS.search(heading)))
 
 
-def axis_in_names(names: list[str]) -> NDArray[np.float64]:
+def axis_in_names(names: list[str], decimal: str = ".") -> NDArray[np.float64]:
     """The numbers in headings such as "X400" or "400.5 nm", if most are alike; else NaN."""
     matches = [_NUMBER_IN_NAME.fullmatch(name) for name in names]
     patterns = Counter((match[1], match[3]) for match in matches if match)
     pattern, count = patterns.most_common(1)[0] if patterns else (None, 0)
-    axis = numbers_in([m[2] if m and (m[1], m[3]) == pattern else "" for m in matches])
+    axis = positions_in([m[2] if m and (m[1], m[3]) == pattern else "" for m in matches], decimal)
     is_axis = count >= max(3, len(names) / 2) and is_axis_like(axis[np.isfinite(axis)])
     return axis if is_axis else np.full(len(names), np.nan)

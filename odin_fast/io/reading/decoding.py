@@ -1,13 +1,13 @@
 """A file's bytes as text."""
 
 import gzip
+import io
 import zlib
 from pathlib import Path
 
 from odin_fast.errors import Option, OptionError
-from odin_fast.io.reading.room import require_room
+from odin_fast.io.reading.room import memory, require_room
 
-_LARGEST = 2**31  # bytes
 # After any byte order mark. Statistical detectors misread a short file with one µ or ° in it.
 _USUAL = ["utf-8", "cp1252", "latin-1"]
 
@@ -31,13 +31,16 @@ def text_of(path: Path, encoding: str | None) -> str:
 
 
 def _bytes_of(path: Path) -> bytes:
+    size, largest = path.stat().st_size, min(2**31, memory() / 10)  # reading takes that many times
+    require_room("this text", size, largest)
     if path.suffix.lower() != ".gz":
-        require_room("this text", path.stat().st_size, _LARGEST)
         return path.read_bytes()
     try:
-        with gzip.open(path) as file:  # seeking unpacks without keeping anything
-            require_room("this text", file.seek(_LARGEST + 1), _LARGEST)
-            file.rewind()
-            return file.read()
+        with path.open("rb") as packed, gzip.open(packed) as file:
+            unpacked = io.BytesIO()
+            while unpacked.write(file.read(2**25)):
+                expected = unpacked.tell() * size / packed.tell()
+                require_room("this text, to judge by how its start unpacks,", expected, largest)
+            return unpacked.getvalue()
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise ValueError(f"this is not a whole gzip file ({error})") from error

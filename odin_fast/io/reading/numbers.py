@@ -9,10 +9,16 @@ from numpy.typing import NDArray
 from odin_fast.errors import Option, OptionError
 
 CHOOSE_A_MARK = "; choose ", Option("decimal", ","), " or ", Option("decimal", ".")
-_NUMBER = re.compile(r"[-+\u2212]?(?:\d[\d.,]*|[.,]\d+)(?:e[-+]?\d+)?|[-+]?(?:nan|inf)", re.I)
+_NUMBER = re.compile(
+    r"[-+\u2212]?(?:\d+(?:\.\d*|,\d+)?|[.,]\d+|\d{1,3}([.,])\d{3}(?:\1\d{3})*(?:[.,]\d+)?)"
+    r"(?:e[-+]?\d+)?|[-+]?(?:nan|inf)",
+    re.IGNORECASE,
+)
 # Numbers with thousands separators, for each decimal mark.
 _GROUPED = {
-    decimal: re.compile(rf"[-+]?[1-9]\d{{0,2}}([{group} '\xa0\u202f]\d{{3}})+([{decimal}]\d*)?")
+    decimal: re.compile(
+        rf"[-+]?[1-9]\d{{0,2}}([{group} '\u2019\xa0\u2009\u202f]\d{{3}})+([{decimal}]\d*)?"
+    )
     for decimal, group in (".,", ",.")
 }
 
@@ -33,9 +39,9 @@ def as_cell(value: object) -> str:
 def to_number(cell: str, decimal: str) -> float | None:
     if isinstance(cell, Number):
         return float(cell)
+    cell = cell.strip().replace("\u2212", "-")
     if cell in ("NA", "N/A", "n/a", "#N/A", "null"):
         return np.nan  # a missing number, and so not a heading or a label
-    cell = cell.replace("\u2212", "-")
     if _GROUPED[decimal].fullmatch(cell):
         cell = re.sub(rf"[^-\d{decimal}]", "", cell)
     if "_" in cell or (decimal == "," and "." in cell):
@@ -47,8 +53,8 @@ def to_number(cell: str, decimal: str) -> float | None:
 
 
 def with_either_mark(cell: str) -> float | None:
-    """Headings often keep a decimal point where the data has a comma."""
-    return to_number(cell, "." if "." in cell else ",")
+    first, second = ".," if "." in cell else ",."
+    return to_number(cell, second) if (number := to_number(cell, first)) is None else number
 
 
 def numbers_in(cells: Iterable[str]) -> NDArray[np.float64]:
@@ -56,18 +62,32 @@ def numbers_in(cells: Iterable[str]) -> NDArray[np.float64]:
     return np.array([with_either_mark(cell) for cell in cells], np.float64)
 
 
+def positions_in(headings: list[str], decimal: str) -> NDArray[np.float64]:
+    """Headings often keep a decimal point where the data has a comma, so the table's own mark
+    serves only if it reads them all, and does not make 400,125 of 400.125."""
+    either = numbers_in(headings)
+    if ",."[decimal == ","] not in "".join(headings):
+        return either
+    own = np.array([to_number(heading, decimal) for heading in headings], np.float64)
+    return own if np.array_equal(np.abs(own) < 1e5, np.isfinite(either)) else either
+
+
 def numerals(row: Iterable[str]) -> list[str]:
     """The cells that look like numbers."""
-    return [cell for cell in map(str.strip, row) if _NUMBER.fullmatch(cell)]
+    return [cell for cell in row if _NUMBER.fullmatch(cell.strip())]
 
 
 def decimal_mark(rows: Iterable[list[str]]) -> str:
-    """A line with one number may be anything, and is no evidence."""
-    commas = [c for row in map(numerals, rows) if len(row) > 1 for c in row if "," in c]
-    if not commas:
+    """The one that more cells need. A line with one number may be anything, and is no evidence."""
+    cells = [cell for row in map(numerals, rows) if len(row) > 1 for cell in row]
+    if not (commas := [cell for cell in cells if "," in cell]):
         return "."
-    if not all(map(_GROUPED["."].fullmatch, commas)):
+    for_comma, for_point = ([to_number(c, other) for c in commas].count(None) for other in ".,")
+    # A few commas among many points are thousands or remarks. Stored numbers go with either mark,
+    # so they only break a tie.
+    points = sum(not for_comma if isinstance(c, Number) else "." in c for c in cells)
+    if for_point > for_comma or points > 2 * len(commas):
+        return "."
+    if for_comma > for_point:
         return ","
-    if any("." in cell or cell.count(",") > 1 for cell in commas):
-        return "."
     raise OptionError(f"the comma in {commas[0]!r} may mark decimals or thousands", *CHOOSE_A_MARK)

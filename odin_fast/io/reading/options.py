@@ -17,6 +17,7 @@ class Options(NamedTuple):
     encoding: str | None
     drop_bad_rows: bool
     keep_missing: bool
+    variables: tuple[str, ...] = ()  # labels too, where a table has them
 
 
 def cannot_apply(option: Option, reason: str) -> OptionError:

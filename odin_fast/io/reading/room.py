@@ -2,6 +2,8 @@
 
 import os
 
+MOST_CHANNELS = 2**20
+
 
 def require_room(what: str, size: float, limit: float | None = None) -> None:
     """The limit is half the memory by default."""

@@ -1,6 +1,7 @@
 """A table of what is known about each spectrum: temperatures, times, classes."""
 
 import contextlib
+import io
 import itertools
 import re
 import warnings
@@ -16,6 +17,7 @@ from odin_fast.errors import OptionError, about
 from odin_fast.io.reading.formats import text, workbook
 from odin_fast.io.reading.numbers import (
     CHOOSE_A_MARK,
+    Number,
     as_cell,
     decimal_mark,
     numerals,
@@ -23,8 +25,7 @@ from odin_fast.io.reading.numbers import (
     with_either_mark,
 )
 from odin_fast.io.reading.pairing import pair
-from odin_fast.io.reading.tables.cells import stripped
-from odin_fast.io.reading.tables.separator import find_separator, is_comma_number, split
+from odin_fast.io.reading.tables.separator import find_separator, is_comma_number, sample_of, split
 from odin_fast.rows.spectra import Spectra
 
 Columns = dict[str, NDArray[Any]]
@@ -69,14 +70,14 @@ def read_variables(
 def _rows(path: Path, encoding: str | None, decimal: str | None) -> list[list[str]]:
     if path.suffix.lower() in workbook.SUFFIXES:
         return next((rows for rows in workbook.sheets_of(path).values() if rows), [])
-    whole = text.lines_of(path, encoding)
+    whole = list(io.StringIO(text.table_text(path, encoding)))
     lines = list(itertools.dropwhile(_COMMENT.match, whole))
     top = [line for line in lines[:20] if line.strip()]
     if len(top) > 1 and all(map(is_comma_number, top[1:])):
         if ", " in top[0] and not decimal:
-            raise OptionError(f"{top[1]!r} may be one number or two", *CHOOSE_A_MARK)
+            raise OptionError(f"{top[1].strip()!r} may be one number or two", *CHOOSE_A_MARK)
         decimal = decimal if "," in top[0] else ","
-    separator = find_separator(lines, decimal)
+    separator = find_separator(sample_of("".join(lines)), decimal)
     rows = list(split(lines, separator))
     # NumPy writes the names as a comment.
     names = next(
@@ -87,7 +88,7 @@ def _rows(path: Path, encoding: str | None, decimal: str | None) -> list[list[st
 
 
 def _columns(rows: list[list[str]], expected: int) -> dict[str, list[str]]:
-    rows = list(map(stripped, rows))
+    rows = [[c if isinstance(c, Number) else c.strip() for c in row] for row in rows]
     is_wide = sum(any(row[1:]) for row in rows[:20]) > 1
     rows = list(itertools.dropwhile(lambda row: not any(row[is_wide:]), rows))  # any title
     if not any(map(any, rows[1:])):

@@ -1,5 +1,7 @@
 """Delimited text, plain or gzipped."""
 
+import io
+import itertools
 import re
 from pathlib import Path
 
@@ -7,30 +9,43 @@ from odin_fast.io.reading import tables
 from odin_fast.io.reading.decoding import text_of
 from odin_fast.io.reading.numbers import decimal_mark
 from odin_fast.io.reading.options import Options
-from odin_fast.io.reading.room import require_room
-from odin_fast.io.reading.tables import cells
-from odin_fast.io.reading.tables.separator import find_separator, split
+from odin_fast.io.reading.room import MOST_CHANNELS
+from odin_fast.io.reading.tables.cells import Cells
+from odin_fast.io.reading.tables.crop import crop
+from odin_fast.io.reading.tables.separator import find_separator, sample_of, split
 from odin_fast.rows.spectra import Spectra
 
-_BYTES_A_LINE = 600  # while it is read, however short
+_MOST_CELLS = MOST_CHANNELS + 1024  # in a line, with room for labels
+_PIECE = re.compile(r"(?s:.{1,65536}).*\n?")  # whole lines, so any very long one is its last
 
 
 def read(path: Path, options: Options) -> Spectra:
-    lines = lines_of(path, options.encoding)[options.skip_rows :]
-    separator = find_separator(lines, options.decimal)
-    sample = [line[:400] for line in lines[:: len(lines) // 200 + 1]]
-    decimal = options.decimal or decimal_mark(split(sample, separator))
-    return tables.interpret(
-        cells.parse(split(lines, separator), decimal, options.skip_rows), options
-    )
+    return tables.interpret(*crop(_cells(table_text(path, options.encoding), options)), options)
 
 
-def lines_of(path: Path, encoding: str | None) -> list[str]:
+def table_text(path: Path, encoding: str | None) -> str:
     text = text_of(path, encoding)
     if re.search(r"\0[^\0\n\t;,]", text):  # some instruments pad the end of a cell with NULs
         raise ValueError(
             "it is binary, and of no format that is known here; if it is a vendor format, export "
             "it as text, or read it with a library such as RosettaSciIO and pass the array"
         )
-    require_room("its lines", _BYTES_A_LINE * text.count("\n"))
-    return text.replace("\0", "").split("\n")
+    return text.replace("\0", "")
+
+
+def _cells(text: str, options: Options) -> Cells:
+    text = "".join(text.split("\n", options.skip_rows)[options.skip_rows :])
+    sample = sample_of(text)
+    separator = find_separator(sample, options.decimal)
+    _refuse_too_many_cells(text, separator)
+    decimal = options.decimal or decimal_mark(split(sample, separator))
+    lines = itertools.chain.from_iterable(io.StringIO(piece[0]) for piece in _PIECE.finditer(text))
+    return Cells(split(lines, separator), decimal, options.skip_rows)
+
+
+def _refuse_too_many_cells(text: str, separator: str) -> None:
+    crowded = re.compile(rf"(?:[^{separator}\n]*+[{separator}] *+){{{_MOST_CELLS}}}+")
+    last_lines = (text.rfind("\n", 0, piece.end() - 1) + 1 for piece in _PIECE.finditer(text))
+    is_one_long_column = separator not in text and text.count("\n") > _MOST_CELLS
+    if is_one_long_column or any(crowded.match(text, start) for start in last_lines):
+        raise ValueError(f"a line, or its one column, is over the limit of {MOST_CHANNELS:,} cells")

@@ -5,33 +5,28 @@ from pathlib import Path
 
 from odin_fast.errors import Option, OptionError
 from odin_fast.io.reading import tables
-from odin_fast.io.reading.numbers import as_cell, decimal_mark
+from odin_fast.io.reading.numbers import as_cell, decimal_mark, numerals
 from odin_fast.io.reading.options import Options
 from odin_fast.io.reading.room import require_room
-from odin_fast.io.reading.tables import cells
+from odin_fast.io.reading.tables.cells import Cells
+from odin_fast.io.reading.tables.crop import crop
 from odin_fast.rows.spectra import Spectra
 
 SUFFIXES = (".xlsx", ".xlsm")
 
 
 def read(path: Path, options: Options) -> Spectra:
-    sheets, found = sheets_of(path), {}
-    # With one sheet, a key that does not name it may name a long table's signal.
-    is_sheet_named = options.key in sheets or (options.key is not None and len(sheets) > 1)
-    for name, whole in sheets.items():
-        if not is_sheet_named or options.key == name:
-            rows = whole[options.skip_rows :]
-            lines = cells.parse(
-                rows, options.decimal or decimal_mark(rows[:200]), options.skip_rows
-            )
-            if any(line.is_number.sum() > 1 for line in lines):
-                found[name] = lines
+    sheets = {name: rows[options.skip_rows :] for name, rows in sheets_of(path).items()}
+    found = [name for name, rows in sheets.items() if any(len(numerals(row)) > 1 for row in rows)]
+    if options.key in sheets:  # or else it names a column
+        found, options = [options.key], options._replace(key=None)
     if len(found) != 1:
         raise OptionError(
             "choose a sheet of numbers with ", Option("key"), f"; the sheets are {list(sheets)}"
         )
-    (lines,) = found.values()
-    return tables.interpret(lines, options._replace(key=None) if is_sheet_named else options)
+    rows = sheets[found[0]]
+    cells = Cells(rows, options.decimal or decimal_mark(rows), options.skip_rows)
+    return tables.interpret(*crop(cells), options)
 
 
 def sheets_of(path: Path) -> dict[str, list[list[str]]]:

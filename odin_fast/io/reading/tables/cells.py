@@ -1,80 +1,108 @@
-"""The lines of a table, each with its cells' text and their values."""
+"""The cells of a file, in flat arrays, as an object for each takes tens of times its size."""
 
-from collections.abc import Iterable, Sequence
+from array import array
+from collections.abc import Iterable, Iterator
+from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
 from odin_fast.io.reading.numbers import Number, to_number
+from odin_fast.io.reading.room import require_room
 
-_JOINT = "\x1f"
-_FEW = 8
-
-
-class Line:
-    """Its text is kept as one string, as a list of cells takes ten times the memory."""
-
-    __slots__ = ("_edges", "_is_typed", "_text", "is_number", "number", "values")
-
-    def __init__(self, number: int, cells: Sequence[str], decimal: str) -> None:
-        self.number, self._text = number, _JOINT.join(cells)
-        self._edges: NDArray[np.intp] | None = None
-        has_types = Number in map(type, cells)
-        self._is_typed = [isinstance(cell, Number) for cell in cells] if has_types else None
-        convert = _one_by_one if has_types and decimal != "." else _values
-        self.values, self.is_number = convert(cells, decimal)  # NaN where a cell is not a number
-
-    def __len__(self) -> int:
-        return len(self.values)
-
-    def cell(self, index: int) -> str:
-        if index >= len(self):
-            return ""
-        if len(self) <= _FEW or index < 3:  # labels, which do not repay an index
-            text = self._text.split(_JOINT, index + 1)[index]
-        else:
-            if self._edges is None:
-                self._edges = np.cumsum([0, *(len(c) + 1 for c in self._text.split(_JOINT))])
-            text = self._text[self._edges[index] : self._edges[index + 1] - 1]
-        return Number(text) if self._is_typed and self._is_typed[index] else text
-
-    def filled_cells(self) -> list[str]:
-        return list(filter(None, self._text.split(_JOINT)))
+_BATCH = 2**15  # cells
 
 
-def parse(rows: Iterable[list[str]], decimal: str, skipped: int) -> list[Line]:
-    """The rows that are not blank, less their trailing separators."""
-    lines = []
-    for number, row in enumerate(rows, skipped + 1):
-        cells = stripped(row)
-        while cells and not cells[-1]:
-            cells.pop()
-        if cells:
-            lines.append(Line(number, cells, decimal))
-    return lines
+class Texts:
+    """What cells say, each under an ID. Cells that say the same mostly share one; 0 is empty."""
+
+    def __init__(self) -> None:
+        self._packed, self._edges, self._is_stored = bytearray(1), array("I", [0, 1]), bytearray(1)
+
+    def add(self, texts: list[str]) -> None:
+        packed = ("\0".join(texts) + "\0").encode()
+        require_room("this table", len(self._packed) + len(packed), 2**32 - 1)
+        ends = len(self._packed) + 1 + np.flatnonzero(np.frombuffer(packed, np.uint8) == 0)
+        self._edges.frombytes(ends.astype(np.uint32).tobytes())
+        self._packed += packed
+        has_stored = Number in set(map(type, texts))
+        self._is_stored += bytes([type(t) is Number for t in texts] if has_stored else len(texts))
+
+    def of(self, ids: NDArray[np.int32]) -> NDArray[Any]:
+        codes, distinct = pd.factorize(ids)
+        return np.array([*map(self.one, distinct.tolist())], object)[codes]
+
+    def one(self, id: int) -> str:
+        text = self._packed[self._edges[id] : self._edges[id + 1] - 1].decode()
+        return Number(text) if self._is_stored[id] else text.strip()
 
 
-def stripped(row: list[str]) -> list[str]:
-    return [cell if type(cell) is Number else cell.strip() for cell in row]
+class Cells:
+    """The lines that are not blank, less their trailing separators."""
+
+    def __init__(self, rows: Iterable[list[str]], decimal: str, skipped: int) -> None:
+        self.texts, self.decimal = Texts(), decimal
+        self._values, self._is_number = array("d", [np.nan]), bytearray(1)
+        ids, lengths = array("i"), array("i")
+        for cells, counts in _batches(rows):
+            own, lines = self._identify(cells), np.repeat(np.arange(len(counts)), counts)
+            columns = np.arange(len(own)) - (counts.cumsum() - counts)[lines]
+            kept = np.zeros(len(counts), np.intp)
+            np.maximum.at(kept, lines, (columns + 1) * (own > 0))
+            ids.frombytes(own[columns < kept[lines]].astype(np.int32).tobytes())
+            lengths.frombytes(kept.astype(np.int32).tobytes())
+        self.ids = np.asarray(ids)  # line after line
+        self.values = np.asarray(self._values)  # by ID, and NaN where it is no number
+        self.is_number = np.frombuffer(self._is_number, bool)
+        self.lengths = np.asarray(lengths)[filled := np.flatnonzero(lengths).astype(np.int32)]
+        self.starts = np.append(np.int32(0), self.lengths.cumsum(dtype=np.int32))
+        self.numbers = filled + skipped + 1  # of the lines, in the file
+
+    def ids_of(self, line: int) -> NDArray[np.int32]:
+        return self.ids[self.starts[line] : self.starts[line + 1]]
+
+    def line(self, line: int) -> list[str]:
+        return [*map(self.texts.one, self.ids_of(line).tolist())]
+
+    def _identify(self, cells: list[str]) -> NDArray[np.intp]:
+        """Converts each text once, as a long table's labels and axis come again and again."""
+        codes, distinct = pd.factorize(np.fromiter(cells, object, len(cells)))
+        texts, first = distinct.tolist(), len(self._values)
+        ids = np.arange(first, first + len(texts))
+        self._is_number += b"\1" * len(texts)
+        numbers = map(float, _as_python_writes(texts, self.decimal))
+        while len(self._values) < first + len(texts):
+            try:
+                self._values.extend(numbers)  # as far as the next that is no plain number
+            except ValueError:
+                place = len(self._values) - first
+                number = to_number(texts[place], self.decimal)
+                self._values.append(np.nan if number is None else number)
+                self._is_number[first + place] = number is not None
+                ids[place] *= bool(texts[place].strip())
+        if texts:
+            self.texts.add(texts)
+        return ids[codes]
 
 
-def _values(cells: Sequence[str], decimal: str) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
-    """Halves the row around any cells that are not plain numbers, so the rest convert at once."""
-    text = _JOINT.join(cells)
-    if "_" not in text and (decimal == "." or "." not in text):
-        try:
-            values = np.array(text.replace(decimal, ".").split(_JOINT), np.float64)
-            return values, np.ones(len(cells), bool)
-        except ValueError:
-            pass
-    if len(cells) <= _FEW:
-        return _one_by_one(cells, decimal)
-    halves = _values(cells[: len(cells) // 2], decimal), _values(cells[len(cells) // 2 :], decimal)
-    return np.concatenate([h[0] for h in halves]), np.concatenate([h[1] for h in halves])
+def _batches(rows: Iterable[list[str]]) -> Iterator[tuple[list[str], NDArray[np.intp]]]:
+    """Some rows' cells, and how many each row has."""
+    cells: list[str] = []
+    counts = []
+    for row in rows:
+        cells += row
+        counts.append(len(row))
+        if len(cells) > _BATCH:
+            yield cells, np.array(counts, np.intp)
+            cells, counts = [], []
+    yield cells, np.array(counts, np.intp)
 
 
-def _one_by_one(
-    cells: Sequence[str], decimal: str
-) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
-    numbers = [to_number(cell, decimal) for cell in cells]
-    return np.array(numbers, np.float64), np.array([number is not None for number in numbers])
+def _as_python_writes(texts: list[str], decimal: str) -> list[str]:
+    """What `float` would misread is spoiled, and so left to `to_number`."""
+    text = "\0".join(texts)
+    if decimal == "." and "_" not in text:
+        return texts
+    text = text.replace(".", "?").replace(",", ".") if decimal == "," else text
+    return text.replace("_", "?").split("\0")

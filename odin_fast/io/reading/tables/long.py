@@ -8,11 +8,11 @@ from numpy.typing import NDArray
 from odin_fast.errors import Option, OptionError
 from odin_fast.io.reading import clues
 from odin_fast.io.reading.clues import is_counter
-from odin_fast.io.reading.options import Options
+from odin_fast.io.reading.options import Options, cannot_apply
+from odin_fast.io.reading.paths import listed
 from odin_fast.io.reading.tables.grid import Grid, Table
 from odin_fast.io.reading.tables.long_axis import Column, repeated_axis
 
-_MOST_COLUMNS = 16  # of numbers
 _OR_ROWS = Option("layout", "rows"), " if each line is a spectrum"
 
 
@@ -20,79 +20,68 @@ def pivoted(grid: Grid, headings: int, options: Options) -> Table | None:
     """A row for each spectrum, or None if this is no long table."""
     body, width = grid.without(headings), grid.values.shape[1]
     numeric = body.numeric_columns()
-    if not 1 <= len(numeric) <= _MOST_COLUMNS or not body.is_number[0, numeric].any():
+    if options.layout == "rows" or not len(numeric) or not body.is_number[0, numeric].any():
         return None
     names = grid.row_text(0) if headings else [""] * width
-    positions = clues.axis_in_names(names)
+    positions = clues.axis_in_names(names, grid.decimal)
     if np.isfinite(positions).any() and not is_counter(positions[np.isfinite(positions)]):
         return None
-    cells = [
-        body.values[:, c] if c in numeric else _text_or_positions(body.column_text(c), names[c])
-        for c in range(width)
-    ]
-    filled = [body.is_number[:, c] if c in numeric else cells[c] != "" for c in range(width)]
     # Less any text between blocks.
-    is_point = (np.sum(filled, 0) >= 2) & body.is_number[:, numeric].any(1)
-    if is_point.sum() < 8:
+    is_point = (np.count_nonzero(body.ids, 1) > 1) & body.is_number[:, numeric].any(1)
+    if is_point.sum() < 4:
         return None
-    body = body.only(is_point)
+    body, given = body.only(is_point), {*options.labels, *options.variables}
+    texts = set(range(width)) - set(numeric.tolist())
     columns = [
         Column(
             c,
             name,
-            _carried_down(cells[c][is_point]),
-            c in options.labels or name in options.labels,
+            _labels_or_positions(body, c, name) if c in texts else body.values[:, c],
+            bool({c, name} & given),
         )
         for c, name in enumerate(names)
     ]
     if (axis := repeated_axis(columns)) is None:
         return None
+    if options.header is False:
+        raise cannot_apply(Option("header", False), "it is a long table, a line for each point")
     others = [column for column in columns if column is not axis]
     lines = _lines_by_spectrum(body, axis, others)
     labels = [c for c in others if c.is_given or (c.codes[lines] == c.codes[lines[:, :1]]).all()]
-    signal = _signal(others, labels, lines, options.key)
-    labels = [column for column in labels if column is not signal]
+    signals = _signals(others, labels, lines, options)
+    places = [column.place for column in labels if column not in signals]
+    known = [names[place] for place in places] + ["name"] * (len(signals) > 1 and headings > 0)
+    positions = axis.values[lines[0]]
+    if is_counter(positions) and not clues.names_the_axis(axis.name):
+        positions = positions - positions[0]  # which is no axis
 
-    def source(row: int, column: int) -> tuple[int, int]:
-        if column < len(labels):
-            return lines[row].min(), labels[column].place
-        return lines[row, column - len(labels)], signal.place
-
-    def gathered(cells: NDArray[Any]) -> NDArray[Any]:
-        own = cells[lines.min(1)][:, [column.place for column in labels]]
-        return np.hstack([own, cells[lines, signal.place]])
-
+    # Where in the grid each cell of the result is. A signal's name is in the first row.
+    points = np.flatnonzero(is_point).astype(np.int32)[lines].repeat(len(signals), 0) + headings
+    rows = np.hstack([points.min(1, keepdims=True).repeat(len(known), 1), points])
+    sources = np.resize(np.array([s.place for s in signals], np.int32), (len(rows), 1))
+    sources = sources.repeat(rows.shape[1], 1)
+    rows[:, len(places) : len(known)], sources[:, : len(places)] = 0, places
     return Table(
-        Grid(
-            gathered(body.values),
-            gathered(body.is_number),
-            lambda r, c: body.text(*source(r, c)),
-            lambda r, c: body.place(*source(r, c)),
-        ),
-        [column.name for column in labels] + [""] * len(axis.distinct),
-        np.r_[np.full(len(labels), np.nan), axis.values[lines[0]]],
-        list(range(len(labels))),
-        clues.unit_in(grid.text(row, axis.place) for row in range(headings)),
+        grid.gathered(rows, sources),
+        known + [""] * len(positions),
+        np.r_[np.full(len(known), np.nan), positions],
+        [*range(len(known)), *(c for c in options.labels if c not in (*places, *known))],
+        clues.unit_in(grid.column_text(axis.place, headings)),
     )
 
 
-def _text_or_positions(texts: list[str], name: str) -> NDArray[Any]:
+def _labels_or_positions(body: Grid, column: int, name: str) -> NDArray[Any]:
     """Melting a wide table leaves its headings, such as X400, in a column."""
+    texts = body.column_text(column)
     if name.lower() in ("variable", "name", "key") or clues.names_the_axis(name):
         distinct = list(dict.fromkeys(texts))
-        positions = clues.axis_in_names(distinct)
+        positions = clues.axis_in_names(distinct, body.decimal)
         if np.isfinite(positions).all() and (
             name.lower() == "variable" or not is_counter(positions)
         ):
             return np.array([*map(dict(zip(distinct, positions, strict=True)).get, texts)])
-    return np.array(texts, object)
-
-
-def _carried_down(cells: NDArray[Any]) -> NDArray[Any]:
-    """A name may be given only on its spectrum's first line."""
-    if cells.dtype != object:
-        return cells
-    return cells[np.maximum.accumulate(np.where(cells != "", np.arange(len(cells)), 0))]
+    # A name may be given only on its spectrum's first line.
+    return texts[np.maximum.accumulate(np.arange(len(texts)) * (body.ids[:, column] > 0))]
 
 
 def _lines_by_spectrum(body: Grid, axis: Column, others: list[Column]) -> NDArray[np.intp]:
@@ -127,24 +116,26 @@ def _lines_by_spectrum(body: Grid, axis: Column, others: list[Column]) -> NDArra
     return lines[np.argsort(lines.min(1))]
 
 
-def _signal(
-    others: list[Column], labels: list[Column], lines: NDArray[np.intp], key: str | None
-) -> Column:
-    numeric = {c.name or str(c.place): c for c in others if not c.is_text}
-    if key in numeric:
-        return numeric[key]
+def _signals(
+    others: list[Column], labels: list[Column], lines: NDArray[np.intp], options: Options
+) -> list[Column]:
+    numeric = [(c.name or str(c.place), c) for c in others if not c.is_text]
+    if chosen := [column for name, column in numeric if name == options.key]:
+        return chosen
     found = [
-        name
-        for name, column in numeric.items()
+        (name, column)
+        for name, column in numeric
         if column not in labels
         and not is_counter(column.values)  # the table's own index
         and (column.codes[lines] != column.codes[lines[0]]).any()  # or it is the axis again
     ]
-    if len(found) == 1 and key is None:
-        return numeric[found[0]]
+    if options.key is None and (len(found) == 1 or (found and options.layout == "columns")):
+        return [column for _, column in found]
     raise OptionError(
         "it is a long table, a line for each point; choose the column of its signal with ",
         Option("key"),
-        f", from {found or list(numeric)}, or use ",
+        f", from {listed([repr(name) for name, _ in found or numeric], 16)}; use ",
+        Option("layout", "columns"),
+        " if each of those holds spectra, or ",
         *_OR_ROWS,
     )

@@ -1,5 +1,6 @@
 """Finds the column of a long table that goes through the axis again and again."""
 
+import re
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -11,7 +12,9 @@ from odin_fast.errors import Option, OptionError
 from odin_fast.io.reading import clues
 from odin_fast.io.reading.clues import BOOKKEEPING, LABEL_NAME, is_axis_like, is_counter
 
-_MOST_UNNAMED = 5  # columns of numbers, where no heading names the axis
+# In a table of more columns of numbers than these, only the first may be the axis.
+_MOST_UNNAMED, _MOST_NAMED = 5, 16
+_SETTING = re.compile(rf"{LABEL_NAME.pattern}|^#?[xyz]\b", re.IGNORECASE)
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,15 +25,17 @@ class Column:
     is_given: bool  # as a label, by the user
 
     @cached_property
-    def codes(self) -> NDArray[np.intp]:
+    def codes(self) -> NDArray[np.signedinteger]:
         """The values, numbered as they first appear."""
         import pandas as pd
 
-        return np.asarray(pd.factorize(self.values, use_na_sentinel=False)[0])
+        codes, distinct = pd.factorize(self.values, use_na_sentinel=False)
+        return np.asarray(codes, np.min_scalar_type(-len(distinct) - 1))
 
     @cached_property
     def distinct(self) -> NDArray[Any]:
-        return self.values[np.unique(self.codes, return_index=True)[1]]
+        highest = np.maximum.accumulate(self.codes)
+        return self.values[np.r_[True, highest[1:] > highest[:-1]]]
 
     @property
     def is_text(self) -> bool:
@@ -42,7 +47,7 @@ class Column:
         return self.is_given or self.is_text or bool(is_named)
 
     def cycles(self) -> bool:
-        return bool((self.codes == np.arange(len(self.codes)) % len(self.distinct)).all())
+        return bool((self.codes[len(self.distinct) :] == self.codes[: -len(self.distinct)]).all())
 
     def is_in_runs(self) -> bool:
         return bool((np.diff(self.codes) >= 0).all())
@@ -50,19 +55,22 @@ class Column:
 
 def repeated_axis(columns: list[Column]) -> Column | None:
     numeric = [column for column in columns if not column.is_text]
+    is_narrow = len(numeric) <= _MOST_UNNAMED
     usable = [
-        c for c in numeric if not c.is_given and len(c.distinct) > 3 and np.isfinite(c.values[0])
+        c
+        for c in numeric[: 1 if len(numeric) > _MOST_NAMED else None]
+        if not c.is_given and np.isfinite(c.values[0])
     ]
-    repeated = [column for column in usable if len(column.distinct) <= 0.6 * len(column.codes)]
+    repeated = [c for c in usable if 1 < len(c.distinct) <= 0.6 * len(c.codes)]
     named = [
         c for c in usable if clues.names_the_axis(c.name) and not BOOKKEEPING.fullmatch(c.name)
     ]
     if sure := [c for c in named if c in repeated and clues.surely_names_the_axis(c.name)]:
         return max(sure, key=lambda column: len(column.distinct))
 
-    repeated = [column for column in repeated if is_axis_like(column.distinct)]
-    is_narrow = len(numeric) <= _MOST_UNNAMED
-    found = [column for column in named if column in repeated and column.cycles()]
+    repeated = [c for c in repeated if len(c.distinct) > 3 and is_axis_like(c.distinct)]
+    first = [c for c in numeric[:1] if not (is_narrow or _SETTING.search(c.name))]
+    found = [column for column in named + first if column in repeated and column.cycles()]
     if axis := found[0] if found else _by_pattern(columns, repeated) if is_narrow else None:
         return axis
     for column in usable if is_narrow else named:

@@ -2,18 +2,23 @@
 
 import csv
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
-from odin_fast.io.reading.numbers import numerals, to_number
+from odin_fast.io.reading.numbers import numerals
 
 _SEPARATORS = "\t;,| "  # the surest first
 _COMMA_NUMBER = re.compile(r"\s*[-+]?\d+,\d+([eE][-+]?\d+)?\s*")
 
 
-def find_separator(lines: list[str], decimal: str | None) -> str:
+def sample_of(text: str) -> list[str]:
+    """The starts of some 200 lines, evenly spread."""
+    between = text.count("\n") // 200
+    return list(filter(str.strip, re.findall(rf"(.{{0,400}}).*(?:\n.*){{0,{between}}}+\n?", text)))
+
+
+def find_separator(sample: list[str], decimal: str | None) -> str:
     """The right one leaves the most characters inside numbers. Where none finds two numbers on a
     line, it is the first that splits most lines."""
-    sample = [line[:400] for line in lines[:: len(lines) // 200 + 1] if line.strip()]
     is_comma_taken = decimal == "," and not any('"' in line for line in sample)
     scores = {s: _digits_found(sample, s) for s in _SEPARATORS if s != "," or not is_comma_taken}
     if best := max(scores.values()):
@@ -26,8 +31,8 @@ def is_comma_number(line: str) -> bool:
     return bool(_COMMA_NUMBER.fullmatch(line))
 
 
-def split(lines: list[str], separator: str) -> Iterator[list[str]]:
-    reader = csv.reader((f"{line}\n" for line in lines), delimiter=separator, skipinitialspace=True)
+def split(lines: Iterable[str], separator: str) -> Iterator[list[str]]:
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
     try:
         yield from reader
     except csv.Error as error:
@@ -41,7 +46,7 @@ def _digits_found(sample: list[str], separator: str) -> int:
         # Spaces inside a remark, as in "B,20 of 25", separate nothing.
         is_remark = separator == " " and re.search("[\t;,]", "".join(set(row) - set(found)))
         if len(found) > 1 and not is_remark:
-            total += sum(len(c) for c in found if any(to_number(c, m) is not None for m in ".,"))
+            total += sum(map(len, found))
     return total
 
 

@@ -14,38 +14,60 @@ from odin_fast.io.reading.clues import (
     names_the_axis,
     surely_names_the_axis,
 )
-from odin_fast.io.reading.numbers import numbers_in
+from odin_fast.io.reading.numbers import positions_in
+from odin_fast.io.reading.paths import listed
 from odin_fast.io.reading.tables.grid import Grid, Table
-from odin_fast.io.reading.tables.layout import named_axis_column
+from odin_fast.io.reading.tables.layout import axis_column
 
 # What a wavelength in nm or µm divides to give cm-1, eV or THz.
 _CONVERSIONS = 1e7, 1e4, 1239.842, 1.239842, 299792.458
+_MAY_BE_THE_AXIS = (
+    "its first spectrum may be the axis; choose ",
+    Option("header", True),
+    " or ",
+    Option("header", False),
+)
 
 
 def by_rows(grid: Grid, headings: int, header: bool | None) -> Table:
     body, width = grid.without(headings), grid.values.shape[1]
     names = grid.row_text(0) if headings else [""] * width
-    positions = numbers_in(names)
-    if np.isfinite(positions).mean() > 0.5:
-        if header is False or not is_axis_like(positions[np.isfinite(positions)][1:]):
+    positions = positions_in(names, grid.decimal)
+    known = positions[np.isfinite(positions)]
+    named = clues.axis_in_names(names, grid.decimal)
+    is_named = np.isfinite(named).any() and not is_counter(named[np.isfinite(named)])
+    if len(known) > width / 2:
+        if header is False or not (header or is_axis_like(known[1:]) or clues.may_be_axis(known)):
             return Table(grid, [""] * width, np.full(width, np.nan), [], None)
-    elif header or (header is None and _starts_with_axis(body, bool(headings))):
+    elif header or (header is None and not is_named and _starts_with_axis(body, bool(headings))):
         top = body.row_text(0)
         names = [below or above for above, below in zip(names, top, strict=True)]
-        body, positions = body.without(1), numbers_in(top)
+        body, positions = body.without(1), positions_in(top, grid.decimal)
     else:
-        positions = clues.axis_in_names(names)
+        positions = named
     unit = clues.unit_in([*filter(names_the_axis, names[:2]), names[width // 2]])
     return Table(_without_axis_rows(body, names, positions), names, positions, [], unit)
 
 
 def _starts_with_axis(body: Grid, has_headings: bool) -> bool:
     """Whether the first row of numbers is the axis, and not a spectrum."""
-    numbers = numbers_in(body.row_text(0))
+    numbers = positions_in(body.row_text(0), body.decimal)
     numeric = np.flatnonzero(np.isfinite(numbers))
+    if len(body.values) < 2 or len(numeric) < 2:
+        return False
     if len(numeric) > 8 and not is_axis_like(numbers[numeric]):
-        numeric = numeric[1:]  # the corner may hold a filler
-    if len(body.values) < 2 or not is_axis_like(numbers[numeric]):
+        numeric = numeric[1 + (numbers[numeric[0]] == numbers[numeric[1]]) : -1]  # less fillers
+    if not is_axis_like(numbers[numeric]):
+        # Rounding, or detectors that overlap, may leave an axis far from running one way.
+        row, others = numbers[numeric], body.values[1:20, numeric]
+        is_apart = not ((others >= row.min()) & (others <= row.max())).any()
+        if (
+            is_apart
+            and len(row) > 8
+            and np.ptp(row)
+            and abs(np.corrcoef(row, np.arange(len(row)))[0, 1]) > 0.95
+        ):
+            raise OptionError(*_MAY_BE_THE_AXIS)
         return False
     names_a_column = any(
         LABEL_NAME.fullmatch(body.text(0, column)) or body.is_number[1:, column].all()
@@ -58,12 +80,7 @@ def _starts_with_axis(body: Grid, has_headings: bool) -> bool:
         return True
     if has_headings:
         return False
-    raise OptionError(
-        "its first spectrum may be the axis; choose ",
-        Option("header", True),
-        " or ",
-        Option("header", False),
-    )
+    raise OptionError(*_MAY_BE_THE_AXIS)
 
 
 def _without_axis_rows(body: Grid, names: list[str], positions: NDArray[np.float64]) -> Grid:
@@ -71,17 +88,18 @@ def _without_axis_rows(body: Grid, names: list[str], positions: NDArray[np.float
     on_axis = np.flatnonzero(np.isfinite(positions))
     if len(on_axis) < 4 or len(body.values) < 2:
         return body
-    axis, is_spectrum = positions[on_axis], np.ones(len(body.values), bool)
+    axis, rows = positions[on_axis], body.values[:, on_axis]
+    is_spectrum = (rows != axis).any(1)
     corner = next(filter(names.__getitem__, range(on_axis[0])), on_axis[0] - 1)
-    for row, values in enumerate(body.values[:, on_axis]):
-        title = body.text(row, corner) if corner >= 0 else ""
-        if np.array_equal(values, axis):
-            is_spectrum[row] = False
-        elif title and title == names[corner] and is_axis_like(values):
+    titles = body.column_text(corner) if corner >= 0 else [""] * len(rows)
+    for row, (title, values) in enumerate(zip(titles, rows, strict=True)):
+        if is_spectrum[row] and title and title == names[corner] and is_axis_like(values):
             raise ValueError(f"{body.place(row, 0)} starts another axis; resample onto one")
-        elif row < 2 and is_axis_like(values) and not is_axis_like(body.values[-1, on_axis]):
-            is_spectrum[row] = not (surely_names_the_axis(title) or _is_another_scale(values, axis))
-    return body if is_spectrum.all() else body.only(is_spectrum)
+        if row < 2 and is_axis_like(values) and not is_axis_like(rows[-1]):
+            is_spectrum[row] &= not (
+                surely_names_the_axis(title) or _is_another_scale(values, axis)
+            )
+    return body.only(is_spectrum)
 
 
 def _is_another_scale(values: NDArray[np.float64], axis: NDArray[np.float64]) -> bool:
@@ -95,32 +113,60 @@ def _is_another_scale(values: NDArray[np.float64], axis: NDArray[np.float64]) ->
     return bool(is_exact and np.isclose(abs(slope), _CONVERSIONS, rtol=0.005).any())
 
 
-def by_columns(grid: Grid, headings: int, header: bool | None) -> Table:
+def by_columns(grid: Grid, headings: int, header: bool | None, key: str | None) -> Table:
     """Turned on its side, the axis column is a heading and each heading is a column of labels."""
-    first = named_axis_column(grid, headings)
-    if first is None:
-        first = int(min(grid.without(headings).numeric_columns(), default=0))
-    # What comes before the axis is an index, a setting or text, unless it looks like a spectrum.
     body = grid.without(headings)
-    early = [c for c in body.numeric_columns().tolist() if c < first and _varies(body.values[:, c])]
-    turned = grid.turned().only(np.r_[first, early, first + 1 : grid.values.shape[1]].astype(int))
+    numeric = body.numeric_columns().tolist()
+    if (first := axis_column(grid, headings)) is None:
+        ramps = [c for c in clues.smooth_columns(body.values) if not is_counter(body.values[:, c])]
+        first = min(numeric, default=0)
+        if len(ramps) == 1 and (is_counter(left := body.values[:, first]) or np.ptp(left) == 0):
+            first = ramps[0]
+    # What comes before the axis is an index, a setting or text, unless it looks like a spectrum.
+    early = [
+        c for c in numeric if c < first and (_varies(body.values[:, c]) or first == numeric[-1])
+    ]
+    later = [c for c in range(first + 1, grid.values.shape[1]) if not _is_remarks(body, c)]
+    places = np.array([first, *early, *later])
+    turned = grid.turned().only(places)
     width = turned.values.shape[1]
     names, positions = turned.row_text(0), turned.values[0].copy()
     positions[:headings] = np.nan
     unit = clues.unit_in(names[: max(headings, 1)])
     if header is None:
         known = positions[np.isfinite(positions)]
-        header = len(turned.values) > 1 and (is_axis_like(known) or is_axis_like(known[1:]))
+        header = len(turned.values) > 1 and (clues.may_be_axis(known) or is_axis_like(known[1:]))
     if header:
-        turned, is_paired = _spectra_beside_axis(turned, headings)
+        turned, is_spectrum, is_paired = _spectra_beside_axis(turned, headings)
     else:
         names, positions, is_paired = [""] * width, np.full(width, np.nan), False
+        is_spectrum = np.ones(len(places), bool)
+    if key is not None:
+        is_spectrum = _chosen(turned, headings, is_spectrum, places, key)
     for row, title in zip(range(headings), ("name", "unit"), strict=False):
         if is_paired or not names[row] or AXIS_NAME.search(names[row]):
             names[row] = title
     if not headings and AXIS_NAME.search(names[0]):
         names[0] = "name"
-    return Table(turned, names, positions, list(range(headings)), unit)
+    top = names[0] if headings and not turned.is_number[1:, 0].any() else None
+    return Table(turned.only(is_spectrum), names, positions, list(range(headings)), unit, top)
+
+
+def _chosen(
+    turned: Grid, headings: int, is_spectrum: NDArray[np.bool_], places: NDArray[np.intp], key: str
+) -> NDArray[np.bool_]:
+    """By any of a column's headings, or by its position if there are none."""
+    titles = [*map(turned.column_text, range(headings))] or [places.astype(str)]
+    is_chosen = is_spectrum & (np.array(titles, object) == key).any(0)
+    if not is_chosen.any():
+        found = listed([*dict.fromkeys(map(repr, np.array(titles, object).T[is_spectrum].flat))])
+        raise OptionError(Option("key"), f" must be one of {found}, and not {key!r}")
+    return is_chosen
+
+
+def _is_remarks(body: Grid, column: int) -> bool:
+    has_numbers = body.is_number[:, column].any()
+    return not has_numbers and any(text[:1].isalpha() for text in body.column_text(column))
 
 
 def _varies(values: NDArray[np.float64]) -> bool:
@@ -128,24 +174,23 @@ def _varies(values: NDArray[np.float64]) -> bool:
     return bool((steps > 0).any() and (steps < 0).any()) and not is_axis_like(values)
 
 
-def _spectra_beside_axis(turned: Grid, headings: int) -> tuple[Grid, bool]:
+def _spectra_beside_axis(turned: Grid, headings: int) -> tuple[Grid, NDArray[np.bool_], bool]:
     """Leaves out the axis, in whatever units and however often it comes, and the instrument's
     bookkeeping. Also says whether each spectrum has a copy of the axis, which may bear its name."""
     axis, rows = turned.values[0, headings:], turned.values[:, headings:]
     is_copy = np.array([np.array_equal(values, axis, equal_nan=True) for values in rows])
     is_spectrum, is_constant = ~is_copy, (rows == rows[:, :1]).all(1) & (len(axis) > 5)
-    has_bookkeeping = False
+    has_bookkeeping, tops = False, [*map(turned.column_text, range(headings))]
     for row in np.flatnonzero(is_spectrum).tolist():
-        titles = [turned.text(row, heading) for heading in range(headings)]
+        titles = [top[row] for top in tops]
         named = [
             heading
             for heading, title in enumerate(titles)
-            if surely_names_the_axis(title)
-            or (names_the_axis(title) and title == turned.text(0, heading))
+            if surely_names_the_axis(title) or (names_the_axis(title) and title == tops[heading][0])
         ]
         values = rows[row][np.isfinite(axis)]
         if named and is_axis_like(values[np.isfinite(values)]):
-            if titles[named[0]] == turned.text(0, named[0]):
+            if titles[named[0]] == tops[named[0]][0]:
                 raise ValueError(f"{turned.place(row, 0)} starts another axis; resample onto one")
             is_spectrum[row] = False
         elif len(rows) > 2 and _is_bookkeeping(values, titles):
@@ -155,14 +200,12 @@ def _spectra_beside_axis(turned: Grid, headings: int) -> tuple[Grid, bool]:
     # Beside one spectrum and its bookkeeping, a constant is a setting; but zeros may be a blank.
     if has_bookkeeping and np.sum(is_spectrum & ~is_constant) == 1:
         is_spectrum &= ~(is_constant & rows.any(1))
-    is_paired = bool(is_copy[1:].any())
-
-    def text(row: int, column: int) -> str:
-        own = turned.text(row, column)
-        inherits = is_paired and column < headings and not own and is_copy[row - 1]
-        return turned.text(row - 1, column) if inherits else own
-
-    return turned._replace(text=text).only(is_spectrum), is_paired
+    if is_paired := bool(is_copy[1:].any()):
+        lines, columns = np.mgrid[: len(rows), : turned.values.shape[1]]
+        for heading, top in enumerate(tops):
+            lines[1:, heading] -= is_copy[:-1] & (top[1:] == "")
+        turned = turned.gathered(lines, columns)
+    return turned, is_spectrum, is_paired
 
 
 def _is_bookkeeping(values: NDArray[np.float64], titles: list[str]) -> bool:

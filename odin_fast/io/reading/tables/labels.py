@@ -1,0 +1,93 @@
+"""Tells the columns that label the spectra from their channels."""
+
+import re
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from odin_fast.errors import Option, OptionError
+from odin_fast.io.reading.clues import LABEL_NAME, continues, is_axis_like, is_counter
+from odin_fast.io.reading.options import Options, cannot_apply
+from odin_fast.io.reading.tables.grid import Table
+
+_BROKEN_POSITION = re.compile(r"^([-+]?inf(inity)?|nan?|n/a|null|#.+)$|\d{3}", re.IGNORECASE)
+
+
+def label_columns(table: Table, options: Options) -> NDArray[np.bool_]:
+    body, names, has_position = table.body, table.names, np.isfinite(table.positions)
+    given = [*table.labels, *filter(names.__contains__, options.variables)]
+    if unknown := [
+        c for c in given if c not in (names if isinstance(c, str) else range(len(names)))
+    ]:
+        raise cannot_apply(Option("labels", unknown), "there is no such column")
+    chosen = [names.index(label) if isinstance(label, str) else label for label in given]
+    is_label = _beside_an_axis(table) if has_position.any() else _without_an_axis(table)
+    is_label[chosen] = True
+    channels = np.flatnonzero(~is_label)
+    if not len(channels):
+        raise ValueError("it has labels, but no spectra")
+    # These would be a channel with a broken heading, or a row that has slipped sideways.
+    for column in np.setdiff1d(np.flatnonzero(is_label & body.is_number.any(0)), chosen).tolist():
+        is_unnamed = not names[column] and (column > channels[0] or any(names[:column]))
+        is_beside = has_position.any() and column in (channels[0] - 1, channels[-1] + 1)
+        is_broken = (
+            is_beside and not has_position[column] and _BROKEN_POSITION.search(names[column])
+        )
+        if channels[0] < column < channels[-1] or is_unnamed or is_broken:
+            raise OptionError(
+                f"{body.place(int(body.is_number[:, column].argmax()), column)} has a number, but "
+                f"its heading {names[column]!r} is no position on the axis; correct the table, or "
+                "use ",
+                Option("labels", [column]),
+                " if those numbers are not a channel",
+            )
+    return is_label
+
+
+def labels_in(table: Table, is_label: NDArray[np.bool_]) -> dict[str, NDArray[Any]]:
+    names = {column: table.names[column] for column in np.flatnonzero(is_label).tolist()}
+    unnamed = [
+        c for c, name in names.items() if name in ("", "0") and table.body.is_number[:, c].all()
+    ]
+    if _is_a_map(table.body.values[:, unnamed]):
+        names |= dict(zip(unnamed, "xy", strict=True))
+    labels = {}
+    for column, heading in names.items():
+        texts, name = table.body.column_text(column), heading or "label"
+        if any(texts):
+            labels[f"{name} {column}" if name in labels else name] = texts
+    return labels
+
+
+def _beside_an_axis(table: Table) -> NDArray[np.bool_]:
+    is_label = ~np.isfinite(table.positions)
+    on_axis = np.flatnonzero(~is_label)
+    axis, under = table.positions[on_axis], table.body.values[:, on_axis[:2]]
+    # Under a filler, such as 0, there may be times, and under two a map's positions.
+    if len(axis) > (3 if axis[0] == 0 else 8) and not continues(axis[0], axis[1:]):
+        is_label[on_axis[0]] = is_axis_like(under[:, 0])
+        is_label[on_axis[:2]] |= axis[0] == axis[1] and _is_a_map(under)
+    return is_label
+
+
+def _without_an_axis(table: Table) -> NDArray[np.bool_]:
+    body, count, numeric = table.body, len(table.body.values), table.body.numeric_columns()
+    is_label = np.array([bool(LABEL_NAME.fullmatch(name)) for name in table.names])
+    for column in np.setdiff1d(range(len(is_label)), numeric):
+        is_inside = len(numeric) and numeric[0] < column < numeric[-1]
+        is_label[column] |= not is_inside or 2 * np.count_nonzero(body.ids[:, column]) > count
+    if len(numeric) > 2 and count > 3:
+        is_label[numeric[0]] |= is_counter(body.values[:, numeric[0]])
+        # Two channels of low counts may fill a smaller grid by chance.
+        is_label[numeric[:2]] |= count > 8 and _is_a_map(body.values[:, numeric[:2]])
+    return is_label
+
+
+def _is_a_map(columns: NDArray[np.float64]) -> bool:
+    """Two columns that name most of the points of a grid, each once."""
+    if columns.shape[1] != 2:
+        return False
+    across, down = (len(np.unique(column)) for column in columns.T)
+    is_grid = min(across, down) > 1 and across * down < 1.5 * len(columns)
+    return is_grid and len(np.unique(columns, axis=0)) == len(columns)

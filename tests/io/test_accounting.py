@@ -1,0 +1,209 @@
+"""Every number in a table is data, axis, label or header, and every option is used or refused."""
+
+import gzip
+import tracemalloc
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from odin_fast import read
+from tests.io.test_tables import (  # noqa: F401
+    AXIS,
+    COLUMNS,
+    NAMES,
+    POINTS,
+    ROWS,
+    TABLES,
+    TIMES,
+    VALUES,
+    assert_clean,
+    beside,
+    load,
+    text_of,
+)
+
+# ruff: noqa: F811
+SIGNALS = ["Dark", "Sample", "R (%)"]
+
+
+def write_folder(folder, headings, count=3):
+    for number in range(count):
+        columns = np.c_[AXIS, VALUES[number : number + len(headings)].T]
+        (folder / f"scan{number}.txt").write_text(text_of([["nm", *headings], *columns.tolist()]))
+
+
+def test_key_chooses_a_signal_in_every_file(tmp_path):
+    write_folder(tmp_path, SIGNALS)
+    assert_clean(read(tmp_path, key="R (%)"), VALUES[2:5])
+    assert_clean(read(tmp_path / "scan0.txt", key="Dark"), VALUES[:1])
+    with pytest.raises(ValueError, match=r"'Dark', 'Sample', 'R \(%\)'; choose one with key="):
+        read(tmp_path)
+    assert read(tmp_path, layout="columns").labels["name"].tolist() == SIGNALS * 3
+    write_folder(tmp_path, ["scan 1", "scan 2"])
+    assert len(read(tmp_path)) == 6
+
+
+def test_key_chooses_by_any_heading_or_by_position(load):
+    assert_clean(load(text_of(TABLES["named-pairs"]), key="s3"), VALUES[3:4])
+    assert_clean(load(text_of(TABLES["named-pairs"]), key="Abs"))
+    assert_clean(load(text_of(COLUMNS), key="2"), VALUES[1:2])
+
+
+@pytest.mark.parametrize(
+    ("table", "option"),
+    [
+        ("ids", {"key": "s1"}),
+        ("named-columns", {"key": "s9"}),
+        ("named-columns", {"key": "Wavelength"}),
+        ("long", {"key": "flux"}),
+        ("long", {"labels": ["oven"]}),
+        ("long", {"header": False}),
+        ("ids", {"skip_rows": -1}),
+    ],
+)
+def test_an_option_that_cannot_be_used_is_an_error(table, option, load):
+    with pytest.raises(ValueError, match=f"{next(iter(option))}="):
+        load(text_of(TABLES[table]), **option)
+
+
+def test_a_heading_that_all_spectra_share_is_no_name(tmp_path, load):
+    write_folder(tmp_path, ["counts"])
+    assert list(read(tmp_path).labels) == ["file"]
+    assert "name" not in load(text_of(TABLES["an-axis-before-each-spectrum"])).labels
+    assert "name" in load(text_of(beside(["name", *"aaaaaaa"]))).labels
+
+
+@pytest.mark.parametrize("channels", [2, 3])
+def test_a_long_table_of_few_channels(channels, load):
+    points = [[n, a, v, -v] for n, a, v in POINTS if a in AXIS[:channels]]
+    spectra = load(text_of([["id", "wavenumber", "A", "B"], *points]), key="B")
+    assert_clean(spectra, -VALUES[:, :channels], AXIS[:channels])
+
+
+@pytest.mark.parametrize("strips", [2, 7, 28])
+@pytest.mark.parametrize("axis", [None, AXIS])
+def test_frames_stacked_with_a_column_for_each_strip(strips, axis, load):
+    frames = np.resize(VALUES, (3, strips, 12)) + np.arange(3)[:, None, None]
+    first = np.arange(1, 13) if axis is None else axis
+    text = "".join(text_of(np.c_[first, frame.T].tolist()) for frame in frames)
+    with pytest.raises(ValueError, match="layout='columns'"):
+        load(text)
+    assert_clean(load(text, layout="columns"), frames.reshape(-1, 12), axis)
+
+
+def test_stacked_signals_keep_their_names(load):
+    table = [["id", "nm", "A", "B"], *([*point, -point[2]] for point in POINTS)]
+    spectra = load(text_of(table), layout="columns")
+    assert_clean(spectra, np.stack([VALUES, -VALUES], 1).reshape(-1, 12))
+    pairs = list(zip(spectra.labels["id"], spectra.labels["name"], strict=True))
+    assert pairs == [(name, signal) for name in NAMES for signal in "AB"]
+
+
+@pytest.mark.parametrize("header", [[84], [84, 4000, 650, 1, 2, 4], [400, 2.25, 84]])
+def test_a_header_of_bare_numbers_is_no_data(header, load):
+    spectrum = VALUES.ravel() / 100
+    text = text_of([number] for number in [*header, *spectrum])
+    with pytest.raises(ValueError, match=f"from line {len(header) + 1},.*skip_rows="):
+        load(text)
+    assert_clean(load(text, skip_rows=len(header)), [spectrum], None)
+    assert load(text, header=False).values.size == len(header) + 84
+
+
+@pytest.mark.parametrize(("place", "line"), [(0, [12, 1]), (0, [1024, 1]), (12, [0, 0])])
+def test_a_stray_line_of_numbers_is_no_channel(place, line, load):
+    points = [row[:2] for row in COLUMNS]
+    text = text_of([*points[:place], line, *points[place:]])
+    with pytest.raises(ValueError, match=rf"axis has {line[0]} at one end.*labels=\[{place}\]"):
+        load(text)
+    assert_clean(load(text, labels=[place]), VALUES[:1])
+    assert len(load(text, header=True).axis) == 13
+
+
+def test_an_axis_that_was_rounded_is_no_spectrum(load):
+    axis = 400 + np.arange(12) // 2
+    with pytest.raises(ValueError, match="header=True"):
+        load(text_of([axis, *ROWS[1:]]))
+    assert_clean(load(text_of([axis, *ROWS[1:]]), header=True), axis=axis)
+
+
+@pytest.mark.parametrize("first", [[20] * 12, range(12)], ids=["a-setting", "pixels"])
+def test_an_axis_in_the_second_column_is_no_channel(first, load):
+    text = text_of(np.c_[first, AXIS, VALUES[0]].tolist())
+    with pytest.raises(ValueError, match="layout='columns'"):
+        load(text)
+    assert_clean(load(text, layout="columns"), VALUES[:1])
+
+
+def test_a_corner_may_name_the_other_edge(load):
+    assert_clean(load(text_of(beside(["Wavelength", *range(1, 8)]))))
+    with pytest.raises(ValueError, match="may be the axis"):
+        load(text_of([["Sample", *np.add(TIMES, 20)], *COLUMNS]))
+
+
+@pytest.mark.parametrize("corner", [["", ""], [0, 0], None])
+def test_unnamed_columns_that_fill_a_grid_are_positions(corner, load):
+    positions = np.stack(np.divmod(np.arange(12), 3), 1) * 1.5 - 3
+    values = np.random.default_rng(0).random((12, 12)).round(3)
+    top = [[*corner, *AXIS]] if corner else []
+    spectra = load(text_of([*top, *np.c_[positions, values].tolist()]))
+    assert_clean(spectra, values, AXIS if corner else None)
+    np.testing.assert_array_equal(spectra.positions, positions)
+
+
+def test_a_sorted_target_in_the_first_column_is_a_label(load):
+    random = np.random.default_rng(0)
+    values = random.random((30, 12)).round(3)
+    measured, made_up = np.sort(random.normal(20, 5, 30)).round(3), np.arange(5, 155, 5)
+    for fat, options in (measured, {}), (made_up, {"labels": ["fat"]}):
+        spectra = load(text_of([["fat", *AXIS], *np.c_[fat, values].tolist()]), **options)
+        assert_clean(spectra, values)
+        np.testing.assert_array_equal(spectra.labels["fat"].astype(float), fat)
+
+
+@pytest.mark.parametrize("marks", [",.", ".,", " ,", "'.", "\u2019."])
+@pytest.mark.parametrize("digits", [0, 2])
+@pytest.mark.parametrize("suffix", ["csv", "xlsx"])
+def test_thousands_marks_in_headings_and_cells(marks, digits, suffix, tmp_path):
+    def spelled(numbers, digits):
+        return [f"{n:,.{digits}f}".translate(str.maketrans(",.", marks)) for n in numbers]
+
+    axis, values = 1000.0 + 2 * np.arange(12), (100 * VALUES).round() + 0.25
+    frame = pd.DataFrame([spelled(row, 2) for row in values], NAMES, spelled(axis, digits))
+    path = tmp_path / f"table.{suffix}"
+    frame.to_excel(path) if suffix == "xlsx" else frame.to_csv(path, sep=";")
+    assert_clean(read(path), values, axis)
+
+
+def test_a_workbook_with_some_numbers_as_text(tmp_path):
+    axis, values = 700.0 + np.arange(400), np.random.default_rng(0).random((400, 3))
+    for text in (lambda a: f"{a:,.0f}", lambda a: f"{a:,.0f},0".replace(",", ".", 1)):
+        index = pd.Index([text(a) if a >= 1000 else a for a in axis], name="nm")
+        pd.DataFrame(values.round(3), index, list("abc")).to_excel(tmp_path / "book.xlsx")
+        assert_clean(read(tmp_path / "book.xlsx"), values.round(3).T, axis)
+
+
+def test_lists_with_commas_in_a_preamble_do_not_choose_the_decimal_mark(load):
+    preamble = "time= 200.0, 20.0, 10.0\nscans= 5, 50, 120, 3, 40, 120\nflags= 0,0,0,0\ndata=\n"
+    assert_clean(load(preamble + text_of(COLUMNS, "  ")))
+
+
+def peak_while_refused(path, cause):
+    tracemalloc.start()
+    try:
+        with pytest.raises(ValueError, match=f"{path.name}: .*{cause}"):
+            read(path)
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize("separator", [",", " ", "\n"])
+def test_too_many_cells_are_refused_before_they_are_split(separator, tmp_path):
+    (path := tmp_path / "huge.csv").write_text(f"1.5{separator}" * 1_100_000)
+    assert peak_while_refused(path, "limit of 1,048,576") < 4 * path.stat().st_size
+
+
+def test_a_gzip_file_is_judged_by_its_start(tmp_path):
+    (path := tmp_path / "huge.csv.gz").write_bytes(gzip.compress(b"0,0\n" * 2**20) * 1024)
+    assert peak_while_refused(path, "the limit is") < 2**27
