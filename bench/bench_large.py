@@ -6,18 +6,15 @@ import shutil
 import subprocess
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import h5py
 import numpy as np
-import pandas as pd
 import pytest
 
 from bench.conftest import Race
 from bench.measure import Timed
-from odin_fast import read
 from odin_fast.data import simulate_nv
 from tests.processes import PYTHON, TWO_RANKS
 
@@ -114,18 +111,3 @@ def bench_two_ranks(race: Race, folder: Path, model: str, file: str) -> None:
     np.testing.assert_allclose(
         two.result["check"], one.result["check"], rtol=1e-6 if "Linear" in model else 0.3
     )
-
-
-def bench_reading_wide_text(race: Race, tmp_path: Path) -> None:
-    width, files = race.size(50_000, 500), []
-    for channels in (width, width // 10):
-        values = np.random.default_rng(0).random((20, channels)).round(5)
-        frame = pd.DataFrame(values, [f"s{i}" for i in range(20)], np.linspace(400, 900, channels))
-        files.append(tmp_path / f"{channels}.csv")
-        frame.to_csv(files[-1], index_label="id")
-        np.testing.assert_array_equal(read(files[-1]).values, values)
-    rivals = {
-        "itself at a tenth of the channels": {"": partial(read, files[1])},
-        "`pandas.read_csv`": {"": partial(pd.read_csv, files[0], index_col=0)},
-    }
-    race.run(f"`read`, a CSV of 20 x {width:,}", partial(read, files[0]), rivals, rounds=5)
