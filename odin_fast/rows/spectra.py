@@ -120,6 +120,7 @@ class Spectra:
     """All that it was read from, with any that they point to."""
     _numbers: NDArray[np.intp] | None = None  # of its rows, among those that were read
     _dropped_labels: dict[str, NDArray[Any]] = field(default_factory=dict)
+    _quantity: str = ""  # such as "absorbance", if the file says
 
     def __len__(self) -> int:
         return len(self.values)

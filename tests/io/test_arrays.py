@@ -164,6 +164,6 @@ def test_pickles_and_vendor_files_are_refused(tmp_path):
     np.save(tmp_path / "objects.npy", np.array([[{}, {}], [{}, {}]]))
     with pytest.raises(ValueError, match="pickled objects are never loaded"):
         read(tmp_path / "objects.npy")
-    (tmp_path / "scan.SPC").write_bytes(b"\0K")
-    with pytest.raises(ValueError, match=r"vendor format.*SpectroChemPy"):
-        read(tmp_path / "scan.SPC")
+    (tmp_path / "scan.SIF").write_bytes(b"\0K")
+    with pytest.raises(ValueError, match=r"vendor format.*sif_parser"):
+        read(tmp_path / "scan.SIF")

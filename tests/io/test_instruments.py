@@ -48,6 +48,8 @@ def test_spe_2_with_a_binned_region(tmp_path):
     assert_read(read(tmp_path / "a.SPE"), axis=None)
     with pytest.raises(ValueError, match="layout='columns' does not apply"):
         read(tmp_path / "a.SPE", layout="columns")
+    with pytest.raises(ValueError, match="key='dark' does not apply"):
+        read(tmp_path / "a.SPE", key="dark")
     (tmp_path / "a.SPE").write_bytes(whole[:-100])
     with pytest.raises(ValueError, match="declares 4 frames"):
         read(tmp_path / "a.SPE")
@@ -90,29 +92,6 @@ def test_wdf_maps(tmp_path):
     np.testing.assert_array_equal(spectra.shard(1, 2).positions, np.c_[x, y][10:])
     (tmp_path / "a.wdf").write_bytes(wdf(*np.divmod(np.arange(20), 4)))
     assert_read(read(tmp_path / "a.wdf"), unit="cm-1")
-
-
-def jcamp(title, data, points=9):
-    return (
-        f"##TITLE={title}\n##JCAMP-DX=4.24 $$ a remark\n##XUNITS=1/CM\n##YFACTOR=0.5 $$ another\n"
-        f"##FIRSTX=900\n##LASTX=500\n##NPOINTS={points}\n##XYDATA=(X++(Y..Y))\n{data}\n##END=\n"
-    )
-
-
-def test_jcamp_plain_compressed_and_linked(tmp_path):
-    plain, compressed = "900 2 4 6 8 8\n650 8 6 4 2", "900BKU%\n700H%kU"
-    blocks = jcamp("a", plain) + jcamp("b", compressed)
-    (tmp_path / "a.txt").write_text(f"##TITLE=both\n##DATA TYPE=LINK\n{blocks}##END=\n")
-    spectra = read(tmp_path / "a.txt")
-    assert_read(spectra, [[1, 2, 3, 4, 4, 4, 3, 2, 1]] * 2, unit="cm-1")
-    assert list(spectra.labels["title"]) == ["a", "b"]
-    for text, cause in (
-        (jcamp("a", plain, 10), "declares 10"),
-        (jcamp("b", "900BKU%\n700G%kU"), "check"),
-    ):
-        (tmp_path / "a.jdx").write_text(text)
-        with pytest.raises(ValueError, match=cause):
-            read(tmp_path / "a.jdx")
 
 
 def envi(folder, cube, interleave="bsq", more=""):
@@ -178,12 +157,16 @@ def test_a_folder_says_which_instruments_files_it_passed_over(tmp_path):
         (tmp_path / name).write_bytes(spe(CUBE.tobytes()))
     with pytest.warns(UserWarning, match=r"passed over b\.spe;"):
         assert len(read(tmp_path)) == 20
+    (tmp_path / "c.spe").write_bytes(spe(CUBE.tobytes()))
+    with pytest.raises(ValueError, match=r"\(b\.spe, c\.spe\) beside .*\(a\.npy\); name the"):
+        read(tmp_path)
     (tmp_path / "a.npy").unlink()
-    assert len(read(tmp_path)) == 40
+    assert len(read(tmp_path)) == 60
 
 
-@pytest.mark.parametrize("name", ["a.spe", "a.wdf", "a.tif", "a.hdr", "a.jdx", "a.hspy"])
-def test_a_file_that_is_not_what_it_says(name, tmp_path):
+@pytest.mark.parametrize("suffix", ["spe", "wdf", "tif", "hdr", "jdx", "hspy", "spc", "spa", "0"])
+def test_a_file_that_is_not_what_it_says(suffix, tmp_path):
+    name = f"a.{suffix}"
     (tmp_path / name).write_bytes(bytes(range(1, 200)))
     with pytest.raises(ValueError, match=name):
         read(tmp_path / name)
@@ -192,7 +175,8 @@ def test_a_file_that_is_not_what_it_says(name, tmp_path):
 @pytest.mark.parametrize(
     ("name", "start", "advice"),
     [
-        ("a.7", b"\n\n\xfe\xfe", "OPUS; export it as text"),
+        ("a.srs", b"Spectral Exte File", "OMNIC series; split it"),
+        ("a.spc", b"\0M", "not in the SPC format .* since 1996; export it"),
         ("a.dat", b"SIMPLE  =  T", "FITS.*astropy"),
         ("a.parquet", b"PAR1", "Parquet.*pandas"),
         ("a.nc", b"CDF\x01", "netCDF 3.*nccopy"),
@@ -206,8 +190,8 @@ def test_other_formats_are_refused_by_name(name, start, advice, tmp_path):
 
 
 def test_a_missing_library_gives_the_install_command(tmp_path, monkeypatch):
-    monkeypatch.delitem(sys.modules, "odin_fast.io.reading.formats.jcamp_dx", raising=False)
-    monkeypatch.setitem(sys.modules, "jcamp", None)
-    (tmp_path / "a.jdx").write_text(jcamp("a", "900 1"))
-    with pytest.raises(ValueError, match=r"needs jcamp.*pip install 'odin-fast\[formats\]'"):
-        read(tmp_path / "a.jdx")
+    monkeypatch.delitem(sys.modules, "odin_fast.io.reading.formats.opus", raising=False)
+    monkeypatch.setitem(sys.modules, "brukeropus", None)
+    (tmp_path / "a.0").write_bytes(b"\n\n\xfe\xfe")
+    with pytest.raises(ValueError, match=r"needs brukeropus.*pip install 'odin-fast\[formats\]'"):
+        read(tmp_path / "a.0")

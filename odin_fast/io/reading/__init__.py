@@ -19,7 +19,6 @@ from odin_fast.io.reading.options import Layout, Options
 from odin_fast.rows.source import Rows
 from odin_fast.rows.spectra import Spectra, axis_difference, only_rows, taken
 
-_MOST_CHANNELS = 2**20
 _MOST_MISSING = 0.25  # of a spectrum, for it to be worth filling
 _COORDINATES = [
     [re.compile(rf"(.*/)?#?\s*({name})\s*([(\[/].*)?", re.IGNORECASE) for name in pair]
@@ -90,10 +89,6 @@ def read(
         files = _reordered(files, given)
     parts = [read_file(file, options) for file in files]
     spectra = parts[0] if files == given[:1] else _joined(files, parts)
-    if (width := spectra.values.shape[1]) > _MOST_CHANNELS:
-        raise ValueError(
-            f"{files[0]}: it has {width:,} channels, and the limit is {_MOST_CHANNELS:,}"
-        )
     behind = (file for part in parts for file in part.files)
     spectra = replace(
         spectra, positions=_positions(spectra), files=tuple(dict.fromkeys([*files, *behind]))
@@ -118,7 +113,10 @@ def _reordered(files: list[Path], given: list[Path]) -> list[Path]:
 def _joined(files: list[Path], parts: list[Spectra]) -> Spectra:
     width = parts[0].values.shape[1]
     axis = next((part.axis for part in parts if part.axis is not None), None)
+    quantity = next((part._quantity for part in parts if part._quantity), "")
     for file, part in zip(files, parts, strict=True):
+        if part._quantity not in ("", quantity):
+            raise ValueError(f"{file} holds {part._quantity}, but the files before it {quantity}")
         if part.values.shape[1] != width:
             raise ValueError(
                 f"{file} has {part.values.shape[1]} channels, but {files[0]} has {width}"

@@ -17,17 +17,23 @@ def files_in(path: Path) -> list[Path]:
         raise FileNotFoundError(f"there is no file or folder at {path}")
     if not path.is_dir():
         return [path]
+    if any((path / name).exists() for name in ("zarr.json", ".zarray", ".zgroup")):
+        raise ValueError(f"{path} is a Zarr store; open it with zarr.open, and pass the array")
     files = [f for f in path.iterdir() if f.is_file() and not f.name.startswith((".", "~$"))]
     files = in_natural_order([file for file in files if not formats.envi_header_of(file)])
     axes = set(map(axis_file, files))
     files = [file for file in files if file not in axes]
-    general, instruments = (
-        [file for file in files if file.suffix.lower() in suffixes]
-        for suffixes in (formats.GENERAL_SUFFIXES, formats.INSTRUMENT_SUFFIXES)
-    )
+    general = [file for file in files if file.suffix.lower() in formats.GENERAL_SUFFIXES]
+    instruments = [file for file in files if formats.is_from_an_instrument(file)]
     if general:  # an instrument's file often lies beside its export, or is a photograph
         stems = {file.stem for file in general}
-        if others := [file.name for file in instruments if file.stem not in stems]:
+        others = [file.name for file in instruments if stems.isdisjoint((file.stem, file.name))]
+        if sum(not name.lower().endswith((".tif", ".tiff")) for name in others) > len(general):
+            raise ValueError(
+                f"{path} has instruments' files ({listed(others)}) beside tables or arrays "
+                f"({listed([file.name for file in general])}); name the files to read"
+            )
+        if others:
             warnings.warn(
                 f"read {path}'s tables and arrays, and passed over {listed(others)}; "
                 "to read those instead, name them",

@@ -2,6 +2,13 @@
 
 import os
 
+MOST_CHANNELS = 2**20
+
+
+def require_channels(count: float) -> None:
+    if count > MOST_CHANNELS:
+        raise ValueError(f"it has {count:,.0f} channels, and the limit is {MOST_CHANNELS:,}")
+
 
 def require_room(what: str, size: float, limit: float | None = None) -> None:
     """The limit is half the memory by default."""

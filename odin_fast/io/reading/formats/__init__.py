@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from odin_fast.errors import Option, about
 from odin_fast.io.reading.options import Options, cannot_apply
+from odin_fast.io.reading.room import require_channels
 from odin_fast.rows.spectra import Spectra
 
 
@@ -17,6 +18,7 @@ class _Format(NamedTuple):
     start: bytes | None = None  # a pattern for its first bytes, which tell it under any name
     is_table: bool = False
     has_layouts: bool = True
+    has_keys: bool = True
 
 
 class _Refused(NamedTuple):
@@ -28,7 +30,7 @@ class _Refused(NamedTuple):
 
 _TEXT = _Format("text", ".csv .tsv .txt .asc .dat .prn .dpt .tab .xy", is_table=True)
 _HDF5 = _Format("hdf5", ".h5 .hdf5 .hdf .nxs")
-_ENVI = _Format("envi", ".hdr", has_layouts=False)
+_ENVI = _Format("envi", ".hdr", has_layouts=False, has_keys=False)
 _GENERAL = (
     _TEXT,
     _Format("workbook", ".xlsx .xlsm", is_table=True),
@@ -40,19 +42,23 @@ _INSTRUMENTS = (
     _ENVI,
     _HDF5._replace(suffixes=".nc .nc4 .hspy .ptir"),
     _Format("tiff", ".tif .tiff", rb"II[*+]\0|MM\0[*+]"),
-    _Format("spe", ".spe", has_layouts=False),
-    _Format("wdf", ".wdf", rb"WDF1", has_layouts=False),
+    _Format("spe", ".spe", has_layouts=False, has_keys=False),
+    _Format("wdf", ".wdf", rb"WDF1", has_layouts=False, has_keys=False),
     _Format(
-        "jcamp_dx", ".jdx .dx .jcamp .jcm", rb"##TITLE.*\(X\+\+\(Y\.\.Y\)\)", has_layouts=False
+        "jcamp_dx",
+        ".jdx .dx .jcamp .jcm",
+        rb"(\s|\$\$[^\r\n]*)*+##TITLE.*##XY(DATA|POINTS) *= *\(X",
+        has_layouts=False,
     ),
-    _Format("emsa", "", rb"#FORMAT *: *EMSA.*#NPOINTS", has_layouts=False),
+    _Format("emsa", "", rb"#FORMAT *: *EMSA.*#NPOINTS", has_layouts=False, has_keys=False),
+    _Format("opus", "", rb"\n\n\xfe\xfe", has_layouts=False),
+    _Format("spc", ".spc", has_layouts=False),
+    _Format("omnic", ".spa .spg", rb"Spectral Data File", has_layouts=False),
     _TEXT._replace(suffixes=".msa .emsa .ascii .gz"),
 )
 _EXPORT = "export it as text, or read it with {} and pass the array"
 _REFUSED = (
-    _Refused("a vendor format, Galactic SPC", _EXPORT.format("SpectroChemPy"), ".spc"),
-    _Refused("a vendor format, Thermo OMNIC", _EXPORT.format("SpectroChemPy"), ".spa .spg .srs"),
-    _Refused("a vendor format, Bruker OPUS", _EXPORT.format("SpectroChemPy"), "", rb"\n\n\xfe\xfe"),
+    _Refused("a vendor format, an OMNIC series", "split it into .spa files", ".srs"),
     _Refused("a vendor format, PerkinElmer's", "export it as text", ".fsm .sp", rb"PEPE"),
     _Refused("a vendor format, a WITec project", "export it as text or MATLAB", ".wip .wid"),
     _Refused("a vendor format, Andor SIF", _EXPORT.format("sif_parser"), ".sif"),
@@ -92,12 +98,18 @@ GENERAL_SUFFIXES, INSTRUMENT_SUFFIXES = _suffixes(*_GENERAL), _suffixes(*_INSTRU
 KNOWN_SUFFIXES = GENERAL_SUFFIXES | INSTRUMENT_SUFFIXES | _suffixes(*_REFUSED)
 
 
+def is_from_an_instrument(path: Path) -> bool:
+    """By its name. OPUS numbers a sample's files: `.0`, `.1` and so on."""
+    return path.suffix.lower() in INSTRUMENT_SUFFIXES or path.suffix[1:].isdecimal()
+
+
 def read_file(path: Path, options: Options) -> Spectra:
     with about(path):
         if path.stat().st_size == 0:
             raise ValueError("the file is empty")
         kind = _format_of(path)
         spectra = _read_as(kind, path, options)
+        require_channels(spectra.values.shape[1])
         if not kind.is_table:
             _refuse_unheeded(kind, options, spectra)
         return spectra
@@ -170,6 +182,8 @@ def _refuse_unheeded(kind: _Format, options: Options, spectra: Spectra) -> None:
         raise cannot_apply(Option("skip_rows"), "this is no table of text")
     if unknown := [label for label in options.labels if label not in spectra.labels]:
         raise cannot_apply(Option("labels", unknown), "this is no table, and has no such array")
+    if options.key is not None and not kind.has_keys:
+        raise cannot_apply(Option("key", options.key), "this format holds one signal")
     if options.header and spectra.axis is None:
         raise cannot_apply(
             Option("header", True), "it does not start with a row or column that runs one way"
