@@ -18,6 +18,7 @@ class Image(NamedTuple):
     pixels: NDArray[np.int64]  # each spectrum's, counted row by row; those of holes are lacking
     # For a map, the x of its first and last column, and the y of its first and last row.
     corners: tuple[float, float, float, float] | None = None
+    georeference: dict[Any, Any] | None = None  # as its file gave it, to be written back
 
     def filled(self, values: NDArray[Any]) -> NDArray[Any]:
         """(height, width, ...), with NaN in the holes."""
@@ -51,7 +52,7 @@ def image_of(spectra: Spectra, group: Group | None = None) -> Image | None:
         return None
     if height:
         own = torch.from_numpy(spectra.row_numbers().astype(np.int64))
-        image = Image((height, width), group.concatenate(own).numpy())
+        image = Image((height, width), group.concatenate(own).numpy(), None, spectra._georeference)
     elif has_positions:
         image = _on_a_grid(group.concatenate(torch.tensor(spectra.positions)).numpy())
     if image is None or image.pixels.max(initial=0) >= image.shape[0] * image.shape[1]:

@@ -121,6 +121,7 @@ class Spectra:
     _numbers: NDArray[np.intp] | None = None  # of its rows, among those that were read
     _dropped_labels: dict[str, NDArray[Any]] = field(default_factory=dict)
     _quantity: str = ""  # such as "absorbance", if the file says
+    _georeference: dict[Any, Any] | None = None  # ENVI's fields by name, or TIFF's tags by number
 
     def __len__(self) -> int:
         return len(self.values)

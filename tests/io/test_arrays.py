@@ -2,6 +2,7 @@
 
 import io
 import zipfile
+import zlib
 
 import h5py
 import numpy as np
@@ -143,11 +144,45 @@ def test_sizes_that_cannot_be_true_are_refused_before_allocating(tmp_path):
         file.create_dataset("x", shape, "f8", chunks=(10, 100))
     for suffix, cause in (
         ("npy", "bytes of that are missing"),
-        ("npz", "the limit is"),
+        ("npz", "bytes of that are missing"),
         ("h5", "more than the file holds"),
     ):
         with pytest.raises(ValueError, match=cause):
             read(tmp_path / f"huge.{suffix}")
+
+
+def test_too_many_channels_are_refused_before_any_is_read(tmp_path, monkeypatch):
+    np.savez(tmp_path / "wide.npz", x=np.zeros((2, 2**20 + 1), np.uint8))
+    monkeypatch.setattr(np, "load", None)
+    with pytest.raises(ValueError, match=r"wide\.npz: it has 1,048,577 channels, and the limit"):
+        read(tmp_path / "wide.npz")
+
+
+@pytest.mark.parametrize("is_compressed", [False, True])
+@pytest.mark.parametrize(
+    ("true", "false", "cause"),
+    [
+        ((5, 8, 1, 3), (5, 8, 40_000, 50_000), "declares 2,000,000,000 items"),
+        ((4, VALUES.nbytes), (4, 4 * 10**9), "damaged, or cut short"),
+    ],
+)
+def test_sizes_inside_a_matlab_struct_are_checked(true, false, cause, is_compressed, tmp_path):
+    scipy.io.savemat(file := io.BytesIO(), {"run": {"x": VALUES, "notes": np.ones(3, object)}})
+    start, body = file.getvalue()[:128], file.getvalue()[128:]
+    body = body.replace(np.uint32(true).tobytes(), np.uint32(false).tobytes())
+    if is_compressed:
+        body = np.uint32([15, len(packed := zlib.compress(body))]).tobytes() + packed
+    (tmp_path / "a.mat").write_bytes(start + body)
+    with pytest.raises(ValueError, match=rf"a\.mat: .*{cause}"):
+        read(tmp_path / "a.mat")
+
+
+def test_a_compressed_matlab_struct_counts_as_its_contents(tmp_path, monkeypatch):
+    scipy.io.savemat(tmp_path / "a.mat", {"run": {"x": np.zeros((99, 99))}}, do_compression=True)
+    assert read(tmp_path / "a.mat").values.shape == (99, 99)
+    monkeypatch.setattr("odin_fast.io.reading.room.memory", lambda: 10**5)
+    with pytest.raises(ValueError, match="its arrays would take"):
+        read(tmp_path / "a.mat")
 
 
 @pytest.mark.parametrize("name", ["data.npz", "data.h5", "v5.mat", "data.npy", "data.xlsx"])

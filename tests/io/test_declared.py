@@ -111,12 +111,11 @@ def test_hyperspy(is_uniform, file):
     assert_clean(closed_and_read(file), "cm-1")
 
 
-def test_an_array_of_structs_is_listed_and_an_unlistable_file_is_read(tmp_path, monkeypatch):
+def test_an_array_of_structs_is_listed(tmp_path):
     runs = np.array([(VALUES // 2, -AXIS), (VALUES, AXIS)], [("data", object), ("wl", object)])
     scipy.io.savemat(tmp_path / "runs.mat", {"run": runs, "calibration": np.eye(3)})
     with pytest.raises(ValueError, match=r"key=: run/0/data .*run/1/data"):
         read(tmp_path / "runs.mat")
-    monkeypatch.setattr("odin_fast.io.reading.formats.matlab.whosmat", lambda _: iter(None))
     assert_clean(read(tmp_path / "runs.mat", key="run/1/data"))
 
 
@@ -146,9 +145,89 @@ def test_unsigned_numbers_and_a_scale_that_only_counts(file):
     assert_clean(closed_and_read(file))
 
 
-def test_other_things_in_nm_are_no_axis_and_a_baseline_is_none(tmp_path):
+def test_other_things_in_nm_are_no_axis(tmp_path):
     np.savez(tmp_path / "a.npz", data=CUBE, x_nm=np.arange(4), y_nm=np.arange(5), conc_ppm=TIME)
     np.testing.assert_array_equal(read(tmp_path / "a.npz").values, VALUES)
-    np.save(tmp_path / "a.npy", AXIS + np.r_[[0 * AXIS], VALUES % 300 * (np.arange(9) % 2)])
-    with pytest.warns(UserWarning, match="was read as a spectrum"):
-        assert len(read(tmp_path / "a.npy")) == 21
+
+
+@pytest.mark.parametrize(
+    ("first", "others"),
+    [
+        (AXIS, AXIS + VALUES % 300 * (np.arange(9) % 2)),
+        (np.cumsum([400, 1, 5, 2, 1, 7, 1, 1, 3]), VALUES),
+    ],
+    ids=["like a baseline", "uneven"],
+)
+def test_an_edge_that_may_be_the_axis_must_be_settled(first, others, tmp_path):
+    np.save(tmp_path / "a.npy", np.r_[[first], others])
+    with pytest.raises(ValueError, match=r"header=True with layout='rows'.* header=False"):
+        read(tmp_path / "a.npy")
+    np.testing.assert_array_equal(read(tmp_path / "a.npy", header=True).axis, first)
+    assert len(read(tmp_path / "a.npy", header=False)) == 21
+
+
+@pytest.mark.parametrize("corner", [0, np.nan])
+def test_a_matrix_with_an_axis_and_times_on_its_edges(corner, tmp_path):
+    bordered = np.block([[corner, AXIS], [TIME[:, None], VALUES]])
+    for layout, stored in ("rows", bordered), ("columns", bordered.T):
+        np.save(tmp_path / "a.npy", stored)
+        with pytest.raises(ValueError, match="header=True with layout='rows' or layout='columns'"):
+            read(tmp_path / "a.npy")
+        assert_clean(spectra := read(tmp_path / "a.npy", header=True, layout=layout))
+        np.testing.assert_array_equal(spectra.labels["label"], TIME)
+
+
+def test_a_list_of_bands_says_where_the_channels_are(tmp_path):
+    scipy.io.savemat(tmp_path / "a.mat", {"Y": VALUES.T, "keptBands": AXIS, "nBand": 12})
+    assert_clean(read(tmp_path / "a.mat"))
+
+
+@pytest.mark.parametrize("stored", [VALUES.T, np.moveaxis(CUBE, 2, 0)], ids=["matrix", "cube"])
+@pytest.mark.parametrize("is_scale", [True, False])
+def test_an_unknown_name_on_the_first_dimension_leaves_the_layout_open(stored, is_scale, file):
+    file["data"], file["nu"], file["gain"] = stored, AXIS, VALUES[0]
+    if is_scale:
+        file["nu"].make_scale()
+        file["data"].dims[0].attach_scale(file["nu"])
+    path = file.filename
+    with pytest.raises(ValueError, match=r"nu runs one way.*layout='columns'.*layout='rows'"):
+        closed_and_read(file)
+    assert_clean(read(path, layout="columns"))
+
+
+@pytest.mark.parametrize("dtype", ["u2", "f4"])
+@pytest.mark.parametrize("chunks", [(2, 9), (2, 4), (1, 2, 9)])
+def test_what_was_never_written_is_missing(dtype, chunks, file):
+    stored = CUBE if len(chunks) == 3 else VALUES
+    data = file.create_dataset("data", (3 * len(stored), *stored.shape[1:]), dtype, chunks=chunks)
+    data[len(stored) : 2 * len(stored)], file["wavelength"] = stored, AXIS
+    with pytest.warns(UserWarning, match="left out 40 of 60"):
+        assert_clean(closed_and_read(file, drop_bad_rows=True))
+
+
+def test_a_data_set_that_was_only_created_is_all_missing(file):
+    file.create_dataset("data", (20, 9), "f4")
+    assert np.isnan(closed_and_read(file).values).all()
+
+
+@pytest.mark.parametrize(("dtype", "fill"), [("f4", 9.969209968386869e36), ("i4", -2147483647)])
+@pytest.mark.parametrize("is_marked", [True, False])
+def test_netcdfs_default_fill_is_missing(dtype, fill, is_marked, file):
+    stored, file["wavelength"] = np.r_[VALUES, np.full((1, 9), fill)], AXIS
+    file.create_dataset("r", data=stored, dtype=dtype, fillvalue=None if is_marked else fill)
+    file.attrs.update({"_NCProperties": "version=2"} if is_marked else {})
+    with pytest.warns(UserWarning, match="left out 1 of 21"):
+        assert_clean(closed_and_read(file, drop_bad_rows=True))
+
+
+@pytest.mark.parametrize("prefix", ["counts_", ""])
+def test_nexus_adds_its_offset_and_then_scales(prefix, file):
+    group = file.create_group("entry/data")
+    group.attrs.update(NX_class="NXdata", signal="counts", axes=[".", "e"])
+    group["counts"], group["e"], group["e_scaling_factor"] = (
+        4 * VALUES.astype(int) - 7,
+        AXIS / 50,
+        50,
+    )
+    group[f"{prefix}offset"], group[f"{prefix}scaling_factor"] = 7, [0.25]
+    assert_clean(closed_and_read(file))

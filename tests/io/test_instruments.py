@@ -129,6 +129,24 @@ def test_envi_bad_bands_and_no_data(tmp_path):
         read(tmp_path / "cube.hdr")
 
 
+def test_envi_headers_as_other_programs_write_them(tmp_path):
+    envi(tmp_path, CUBE.byteswap(), more="description = {10 µm,\n bands = 3}\n; bands = 2\n")
+    header = (tmp_path / "cube.hdr").read_text().replace("byte order = 1\n", "")
+    for encoding in ("latin-1", "utf-8-sig"):
+        (tmp_path / "cube.hdr").write_text(header.replace("lines =", "Lines\t="), encoding)
+        assert_read(read(tmp_path / "cube.hdr"), unit="nm", image=(4, 5))
+    for line, other, cause in (
+        ("type = 12", "type = 1", "declares 184 bytes, but cube.dat has 364"),
+        ("type = 12", "type = 6", "none of real numbers"),
+        ("interleave = BSQ", "", "must give the interleave"),
+        ("lines = 4", "", "must give 'lines'"),
+        ("ENVI", "ENVI\nmajor frame offsets = {0, 8}", "has major frame offsets"),
+    ):
+        (tmp_path / "cube.hdr").write_text(header.replace(line, other))
+        with pytest.raises(ValueError, match=cause):
+            read(tmp_path / "cube.hdr")
+
+
 def test_tiff_stacks(tmp_path):
     path, pages = tmp_path / "a.tif", np.moveaxis(CUBE, 2, 0)
     tifffile.imwrite(path, pages, imagej=True, metadata={"Labels": [f"{a:g} nm" for a in AXIS]})

@@ -140,6 +140,7 @@ def _joined(files: list[Path], parts: list[Spectra]) -> Spectra:
         labels,
         axis_unit=next((part.axis_unit for part in parts if part.axis_unit), None),
         image_shape=parts[0].image_shape if len(parts) == 1 else None,
+        _georeference=parts[0]._georeference if len(parts) == 1 else None,
     )
 
 

@@ -13,7 +13,8 @@ from odin_fast.io.reading.clues import AXIS_NAME, is_axis_like, is_counter
 from odin_fast.io.reading.edge_axis import axis_on_edge
 from odin_fast.io.reading.entry import Dimension, Entry
 from odin_fast.io.reading.options import Layout, Options
-from odin_fast.rows.spectra import Spectra, rows_from
+from odin_fast.io.reading.room import require_channels
+from odin_fast.rows.spectra import Spectra
 
 Entries = dict[str, Entry]
 _BANDS = clues.any_word(r"bands? channels spectral")
@@ -26,17 +27,25 @@ def assemble(entries: Entries, options: Options) -> Spectra:
     entry, nearby = entries[key], _companions(key, entries)
     declared = entry.dimensions()
     dimension = _channel_dimension(entry, declared, nearby, options.layout)
-    values = entry.as_rows(dimension)
     axis = declared[dimension] if declared else Dimension()
     if axis.values is None or is_counter(axis.values):
-        named = _axis_among(nearby, *values.shape)
+        scales = {other.entry for other in declared}
+        width = entry.shape[dimension]
+        free = {name: other for name, other in nearby.items() if name not in scales}
+        named = _axis_among(free, entry.size() // width, width)
         axis = named if named and (axis.values is None or not is_counter(named.values)) else axis
-    if axis.values is None and len(entry.shape) == 2 and options.header is not False:
-        for edge in [dimension] if options.layout or declared else [1, 0]:
-            if (found := axis_on_edge(entry, edge, options.header)) is not None:
-                dimension, axis = edge, Dimension(values=found)
-                values = rows_from(entry.as_rows(edge), 1)
-                break
+    edge = None
+    may_be_on_edge = options.header or (options.header is None and not entry.is_signal)
+    if axis.values is None and len(entry.shape) == 2 and may_be_on_edge:
+        edge = axis_on_edge(
+            entry, [dimension] if options.layout or declared else [1, 0], options.header
+        )
+    if edge:
+        dimension, axis = edge.channels, Dimension(values=edge.axis)
+    elif not options.layout and dimension == len(entry.shape) - 1:
+        _require_no_rival(entry, declared, nearby, axis)
+    require_channels(entry.shape[dimension])
+    values = edge.values if edge else entry.as_rows(dimension)
     pixels = tuple(size for i, size in enumerate(entry.shape) if i != dimension)
     image = tuple(size for size in pixels if size > 1)
     if len(image) != 2 and "image_shape" in nearby:
@@ -45,7 +54,7 @@ def assemble(entries: Entries, options: Options) -> Spectra:
     return Spectra(
         values,
         axis.values,
-        _labels(nearby, len(values), pixels),
+        (edge.labels if edge else {}) | _labels(nearby, len(values), pixels),
         axis_unit=None if axis.values is None else axis.unit,
         image_shape=(image[0], image[1])
         if len(image) == 2 and math.prod(image) == len(values)
@@ -151,6 +160,33 @@ def _channel_dimension(
     )
 
 
+def _require_no_rival(
+    entry: Entry, declared: list[Dimension], nearby: Entries, axis: Dimension
+) -> None:
+    """The last dimension is taken for want of a sign. Another's unexplained axis is a sign."""
+    *others, width = entry.shape
+    has_own = axis.values is not None and not _SPATIAL.search(axis.name.rpartition("/")[2])
+    if has_own or entry.is_vector() or (declared and _is_spectral(declared[-1])):
+        return
+    for name, vector in nearby.items():
+        own = _place(name)[1]
+        is_label = clues.LABEL_NAME.search(own) or _SPATIAL.search(own) or own in ("t", "T")
+        if own.lower() == "x" and len(others) == 1 and not _is_coordinate(name, nearby):
+            is_label = False  # as in a plot of y against x
+        # A few values often run one way by chance.
+        fits = vector.is_vector() and vector.size() in others and 8 <= vector.size() != width
+        if fits and not is_label and vector.dtype.kind in "fiu":
+            found = vector.whole().ravel()
+            if is_axis_like(found) and not is_counter(found):
+                raise OptionError(
+                    f"{name} runs one way along the {len(found):,} of the shape {entry.shape}; "
+                    "if it is the axis, choose ",
+                    Option("layout", "columns"),
+                    ", and if it labels the spectra, ",
+                    Option("layout", "rows"),
+                )
+
+
 def _is_spectral(dimension: Dimension) -> bool:
     name = dimension.name.rpartition("/")[2]
     if dimension.is_spectral or _SPECTRAL.fullmatch(name):
@@ -166,7 +202,7 @@ def _named_axes(nearby: Entries) -> list[str]:
         if entry.is_vector()
         if (clues.mentions_an_axis(own := _place(name)[1]) and not _is_coordinate(name, nearby))
         or (
-            _BANDS.fullmatch(own)
+            _BANDS.search(re.sub("(?=[A-Z][a-z])", " ", own))
             and entry.dtype.kind in "fiu"
             and is_axis_like(entry.whole().ravel())
         )

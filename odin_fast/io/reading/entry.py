@@ -12,6 +12,7 @@ from odin_fast.io.reading.room import require_room
 from odin_fast.rows.spectra import LazyArray, mapped
 
 SMALL = 2**20  # bytes; such a file is read at once, so a folder of thousands keeps none open
+BEST_COMPRESSION = 2000  # deflate reaches 1,032 to 1 at most
 
 
 class Dimension(NamedTuple):
@@ -100,7 +101,7 @@ def _flattened(stored: Any, order: list[int], dtype: np.dtype[Any]) -> Any:
 
     def read_rows(start: int, stop: int) -> NDArray[Any]:
         lines = slice(start // line, -(-stop // line))
-        slab = stored[(slice(None),) * order[outer] + (lines,)].transpose(order).reshape(-1, width)
-        return np.asarray(slab[start % line : start % line + stop - start])
+        slab = np.asarray(stored[(slice(None),) * order[outer] + (lines,)])
+        return slab.transpose(order).reshape(-1, width)[start % line :][: stop - start]
 
     return LazyArray(read_rows, (math.prod(pixels), width), dtype.newbyteorder("="))

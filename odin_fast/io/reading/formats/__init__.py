@@ -115,17 +115,15 @@ def read_file(path: Path, options: Options) -> Spectra:
         return spectra
 
 
+def envi_header_names(path: Path) -> list[Path]:
+    """Where the header of a file of raw numbers would be."""
+    stems = (path, path.with_suffix("")) if path.suffix.lower() in _ENVI_DATA else ()
+    return [Path(f"{stem}{end}") for stem in stems for end in (".hdr", ".HDR")]
+
+
 def envi_header_of(path: Path) -> Path | None:
-    """The header that lies beside a file of raw numbers, if there is one."""
-    if path.suffix.lower() in _ENVI_DATA:
-        for header in (
-            Path(stem + end)
-            for stem in (str(path), str(path.with_suffix("")))
-            for end in (".hdr", ".HDR")
-        ):
-            if header.is_file() and _start_of(header).startswith(b"ENVI"):
-                return header
-    return None
+    headers = filter(Path.is_file, envi_header_names(path))
+    return next((header for header in headers if _start_of(header).startswith(b"ENVI")), None)
 
 
 def envi_data_files(header: Path) -> list[Path]:

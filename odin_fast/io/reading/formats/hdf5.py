@@ -9,8 +9,9 @@ import h5py
 import numpy as np
 
 from odin_fast.io.reading import arrays, entry
-from odin_fast.io.reading.entry import Entry
+from odin_fast.io.reading.entry import Entry, Packing
 from odin_fast.io.reading.formats import hdf5_conventions as conventions
+from odin_fast.io.reading.formats.hdf5_unwritten import PartlyWritten, is_partly_written
 from odin_fast.io.reading.options import Options
 from odin_fast.rows.spectra import Spectra
 
@@ -37,7 +38,7 @@ def read(path: Path, options: Options) -> Spectra:
     entries = {}
     for name, dataset in datasets.items():
         home, first = signals.get(dataset.id, name), first_names[dataset.id]
-        entries[name] = _entry(dataset)._replace(
+        entries[name] = _entry(dataset, conventions.packing(file, home))._replace(
             is_signal=dataset.id in signals,
             link_to=None if name == first else first,
             dimensions=functools.partial(conventions.dimensions, file, home),
@@ -63,26 +64,33 @@ def _is_hard(group: Any, name: str) -> bool:
     return isinstance(group.get(name, getlink=True), h5py.HardLink)
 
 
-def _entry(dataset: Any) -> Entry:
-    is_matlab = "MATLAB_class" in dataset.attrs
+def _entry(dataset: Any, packing: Packing) -> Entry:
+    is_matlab, readable = "MATLAB_class" in dataset.attrs, dataset
+    dtype = np.dtype(str) if h5py.check_string_dtype(dataset.dtype) else dataset.dtype
+    if (
+        dtype.kind in "fiu"
+        and dataset.fillvalue not in packing.missing
+        and is_partly_written(dataset)
+    ):
+        readable = PartlyWritten(dataset)
+        dtype, packing = readable.dtype, packing._replace(missing=(*packing.missing, np.nan))
     return Entry(
         dataset.shape[::-1] if is_matlab else dataset.shape,
-        np.dtype(str) if h5py.check_string_dtype(dataset.dtype) else dataset.dtype,
-        functools.partial(_open, dataset),
+        dtype,
+        functools.partial(_open, dataset, readable),
         is_reversed=is_matlab,
-        packing=conventions.packing(dataset),
+        packing=packing,
         unit=conventions.unit(dataset),
         files=functools.partial(_files_behind, dataset),
     )
 
 
-def _open(dataset: Any) -> Any:
+def _open(dataset: Any, readable: Any) -> Any:
     _files_behind(dataset)
-    # Deflate reaches 1,032 to 1 at most, so beyond that the data was never written.
-    most = max(entry.SMALL, 2000 * Path(dataset.file.filename).stat().st_size)
+    most = max(entry.SMALL, entry.BEST_COMPRESSION * Path(dataset.file.filename).stat().st_size)
     if dataset.nbytes > most and not dataset.is_virtual:
         raise ValueError(f"{dataset.name} declares {dataset.shape}, far more than the file holds")
-    readable = dataset.asstr(errors="replace") if dataset.dtype.kind in "OS" else dataset
+    readable = dataset.asstr(errors="replace") if dataset.dtype.kind in "OS" else readable
     return readable[()] if dataset.nbytes <= entry.SMALL else readable
 
 

@@ -12,6 +12,11 @@ from odin_fast.io.reading.entry import Dimension, Packing
 
 _USUAL_SIGNAL = re.compile(r"(entry\w*/data|Experiments/[^/]+)/data")  # NeXus's, and HyperSpy's
 _BARE_DIMENSION = "This is a netCDF dimension but not a netCDF variable"
+# What netCDF leaves where nothing was written, unless a variable names another value.
+_NETCDF_FILLS = {
+    **{"f4": 9.969209968386869e36, "f8": 9.969209968386869e36, "i2": -32767, "u2": 65535},
+    **{"i4": -(2**31) + 1, "u4": 2**32 - 1, "i8": -(2**63) + 2, "u8": 2**64 - 2},
+}
 
 
 def holds_data(name: str, dataset: Any) -> bool:
@@ -39,16 +44,41 @@ def signals(file: Any, names: list[str]) -> list[str]:
     return [name for name in found if name.startswith(default)] or found
 
 
-def packing(dataset: Any) -> Packing:
+def packing(file: Any, name: str) -> Packing:
+    dataset = file[name]
     if dataset.dtype.kind not in "fiu":
         return Packing()
-    missing = (*_numbers(dataset, "_FillValue"), *_numbers(dataset, "missing_value"))
+    fill = _numbers(dataset, "_FillValue")
+    default = _NETCDF_FILLS.get(dataset.dtype.str[1:])
+    if not fill and default and ("_NCProperties" in file.attrs or _is_netcdf_variable(dataset)):
+        fill = [default]
+    factor = _nexus_number(file, name, "scaling_factor", 1)  # NeXus adds first, and netCDF last
     return Packing(
-        tuple(value for value in missing if not np.isnan(value)),
-        (*_numbers(dataset, "scale_factor"), 1)[0],
-        (*_numbers(dataset, "add_offset"), 0)[0],
+        (*fill, *_numbers(dataset, "missing_value")),
+        (*_numbers(dataset, "scale_factor"), factor)[0],
+        (*_numbers(dataset, "add_offset"), factor * _nexus_number(file, name, "offset", 0))[0],
         _text(dataset, "_Unsigned").lower() == "true",
     )
+
+
+def _is_netcdf_variable(dataset: Any) -> bool:
+    """Older files bear no mark, but netCDF hands its default on to HDF5."""
+    return bool(dataset.fillvalue == dataset.dtype.type(_NETCDF_FILLS[dataset.dtype.str[1:]]))
+
+
+def _nexus_number(file: Any, name: str, field: str, default: float) -> float:
+    """It lies beside its array as `NAME_field`, or in older files as the signal's `field`."""
+    group, own = file[posixpath.dirname(name) or "/"], posixpath.basename(name)
+    if _text(group, "NX_class") != "NXdata" and "signal" not in group.attrs:
+        return default
+    is_signal = _text(group, "signal") == own or _text(file[name], "signal") == "1"
+    for candidate in (f"{own}_{field}", *[field] * is_signal):
+        if isinstance(found := group.get(candidate), h5py.Dataset) and found.dtype.kind in "fiu":
+            if found.size == 1:
+                return float(np.ravel(found)[0])
+            if candidate != field:  # else it is a label that happens to have that name
+                raise ValueError(f"its {candidate} must be one number, got the shape {found.shape}")
+    return default
 
 
 def unit(node: Any) -> str | None:
@@ -89,7 +119,7 @@ def _scale(scale: Any, size: int, label: str) -> Dimension:
         or scale.shape not in ((size,), (size + 1,))
     ):
         return Dimension(name)
-    values = packing(scale).applied_to(scale[()]).astype(np.float64)
+    values = packing(scale.file, entry).applied_to(scale[()]).astype(np.float64)
     centres = values if len(values) == size else (values[1:] + values[:-1]) / 2  # of bins' edges
     return Dimension(name, centres, unit(scale), entry)
 

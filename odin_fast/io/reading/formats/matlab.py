@@ -1,16 +1,15 @@
 """MATLAB files before v7.3, which is HDF5."""
 
-import contextlib
-import math
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from scipy.io import loadmat, whosmat
+from scipy.io.matlab import loadmat, matfile_version
 
 from odin_fast.io.reading import arrays
 from odin_fast.io.reading.entry import Entry
+from odin_fast.io.reading.formats.matlab_sizes import check_sizes
 from odin_fast.io.reading.options import Options
 from odin_fast.io.reading.room import require_room
 from odin_fast.rows.spectra import Spectra
@@ -18,8 +17,8 @@ from odin_fast.rows.spectra import Spectra
 
 def read(path: Path, options: Options) -> Spectra:
     require_room("its arrays", path.stat().st_size)
-    with contextlib.suppress(TypeError):  # SciPy cannot list a file that holds a date or a table
-        require_room("its arrays", sum(8 * math.prod(shape) for _, shape, _ in whosmat(path)))
+    if matfile_version(path)[0] == 1:
+        check_sizes(path)
     variables = loadmat(path, simplify_cells=True)
     own = {name: value for name, value in variables.items() if not name.startswith("__")}
     return arrays.assemble(dict(_walk("", own)), options)

@@ -25,12 +25,7 @@ def read(path: Path, options: Options) -> Spectra:
 
 def _npy(path: Path) -> arrays.Entries:
     with path.open("rb") as file:
-        shape, dtype = _header(file)
-        missing = math.prod(shape) * dtype.itemsize + file.tell() - path.stat().st_size
-    if missing > 0 and not dtype.hasobject:
-        raise ValueError(
-            f"it declares the shape {shape}, but {missing:,} bytes of that are missing"
-        )
+        shape, dtype = _header(file, path.stat().st_size)
     mode: Any = "r" if path.stat().st_size > entry.SMALL else None
     return {"": Entry(shape, dtype, partial(np.load, path, mmap_mode=mode, allow_pickle=False))}
 
@@ -44,20 +39,26 @@ def _npz(path: Path) -> arrays.Entries:
 
     entries = {}
     with zipfile.ZipFile(path) as package:
-        for member in (name for name in package.namelist() if name.endswith(".npy")):
+        for member in (m for m in package.infolist() if m.filename.endswith(".npy")):
+            most = entry.BEST_COMPRESSION * path.stat().st_size
             with package.open(member) as file:
-                shape, dtype = _header(file)
-            name = member.removesuffix(".npy")
+                shape, dtype = _header(file, min(member.file_size, most))
+            name = member.filename.removesuffix(".npy")
             entries[name] = Entry(
                 shape, dtype, partial(load, name, math.prod(shape) * dtype.itemsize)
             )
     return entries
 
 
-def _header(file: Any) -> tuple[tuple[int, ...], np.dtype[Any]]:
+def _header(file: Any, size: int) -> tuple[tuple[int, ...], np.dtype[Any]]:
     is_first = np.lib.format.read_magic(file) == (1, 0)
     reader = (
         np.lib.format.read_array_header_1_0 if is_first else np.lib.format.read_array_header_2_0
     )
     shape, _, dtype = reader(file)
+    missing = math.prod(shape) * dtype.itemsize + file.tell() - size
+    if missing > 0 and not dtype.hasobject:
+        raise ValueError(
+            f"it declares the shape {shape}, but {missing:,} bytes of that are missing"
+        )
     return shape, dtype
