@@ -13,7 +13,6 @@ from odin_fast.estimators.intake import (
     channels_of,
     checked,
     flattened,
-    is_on_disk,
     values_of,
 )
 from odin_fast.estimators.parameters import is_count
@@ -29,6 +28,7 @@ from odin_fast.preprocessing.given import Coded, first_codes, later_codes
 from odin_fast.preprocessing.running import preprocessed
 from odin_fast.preprocessing.step import Step
 from odin_fast.rows.group import Group
+from odin_fast.rows.sliced import is_on_disk
 from odin_fast.rows.source import Rows
 
 _ALWAYS_KEPT = 2**28  # bytes of prepared rows

@@ -15,6 +15,7 @@ from odin_fast.preprocessing.step import Channels, Step
 from odin_fast.rows.group import Group
 from odin_fast.rows.host import on_host
 from odin_fast.rows.image import image_of
+from odin_fast.rows.sliced import Sliced, streamed
 from odin_fast.rows.source import Rows
 from odin_fast.rows.spectra import LazyArray, Spectra, only_rows, unmasked
 
@@ -25,15 +26,15 @@ def values_of(X: Any) -> Any:
 
 def flattened(X: Any) -> Any:
     """An image's pixels as spectra, less those that are wholly masked or NaN. Else `X` itself."""
-    if getattr(X, "ndim", 0) == 3:
+    if len(getattr(X, "shape", ())) == 3:
         if 0 in X.shape:
             raise ValueError(f"a cube must be height by width by channels, got {tuple(X.shape)}")
         X = on_host(X)
-        cube = unmasked(getattr(X, "values", X))
+        cube = unmasked(streamed(X))
         X = Spectra(
             Entry(cube.shape, cube.dtype, lambda: cube).as_rows(2), image_shape=cube.shape[:2]
         )
-        may_have_holes = cube.dtype.kind == "f" and np.isnan(cube[..., 0]).any()
+        may_have_holes = cube.dtype.kind == "f" and np.isnan(cube[:, :, :1]).any()
     elif isinstance(X, Spectra) and X.image_shape and len(X) == np.prod(X.image_shape):
         # What is on disk is searched only if its file says that values may be missing.
         may_have_holes = getattr(X.values, "_has_fill_values", False) or (
@@ -52,7 +53,7 @@ def flattened(X: Any) -> Any:
 def row_numbers(X: Any, rows: Rows, places: NDArray[np.int64]) -> NDArray[np.int64]:
     """From places among `rows` to the rows of `transform(X)`, which has one for each hole too."""
     has_holes = rows.image is not None and (
-        np.ndim(X) == 3 if hasattr(X, "ndim") else len(X) > len(rows)
+        len(X.shape) == 3 if hasattr(X, "shape") else len(X) > len(rows)
     )
     return rows.image.pixels[places] if has_holes and rows.image else places
 
@@ -72,13 +73,13 @@ def checked(
     takes_gaps: bool,
 ) -> Rows:
     """The first pass over the rows finds any NaN. With no `reset`, the width may be any."""
-    values = values_of(X)
+    values = streamed(values_of(X))
     if isinstance(values, Tensor):
         values = values.detach()
     if np.ma.is_masked(values) and not takes_gaps:
         raise ValueError("X has masked values; leave out their rows, or preprocess with FillGaps")
     values = unmasked(values)
-    is_lazy = isinstance(values, LazyArray | Tensor) or type(values).__module__.startswith("h5py")
+    is_lazy = isinstance(values, LazyArray | Sliced | Tensor)
     if is_lazy and (values.ndim != 2 or 0 in values.shape[group.size > 1 :]):
         raise ValueError(f"X must be spectra by channels, got shape {tuple(values.shape)}")
     if is_lazy and "complex" in str(values.dtype):
@@ -93,10 +94,6 @@ def checked(
     raw = Rows.of(values, group)
     image = image_of(X if isinstance(X, Spectra) else Spectra(raw), group)
     return replace(raw, image=image) if image else raw
-
-
-def is_on_disk(values: Any) -> bool:
-    return isinstance(values, LazyArray | np.memmap) or type(values).__module__.startswith("h5py")
 
 
 def axis_of(X: Any, steps: tuple[Step, ...]) -> NDArray[np.float64] | None:

@@ -12,8 +12,9 @@ from odin_fast.io.known import lined_up
 from odin_fast.io.reading.entry import Entry
 from odin_fast.io.reading.identifiers import is_sample_name
 from odin_fast.rows.host import on_host
+from odin_fast.rows.sliced import is_on_disk, streamed
 from odin_fast.rows.source import Rows
-from odin_fast.rows.spectra import LazyArray, Spectra, axis_difference, joined, mapped, unmasked
+from odin_fast.rows.spectra import Spectra, axis_difference, joined, mapped, unmasked
 
 # Only what was observed; also each row's noise; or each value's.
 Says = Literal["gaps", "rows", "values"]
@@ -86,8 +87,7 @@ def _sliceable(given: Any, X: Any) -> Any:
         given = _matched(given, X)
     if isinstance(given, Tensor):
         given = on_host(given)
-    is_lazy = isinstance(given, LazyArray | np.memmap) or type(given).__module__.startswith("h5py")
-    values = given if is_lazy else np.asarray(unmasked(given))
+    values = streamed(given) if is_on_disk(given) else np.asarray(unmasked(given))
     if values.dtype.kind not in "fiub":
         raise ValueError(f"weights must be real numbers, got {values.dtype}")
     return values

@@ -89,6 +89,28 @@ def test_files_give_what_memory_gives_without_being_read_whole(name, tmp_path, m
     assert max(sizes) <= 200
 
 
+class OnlySliced:
+    """Like zarr's arrays it has no length, and like netCDF's it gives masked arrays."""
+
+    def __init__(self, array):
+        self.array, self.shape, self.dtype, self.sizes = array, array.shape, array.dtype, []
+
+    def __getitem__(self, key):
+        self.sizes.append(self.array[key].size)
+        return np.ma.masked_equal(self.array[key], 0)
+
+
+@pytest.mark.parametrize("shape", [(1500, 36), (50, 30, 36)])
+def test_any_array_that_can_be_sliced_is_streamed(shape, monkeypatch, curved):
+    monkeypatch.setattr(rows_module, "BLOCK_BYTES", 200 * 36 * 4)
+    counts = (100 * curved).astype(np.uint16).reshape(shape)
+    counts[0, 0] *= len(shape) == 2  # a hole in the cube
+    source = OnlySliced(counts)
+    wanted = LinearODIN(3).fit_transform(np.ma.masked_equal(counts, 0))
+    np.testing.assert_allclose(LinearODIN(3).fit_transform(source), wanted, atol=0.01)
+    assert max(source.sizes) <= 260 * 36
+
+
 def test_the_simulator():
     data = simulate_nv(400, seed=1)
     assert data.values.shape == (400, 1340)

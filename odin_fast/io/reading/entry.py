@@ -101,7 +101,7 @@ def _flattened(stored: Any, order: list[int], dtype: np.dtype[Any]) -> Any:
 
     def read_rows(start: int, stop: int) -> NDArray[Any]:
         lines = slice(start // line, -(-stop // line))
-        slab = np.asarray(stored[(slice(None),) * order[outer] + (lines,)])
-        return slab.transpose(order).reshape(-1, width)[start % line :][: stop - start]
+        slab = stored[(slice(None),) * order[outer] + (lines,)].transpose(order).reshape(-1, width)
+        return np.asarray(slab[start % line : start % line + stop - start])
 
     return LazyArray(read_rows, (math.prod(pixels), width), dtype.newbyteorder("="))
