@@ -14,7 +14,7 @@ from typing import NoReturn
 from odin_fast import __version__
 from odin_fast.errors import NamesOptions, Option
 
-_OUTPUTS = "a .csv, .npy or .h5 file"
+_OUTPUTS = "a .csv, .npy or .h5 file; for an image, also .hdr (ENVI) or .tif"
 _FLAG_NAMES = {"labels": "label", "preprocessing": "preprocess"}
 
 

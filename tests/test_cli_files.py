@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from odin_fast import load, read
+from odin_fast import load
 from odin_fast.io.reading.paths import as_meant
 from odin_fast.training.feed import Feed
 from tests.io.test_instruments import CUBE, envi
@@ -109,6 +109,21 @@ def test_an_earlier_outputs_axis_does_not_outlive_it(run, days):
     assert not Path("out.axis.npy").exists()
 
 
-def test_an_output_in_the_input_folder_is_warned_of(run, days):
-    assert "will take it for data" in run("denoise model scans -o scans/clean.csv")
-    assert set(read("scans").labels["file"]) == {f"{day}.csv" for day in DAYS}
+@pytest.mark.parametrize("name", ["clean.csv", "z.npy", "z.h5"])
+def test_an_output_in_the_input_folder_is_refused(name, run, days):
+    assert "would take it for data" in run(f"transform model scans -o scans/{name}", 1)
+    assert {path.stem for path in Path("scans").iterdir()} == set(DAYS)
+
+
+def test_no_output_touches_a_file_that_belongs_to_another(run, days, curved):
+    for name in ("x", "bare"):
+        np.save(f"{name}.npy", curved)
+    np.save("x.axis.npy", AXIS)
+    for name in ("table.dat", "other.img"):
+        Path(name).write_text("mine")
+    Path("link.npy").symlink_to("x.axis.npy")
+    before = {path: path.read_bytes() for path in Path().glob("*.*")}
+    for name in ("x.axis.npy", "x.NPY", "link.npy", "bare.axis.npy", "table.hdr", "other.hdr"):
+        printed = run(f"transform model x.npy --image-shape 30x50 -o {name}", 1)
+        assert "would be lost" in printed or "would be read as part of" in printed
+    assert before == {path: path.read_bytes() for path in Path().glob("*.*")}

@@ -1,6 +1,6 @@
 """What the commands write, and the guards that keep it off their inputs."""
 
-import warnings
+import glob
 from argparse import Namespace
 from collections.abc import Iterable
 from pathlib import Path
@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from odin_fast.estimators.base import Estimator, chain_of
 from odin_fast.io import archive, writing
 from odin_fast.io.files import check_writable
-from odin_fast.io.reading.formats import KNOWN_SUFFIXES
+from odin_fast.io.reading import formats
 from odin_fast.rows.image import Image
 from odin_fast.rows.spectra import Spectra
 
@@ -39,18 +39,35 @@ def wrote(table: writing.Table, path: Path) -> str:
     shape = table._replace(image=None if is_flat else table.image).shape()
     beside = writing.axis_file(path) if isinstance(table.columns, np.ndarray) else None
     axis = f", and their axis to {beside}" if beside else ""
+    files = " and ".join(map(str, filter(None, (path, writing.envi_values_file(path)))))
     what = "denoised values" if table.name == "denoised" else table.name
-    return f"Wrote {' x '.join(f'{size:,}' for size in shape)} {what} to {path}{axis}."
+    return f"Wrote {' x '.join(f'{size:,}' for size in shape)} {what} to {files}{axis}."
 
 
 def check_table_output(options: Namespace) -> None:
-    writing.check_suffix(options.output)
-    for output in filter(None, (options.output, writing.axis_file(options.output))):
-        check_output(output, [options.model, *options.data, getattr(options, "meta", None)])
+    output = options.output
+    writing.check_suffix(output)
+    for file in filter(None, (output, writing.axis_file(output), writing.envi_values_file(output))):
+        check_output(file, [options.model, *options.data, getattr(options, "meta", None)])
+        _check_is_no_part_of_another(file, output)
     for folder in options.data:
-        if folder.resolve() == options.output.resolve().parent:
-            message = f"{options.output} is in the input folder, so the next command on {folder}"
-            warnings.warn(f"{message} will take it for data; move it", stacklevel=2)
+        if folder.is_dir() and folder.samefile(output.parent):
+            raise ValueError(
+                f"{output} is in the input folder, where the next command would take it for data; "
+                "write somewhere else"
+            )
+
+
+def _check_is_no_part_of_another(file: Path, output: Path) -> None:
+    """An axis beside a `.npy` and the halves of an ENVI cube belong together by their names."""
+    values = writing.envi_values_file(output)
+    ours = [path for path in (output, values) if path and path.exists()]
+    for other in file.parent.glob(f"{glob.escape(file.name.partition('.')[0])}*"):
+        parts = [writing.axis_file(other), *formats.envi_header_names(other)]
+        if file in parts and other.is_file() and not any(map(other.samefile, ours)):
+            raise ValueError(f"{file} would be read as part of {other}; choose another name")
+    if file == values and file.exists() and formats.envi_header_of(file) != output:
+        raise ValueError(f"{output} keeps its values in {file}, which would be lost")
 
 
 def check_output(output: Path, inputs: Iterable[Path | None]) -> None:
@@ -69,7 +86,11 @@ def check_output(output: Path, inputs: Iterable[Path | None]) -> None:
 
 def check_is_no_data_file(output: Path) -> None:
     """Someone who expects scores from `fit -o` may name a table."""
-    is_data = output.suffix.lower() in KNOWN_SUFFIXES and output.is_file() and output.stat().st_size
+    is_data = (
+        output.suffix.lower() in formats.KNOWN_SUFFIXES
+        and output.is_file()
+        and output.stat().st_size
+    )
     if is_data and not archive.header_of(output, "model"):
         raise ValueError(
             f"{output} holds data, which would be lost; `fit` writes a model, and `transform` "

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from odin_fast.commands.inputs import is_spare_rank, model_and_data
-from odin_fast.commands.outputs import check_table_output
+from odin_fast.commands.outputs import check_table_output, labels_of
 from odin_fast.commands.printing import print_repairs, with_progress
 from odin_fast.estimators import base
 from odin_fast.io import writing
@@ -30,9 +30,10 @@ def run(options: Namespace) -> int:
 
     blocks = with_outliers() if options.outliers else base.scores_of(fitted, rows)
     extra = ["q", "t2", "q_high", "t2_high"] * options.outliers
-    # Only HDF5 is a cube: programs rely on a row for each spectrum in the others.
+    # In a .npy, scores are a plain table, with a row for each spectrum.
     image = rows.image if options.output.suffix.lower() != ".npy" else None
-    table = writing.Table("scores", len(rows), names + extra, spectra.labels, image=image)
+    labels = labels_of(spectra, rows.image)
+    table = writing.Table("scores", len(rows), names + extra, labels, image=image)
     writing.write(options.output, table, with_progress(blocks, len(rows)))
     print_repairs(spectra, rows)
     print(f"Wrote {len(spectra):,} x {model.n_components_} scores to {options.output}.")

@@ -2,6 +2,7 @@
 
 import math
 import zipfile
+from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -19,8 +20,10 @@ from odin_fast.rows.spectra import Spectra
 def read(path: Path, options: Options) -> Spectra:
     if (beside := axis_file(path)) is None:
         return arrays.assemble(_npz(path), options)
-    axis = {"axis": _npy(beside)[""]} if beside.is_file() else {}
-    return arrays.assemble(_npy(path) | axis, options)
+    if not beside.is_file():
+        return arrays.assemble(_npy(path), options)
+    spectra = arrays.assemble(_npy(path) | {"axis": _npy(beside)[""]}, options)
+    return replace(spectra, files=(beside,))
 
 
 def _npy(path: Path) -> arrays.Entries:
