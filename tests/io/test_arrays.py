@@ -164,6 +164,7 @@ def test_too_many_channels_are_refused_before_any_is_read(tmp_path, monkeypatch)
     [
         ((5, 8, 1, 3), (5, 8, 40_000, 50_000), "declares 2,000,000,000 items"),
         ((4, VALUES.nbytes), (4, 4 * 10**9), "damaged, or cut short"),
+        ((4, VALUES.nbytes), (14, VALUES.nbytes), "damaged, or cut short"),
     ],
 )
 def test_sizes_inside_a_matlab_struct_are_checked(true, false, cause, is_compressed, tmp_path):

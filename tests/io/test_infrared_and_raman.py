@@ -161,11 +161,12 @@ def test_omnic_titles_and_times(parsed):
     ("name", "data", "cause"),
     [
         ("a.0", opus((SAMPLE, VALUES[0]), (ABSORBANCE, VALUES[1]))[:-30], "cut short"),
+        ("a.0", opus().replace(b"SNM\0\2\0\x0c\0", b"SNM\0\2\0\xfc\xff"), "parameters"),
         ("a.spc", spc(VALUES)[:-30], "declares 20 spectra"),
         ("a.spc", spc(VALUES, fields={4: ("I", 2**31)}), "the limit is"),
         ("a.spg", omnic(VALUES)[:-8], "declares 9 points, but holds 7"),
     ],
-    ids=["opus", "spc", "vast", "omnic"],
+    ids=["opus", "endless", "spc", "vast", "omnic"],
 )
 def test_damage_is_named(name, data, cause, parsed):
     with pytest.raises(ValueError, match=f"{name}: .*{cause}"):

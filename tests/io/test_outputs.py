@@ -44,9 +44,11 @@ def test_a_cube_comes_back_from_pixels_in_any_order(name, count, shape, tmp_path
 
 @pytest.mark.parametrize("name", CUBES[:3])
 @pytest.mark.parametrize("k", [1, 3, 5])
-def test_scores_come_back_without_an_axis(name, k, tmp_path):
+def test_named_columns_come_back_without_an_axis(name, k, tmp_path):
     image = Image((4, 5), np.arange(20), corners=(0, 8, 0, 6))
-    write(tmp_path / name, VALUES[:, :k] / 4, [f"z{j + 1}" for j in range(k)], image)
+    write(
+        tmp_path / name, VALUES[:, :k] / 4, [f"z{j}" if k < 5 else str(j) for j in range(k)], image
+    )
     back = read(tmp_path / name)
     assert (back.image_shape, back.axis) == ((4, 5), None)
     np.testing.assert_array_equal(back.values, VALUES[:, :k] / 4)
@@ -74,7 +76,9 @@ def test_results_keep_their_place_on_the_ground(run, tmp_path):
     assert (back.axis.tolist(), back.axis_unit) == (model.axis_.tolist(), "nm")
     for name in ("z.csv", "z.h5"):
         run(f"transform model cube.hdr -o {name}")
-        np.testing.assert_array_equal(read(name, layout="rows").positions, [(i % 5, i // 5) for i in range(20)])
+        np.testing.assert_array_equal(
+            read(name, layout="rows").positions, [(i % 5, i // 5) for i in range(20)]
+        )
     assert "but the modes are none" in run("modes model cube.hdr -o modes.tif", 1)
 
 

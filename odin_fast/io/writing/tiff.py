@@ -19,22 +19,24 @@ def write_tiff(path: Path, table: Table, blocks: Blocks, dtype: np.dtype[Any]) -
 
     assert table.image is not None
     height, width, count = table.shape()
-    unit = f" {table.unit}" if table.unit and isinstance(table.columns, np.ndarray) else ""
-    titles = [f"{column}{unit}" for column in table.columns]
-    tags = [(code, *tag) for code, tag in table.georeference(int).items()]
+    if isinstance(table.columns, np.ndarray):
+        titles = [f"{position} {table.unit or ''}".strip() for position in table.columns]
+    else:  # a title that starts with a number is read as a position
+        titles = [f"channel {name}" if name[:1].isdigit() else name for name in table.columns]
+    tags: list[Any] = [(code, *tag, True) for code, tag in table.georeference(int).items()]
     layout: dict[str, Any] = {"imagej": True, "metadata": {"axes": "ZYX", "Labels": titles}}
     if tags:
         layout = {"planarconfig": "separate" if count > 1 else None, "metadata": None}
-        tags.append((GDAL_METADATA, "s", 0, _band_names(titles)))
+        tags.append((GDAL_METADATA, "s", 0, _band_names(titles), True))
     if table.has_holes():
-        tags.append((_GDAL_NODATA, "s", 0, "nan"))
+        tags.append((_GDAL_NODATA, "s", 0, "nan", True))
     place = tifffile.imwrite(
         path,
         shape=(count, height, width),
         dtype=_FLOAT,
         photometric="minisblack",
         software=SOFTWARE,
-        extratags=[(*tag, True) for tag in tags],
+        extratags=tags,
         returnoffset=True,
         **layout,
     )

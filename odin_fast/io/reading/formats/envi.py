@@ -45,17 +45,17 @@ def read(path: Path, options: Options) -> Spectra:
     require_channels(cube.shape[channels])
     values = Entry(cube.shape, cube.dtype, lambda: cube, packing=packing).as_rows(channels)
 
-    def per_band(key: str, default: float) -> np.ndarray:
+    def per_band(key: str, default: str) -> np.ndarray:
         listed = [cell for cell in _listed(header, key) if cell] or [default] * values.shape[1]
         if len(listed) != values.shape[1]:
             raise ValueError(f"its {key!r} lists {len(listed)} bands, but it has {values.shape[1]}")
         return np.array(listed, np.float64)
 
-    gains, offsets = per_band("data gain values", 1), per_band("data offset values", 0)
+    gains, offsets = per_band("data gain values", "1"), per_band("data offset values", "0")
     if (gains != 1).any() or offsets.any():
         real = np.result_type(values.dtype, np.float32)
         values = mapped(values, lambda rows: (rows * gains + offsets).astype(real))
-    axis, is_good = per_band("wavelength", np.nan), per_band("bbl", 1) != 0
+    axis, is_good = per_band("wavelength", "nan"), per_band("bbl", "1") != 0
     if not is_good.any():
         raise ValueError("its header marks every band as bad")
     if not is_good.all():

@@ -1,7 +1,6 @@
 """HDF5 data sets that have room for more than was ever written to them."""
 
 import functools
-import itertools
 import math
 from typing import Any
 
@@ -39,6 +38,6 @@ class PartlyWritten:
         return is_written
 
     def __getitem__(self, key: tuple[slice, ...]) -> NDArray[Any]:
-        parts = itertools.zip_longest(key, self.shape, self._chunk, fillvalue=slice(None))
+        parts = zip((*key, *[slice(None)] * len(self.shape)), self.shape, self._chunk, strict=False)
         chunks = np.ix_(*(np.arange(*part.indices(size)) // chunk for part, size, chunk in parts))
         return np.where(self._is_written[chunks], self._dataset[key].astype(self.dtype), np.nan)

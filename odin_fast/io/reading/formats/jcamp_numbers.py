@@ -16,7 +16,7 @@ _DECIMAL = r"[-+]?+(?:\d++\.?+\d*+|\.\d++)"
 _PLAIN = re.compile(rf"{_DECIMAL}(?:[eE][-+]?\d++)?+|\?")
 _PLAIN_LINE = re.compile(rf"(?:{_PLAIN.pattern})(?:(?:[\s,;]++|(?=[-+]))(?:{_PLAIN.pattern}))++")
 # Among letters, an E is a digit unless a sign follows it.
-_ITEM = re.compile(rf"{_DECIMAL}(?:[eE][-+]\d++)?+|\?|[@%A-Za-s]\d*+\.?+\d*+")
+_ITEM = re.compile(rf"{_DECIMAL}(?:[eE][-+]\d++)?+|\?|[S-Zs]\d*+|[@%A-Ra-r]\d*+\.?+\d*+")
 _BETWEEN = " \t,;"
 
 

@@ -1,5 +1,6 @@
 """MATLAB files before v7.3, which is HDF5."""
 
+import io
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -17,9 +18,10 @@ from odin_fast.rows.spectra import Spectra
 
 def read(path: Path, options: Options) -> Spectra:
     require_room("its arrays", path.stat().st_size)
-    if matfile_version(path)[0] == 1:
+    if is_v5 := matfile_version(path)[0] == 1:
         check_sizes(path)
-    variables = loadmat(path, simplify_cells=True)
+    # From memory, version 4 cannot be made to read more than there is.
+    variables = loadmat(path if is_v5 else io.BytesIO(path.read_bytes()), simplify_cells=True)
     own = {name: value for name, value in variables.items() if not name.startswith("__")}
     return arrays.assemble(dict(_walk("", own)), options)
 

@@ -11,8 +11,9 @@ import numpy as np
 
 from odin_fast.io.reading.room import require_room
 
-_MATRIX, _COMPRESSED, _LAST_TYPE = 14, 15, 18  # types of element
-_MADE_FROM_SHAPE = (1, 2, 3, 4)  # classes of matrix: cell, struct, object and text
+_MATRIX, _COMPRESSED, _PLAIN = 14, 15, {*range(1, 8), 9, 12, 13, 16, 17, 18}  # types of element
+_TEXT, _SPARSE, _LAST_OF_NUMBERS = 4, 5, 15  # classes of matrix; the first three hold matrices
+_DAMAGED = "it is damaged, or cut short"
 
 
 def check_sizes(path: Path) -> None:
@@ -33,16 +34,25 @@ def check_sizes(path: Path) -> None:
 
 
 def _check_shapes(variable: memoryview, order: str) -> None:
-    """A matrix starts with its class and its shape."""
-    place = 0
+    """A matrix has its class, shape and name, and then its values. Without, SciPy crashes."""
+    place, needed = 0, 3
     for kind, body in _elements(variable, order, enters=True):
-        if place == 0 and kind != _MATRIX:
-            is_made = struct.unpack_from(f"{order}I", body)[0] % 256 in _MADE_FROM_SHAPE
-        elif place == 1 and is_made:
+        if kind == _MATRIX and (place == 0 or place >= needed):
+            place = 0
+            continue
+        if kind not in _PLAIN:
+            raise ValueError(_DAMAGED)
+        if place == 0:
+            flags, form = divmod(struct.unpack_from(f"{order}I", body)[0], 256)
+            parts = 1 + 2 * (form == _SPARSE) + bool(flags & 8)  # with an imaginary one
+            needed = 3 + parts * (_TEXT <= form <= _LAST_OF_NUMBERS)
+        elif place == 1 and form <= _TEXT:
             count = math.prod(np.frombuffer(body, f"{order}u4").tolist())
             if count > len(variable):
                 raise ValueError(f"it declares {count:,} items in {len(variable):,} bytes")
-        place = 0 if kind == _MATRIX else place + 1
+        place += 1
+    if 0 < place < needed:
+        raise ValueError(_DAMAGED)
 
 
 def _elements(data: memoryview, order: str, *, enters: bool) -> Iterator[tuple[int, memoryview]]:
@@ -51,7 +61,7 @@ def _elements(data: memoryview, order: str, *, enters: bool) -> Iterator[tuple[i
         kind, size = tag
         start = 4 if kind >> 16 else 8  # up to four bytes lie in the tag itself
         kind, size = kind % 2**16, 0 if enters and kind == _MATRIX else kind >> 16 or size
-        if not 0 < kind <= _LAST_TYPE or start + size > len(data):
-            raise ValueError("it is damaged, or cut short")
+        if start + size > len(data):
+            raise ValueError(_DAMAGED)
         yield kind, data[start : start + size]
         data = data[start + size + (-(start + size) % 8 if enters else 0) :]

@@ -1,10 +1,12 @@
 """Bruker OPUS, which keeps a result beside the measurements that it was worked out from."""
 
+import struct
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from brukeropus import read_opus
+from brukeropus.file.parse import parse_directory, parse_header
 
 from odin_fast.io.reading.formats.scans import Scan, stacked
 from odin_fast.io.reading.options import Options
@@ -18,11 +20,9 @@ _NO_SPECTRA = (2, 3, 7, 8, 22)  # interferogram, phase, trace, series of interfe
 
 
 def read(path: Path, options: Options) -> Spectra:
-    require_room("this file", size := path.stat().st_size)
+    require_room("this file", path.stat().st_size)
+    _check_blocks(path.read_bytes())
     file = read_opus(str(path))
-    # The library passes over what it cannot parse, which would leave a lesser signal to be read.
-    if any(block["start"] + block["size"] > size for block in file.directory.toc):
-        raise ValueError("it is cut short")
     latest: dict[str, Any] = {}  # an edited result comes before what it was
     for data in file.iter_all_data():
         latest.setdefault(data.label.lower().removesuffix(" (series)"), data)
@@ -34,6 +34,20 @@ def read(path: Path, options: Options) -> Spectra:
         latest = {name: data for name, data in latest.items() if _rank(data.block) == best}
     title = dict(file.params.items()).get("snm", "")
     return stacked([s for name in latest for s in _scans(latest[name], name, title)], options.key)
+
+
+def _check_blocks(data: bytes) -> None:
+    """The library would read a lesser signal in place of one that is cut off, go round for ever
+    on a parameter of negative size, and make an axis of any number of points."""
+    _, place, most, _ = parse_header(data)
+    for kind, size, start in parse_directory(data[place : place + 12 * most]):
+        if (stop := start + size) > len(data):
+            raise ValueError("it is cut short")
+        while kind[2] and start + 12 <= stop and data[start : start + 3] != b"END":
+            name, words, number = struct.unpack_from("<3s3xhi", data, start)
+            if words < 0 or (name == b"NPT" and number > len(data)):
+                raise ValueError("its parameters are damaged")
+            start += 8 + 2 * words
 
 
 def _rank(block: Any) -> tuple[bool, bool, bool]:

@@ -33,6 +33,8 @@ def read(path: Path, options: Options) -> Spectra:
         raise ValueError(
             "it is not in the SPC format that GRAMS has written since 1996; export it as text"
         )
+    if len(data) < _HEADER_BYTES:
+        raise ValueError("it is cut short")
     header = SpcHdr.from_buffer(data)
     _simplify(header, len(data))
     file, flags = SpcRaw.from_bytes_io(io.BytesIO(data)), header.ftflgs
