@@ -51,6 +51,7 @@ def test_only_a_wildcards_order_is_changed(typed, meant):
 
 def test_no_output_replaces_an_input(run, days, tmp_path):
     Path("scans/raw.spc").write_text("raw")
+    Path("soil.0").write_text("raw")
     Path("scans/old").mkdir()
     for name in ("scans/old/a.csv", "scans/notes.html"):
         Path(name).write_text("mine")
@@ -63,6 +64,7 @@ def test_no_output_replaces_an_input(run, days, tmp_path):
         "transform model scans -o scans/old/a.csv",
         "report model scans -o scans/notes.html",
         "fit scans --linear -o scans/raw.spc",
+        "fit scans --linear -o soil.0",
         "fit cube.hdr -k 2 --linear -o cube.dat",
         "fit cube.dat -k 2 --linear -o cube.hdr",
     ):

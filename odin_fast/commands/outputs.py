@@ -12,7 +12,12 @@ from numpy.typing import NDArray
 from odin_fast.estimators.base import Estimator, chain_of
 from odin_fast.io import archive, writing
 from odin_fast.io.files import check_writable
-from odin_fast.io.reading import formats
+from odin_fast.io.reading.formats import (
+    KNOWN_SUFFIXES,
+    envi_header_names,
+    envi_header_of,
+    is_from_an_instrument,
+)
 from odin_fast.rows.image import Image
 from odin_fast.rows.spectra import Spectra
 
@@ -63,10 +68,10 @@ def _check_is_no_part_of_another(file: Path, output: Path) -> None:
     values = writing.envi_values_file(output)
     ours = [path for path in (output, values) if path and path.exists()]
     for other in file.parent.glob(f"{glob.escape(file.name.partition('.')[0])}*"):
-        parts = [writing.axis_file(other), *formats.envi_header_names(other)]
+        parts = [writing.axis_file(other), *envi_header_names(other)]
         if file in parts and other.is_file() and not any(map(other.samefile, ours)):
             raise ValueError(f"{file} would be read as part of {other}; choose another name")
-    if file == values and file.exists() and formats.envi_header_of(file) != output:
+    if file == values and file.exists() and envi_header_of(file) != output:
         raise ValueError(f"{output} keeps its values in {file}, which would be lost")
 
 
@@ -86,11 +91,8 @@ def check_output(output: Path, inputs: Iterable[Path | None]) -> None:
 
 def check_is_no_data_file(output: Path) -> None:
     """Someone who expects scores from `fit -o` may name a table."""
-    is_data = (
-        output.suffix.lower() in formats.KNOWN_SUFFIXES
-        and output.is_file()
-        and output.stat().st_size
-    )
+    is_named = output.suffix.lower() in KNOWN_SUFFIXES or is_from_an_instrument(output)
+    is_data = is_named and output.is_file() and output.stat().st_size
     if is_data and not archive.header_of(output, "model"):
         raise ValueError(
             f"{output} holds data, which would be lost; `fit` writes a model, and `transform` "

@@ -197,6 +197,10 @@ def test_a_damaged_file_is_named(name, kept, tmp_path):
 
 
 def test_pickles_and_vendor_files_are_refused(tmp_path):
+    (tmp_path / "a.zarr").mkdir()
+    (tmp_path / "a.zarr/zarr.json").write_text("{}")
+    with pytest.raises(ValueError, match="Zarr store; open it with"):
+        read(tmp_path / "a.zarr")
     np.save(tmp_path / "objects.npy", np.array([[{}, {}], [{}, {}]]))
     with pytest.raises(ValueError, match="pickled objects are never loaded"):
         read(tmp_path / "objects.npy")

@@ -35,11 +35,9 @@ def assemble(entries: Entries, options: Options) -> Spectra:
         named = _axis_among(free, entry.size() // width, width)
         axis = named if named and (axis.values is None or not is_counter(named.values)) else axis
     edge = None
-    may_be_on_edge = options.header or (options.header is None and not entry.is_signal)
-    if axis.values is None and len(entry.shape) == 2 and may_be_on_edge:
-        edge = axis_on_edge(
-            entry, [dimension] if options.layout or declared else [1, 0], options.header
-        )
+    if axis.values is None and len(entry.shape) == 2 and options.header is not False:
+        edges = [dimension] if options.layout or declared else [1, 0]
+        edge = axis_on_edge(entry, edges, options.header)
     if edge:
         dimension, axis = edge.channels, Dimension(values=edge.axis)
     elif not options.layout and dimension == len(entry.shape) - 1:
@@ -164,27 +162,29 @@ def _require_no_rival(
     entry: Entry, declared: list[Dimension], nearby: Entries, axis: Dimension
 ) -> None:
     """The last dimension is taken for want of a sign. Another's unexplained axis is a sign."""
-    *others, width = entry.shape
-    has_own = axis.values is not None and not _SPATIAL.search(axis.name.rpartition("/")[2])
+    has_own = axis.values is not None and not _SPATIAL.search(_place(axis.name)[1])
     if has_own or entry.is_vector() or (declared and _is_spectral(declared[-1])):
         return
-    for name, vector in nearby.items():
+    *others, width = entry.shape
+    rivals = {other.name: other.values for other in declared[:-1] if other.values is not None} | {
+        name: vector.whole().ravel()
+        for name, vector in nearby.items()
+        if vector.is_vector() and vector.dtype.kind in "fiu" and vector.size() in others
+        if 8 <= vector.size() != width  # fewer values often run one way by chance
+    }
+    for name, values in rivals.items():
         own = _place(name)[1]
         is_label = clues.LABEL_NAME.search(own) or _SPATIAL.search(own) or own in ("t", "T")
-        if own.lower() == "x" and len(others) == 1 and not _is_coordinate(name, nearby):
-            is_label = False  # as in a plot of y against x
-        # A few values often run one way by chance.
-        fits = vector.is_vector() and vector.size() in others and 8 <= vector.size() != width
-        if fits and not is_label and vector.dtype.kind in "fiu":
-            found = vector.whole().ravel()
-            if is_axis_like(found) and not is_counter(found):
-                raise OptionError(
-                    f"{name} runs one way along the {len(found):,} of the shape {entry.shape}; "
-                    "if it is the axis, choose ",
-                    Option("layout", "columns"),
-                    ", and if it labels the spectra, ",
-                    Option("layout", "rows"),
-                )
+        is_plotted_against = own == "x" and len(others) == 1 and not _is_coordinate(name, nearby)
+        runs = np.isfinite(values).all() and is_axis_like(values) and not is_counter(values)
+        if runs and (is_plotted_against or not is_label):
+            raise OptionError(
+                f"{name} runs one way along a dimension of {entry.shape} that is not the last; "
+                "if it is the axis, choose ",
+                Option("layout", "columns"),
+                ", and if it labels the spectra, ",
+                Option("layout", "rows"),
+            )
 
 
 def _is_spectral(dimension: Dimension) -> bool:
