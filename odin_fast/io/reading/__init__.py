@@ -96,10 +96,6 @@ def read_with(given: list[Path], options: Options) -> Spectra:
     parts = [read_file(file, options) for file in files]
     spectra = parts[0] if files == given[:1] else _joined(files, parts)
     spectra = _without_signal_names(spectra, parts, options)
-    if (width := spectra.values.shape[1]) > MOST_CHANNELS:
-        raise ValueError(
-            f"{files[0]}: it has {width:,} channels, and the limit is {MOST_CHANNELS:,}"
-        )
     behind = (file for part in parts for file in part.files)
     spectra = replace(
         spectra, positions=_positions(spectra), files=tuple(dict.fromkeys([*files, *behind]))
@@ -135,7 +131,10 @@ def _without_signal_names(spectra: Spectra, parts: list[Spectra], options: Optio
 def _joined(files: list[Path], parts: list[Spectra]) -> Spectra:
     width = parts[0].values.shape[1]
     axis = next((part.axis for part in parts if part.axis is not None), None)
+    quantity = next((part._quantity for part in parts if part._quantity), "")
     for file, part in zip(files, parts, strict=True):
+        if part._quantity not in ("", quantity):
+            raise ValueError(f"{file} holds {part._quantity}, but the files before it {quantity}")
         if part.values.shape[1] != width:
             raise ValueError(
                 f"{file} has {part.values.shape[1]} channels, but {files[0]} has {width}"
@@ -159,6 +158,7 @@ def _joined(files: list[Path], parts: list[Spectra]) -> Spectra:
         labels,
         axis_unit=next((part.axis_unit for part in parts if part.axis_unit), None),
         image_shape=parts[0].image_shape if len(parts) == 1 else None,
+        _georeference=parts[0]._georeference if len(parts) == 1 else None,
     )
 
 
