@@ -110,6 +110,15 @@ def test_a_header_of_bare_numbers_is_no_data(header, load):
     assert load(text, header=False).values.size == len(header) + 84
 
 
+def test_an_asp_file_has_its_axis_in_its_header(tmp_path):
+    numbers = [12, AXIS[0], AXIS[-1], 1, 2, 4, *VALUES[0]]
+    (path := tmp_path / "scan.asp").write_text(text_of(zip(numbers)))
+    assert_clean(read(path), VALUES[:1])
+    path.write_text(text_of(zip(numbers[:-1])))
+    with pytest.raises(ValueError, match="as many as the first"):
+        read(path)
+
+
 @pytest.mark.parametrize(("place", "line"), [(0, [12, 1]), (0, [1024, 1]), (12, [0, 0])])
 def test_a_stray_line_of_numbers_is_no_channel(place, line, load):
     points = [row[:2] for row in COLUMNS]

@@ -127,6 +127,9 @@ TABLES = {
     "the-axis-last": [row[1:] + row[:1] for row in [["wl", *NAMES], *COLUMNS]],
     "the-axis-last-with-no-name": [row[1:] + row[:1] for row in COLUMNS],
     "ids-that-count-and-a-text": beside(["key", *range(811, 818)], ["tree", *"abababa"]),
+    "a-sorted-concentration-comes-last": [
+        [*row, c] for row, c in zip(ROWS, ["ppm", *TIMES], strict=True)
+    ],
     "a-line-scan": beside(["x", *np.add(TIMES, 5)], ["y", *[2] * 7]),
     "notes-under-numbers": [["Sample", *TIMES[::-1]], ["nm"], ["Scaled by 2"], *COLUMNS],
     "notes-under-names": [["wl", *NAMES], ["Scaled by 2"], *COLUMNS],

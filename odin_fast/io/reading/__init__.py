@@ -16,7 +16,6 @@ from odin_fast.io.reading import paths
 from odin_fast.io.reading.formats import read_file
 from odin_fast.io.reading.numbers import as_cell, numbers_in
 from odin_fast.io.reading.options import Layout, Options
-from odin_fast.io.reading.room import MOST_CHANNELS
 from odin_fast.rows.source import Rows
 from odin_fast.rows.spectra import Spectra, axis_difference, only_rows, taken
 

@@ -20,8 +20,8 @@ AXIS_NAME = any_word(
     r"energy freq\w* m/z ppm"
 )
 LABEL_NAME = any_word(
-    r"id ids index no sample\w* name time\w* date class label target group temp\w* power frame "
-    r"scan row conc\w* pos\w*"
+    r"id ids ident\w* index no sample\w* name time\w* date class label target group temp\w* power "
+    r"frame scan row conc\w* pos\w*"
 )
 # What instruments note beside each point. A unit may follow.
 BOOKKEEPING = re.compile(
@@ -29,7 +29,7 @@ BOOKKEEPING = re.compile(
     r"\s*([(\[/].*)?",
     re.IGNORECASE,
 )
-_SURE_AXIS = any_word(r"wave\w* wellen\w* wl wn wvl lambda \w*shift spectroscopic emission m/z")
+SURE_AXIS = any_word(r"wave\w* wellen\w* wl wn wvl lambda \w*shift spectroscopic emission m/z")
 _FILLER = any_word(r"x id rel photon binding kinetic loss values? in")
 _OTHER_QUANTITY = any_word(
     r"conc\w* thick\w* pulse laser pump dose size height depth diameter time"
@@ -123,7 +123,7 @@ def names_the_axis(heading: str) -> bool:
 
 
 def mentions_an_axis(name: str) -> bool:
-    is_other = _OTHER_QUANTITY.search(name) and not _SURE_AXIS.search(name)
+    is_other = _OTHER_QUANTITY.search(name) and not SURE_AXIS.search(name)
     return bool(AXIS_NAME.search(name)) and not is_other
 
 
@@ -131,7 +131,7 @@ def surely_names_the_axis(heading: str) -> bool:
     """Many things are in nm or ppm, so a unit counts only where there is nothing else."""
     rest = _FILLER.sub("", AXIS_NAME.sub("", heading))
     is_plain = not re.search(r"[^\W_]", rest)
-    return names_the_axis(heading) and (is_plain or bool(_SURE_AXIS.search(heading)))
+    return names_the_axis(heading) and (is_plain or bool(SURE_AXIS.search(heading)))
 
 
 def axis_in_names(names: list[str], decimal: str = ".") -> NDArray[np.float64]:

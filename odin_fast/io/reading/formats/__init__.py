@@ -51,6 +51,7 @@ _INSTRUMENTS = (
         has_layouts=False,
     ),
     _Format("emsa", "", rb"#FORMAT *: *EMSA.*#NPOINTS", has_layouts=False, has_keys=False),
+    _Format("asp", ".asp", has_layouts=False, has_keys=False),
     _Format("opus", "", rb"\n\n\xfe\xfe", has_layouts=False),
     _Format("spc", ".spc", has_layouts=False),
     _Format("omnic", ".spa .spg", rb"Spectral Data File", has_layouts=False),

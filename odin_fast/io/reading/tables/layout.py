@@ -32,10 +32,10 @@ def find_layout(grid: Grid, headings: int, options: Options) -> Layout:
         if clues.continues(body.values[0, left], across) and not clues.is_smooth_ramp(down[1:]):
             return "rows"  # the corner is part of the axis, so the column under it is a channel
         down = down[1:]
-    # What is no spectrum cannot be a column of spectra.
-    texts = np.setdiff1d(np.flatnonzero(body.ids[-1]), numeric).tolist()
-    has_labels = has_top_axis and (texts or start > left + 1) and not _starts_a_series(across)
-    if has_labels or (texts and texts[0] < left) or not clues.may_be_axis(down):
+    # Labels come first: a column of text, or a second that has no place on the top axis.
+    has_text = len(np.setdiff1d(np.flatnonzero(body.ids[-1, : numeric[1]]), numeric)) > 0
+    has_labels = has_top_axis and start > left + 1 and not _starts_a_series(across)
+    if has_text or has_labels or not clues.may_be_axis(down):
         return "rows"
     if len(numeric) == 2:
         return "columns"  # one spectrum, and not many of one channel
@@ -47,14 +47,13 @@ def find_layout(grid: Grid, headings: int, options: Options) -> Layout:
     is_label = LABEL_NAME.search(corner) or top[left] in (*options.labels, *options.variables)
     if is_label and not has_rows_of_labels and not names_the_top:
         return "rows"
-    named = clues.axis_in_names(top if headings else [], grid.decimal)
-    named = named[np.isfinite(named)]
+    named = _named_positions(grid, headings)
     is_headed = top[left] and not grid.is_number[0, left]
     if is_headed and (has_top_axis or len(named)) and clues.is_erratic(down):
         return "rows"
     layout = _by_origin(down, across) if has_top_axis else _by_shape(down, rest, named)
     if layout == "columns" and down[0] == 0 and (len(named) or is_axis_like(across)):
-        layout = layout if len(named) and is_counter(named) else None  # it may be times
+        layout = None  # it may be times
     if layout is None and left not in options.labels:
         raise OptionError(
             f"the first column ({down[0]:g} to {down[-1]:g}) may be the axis, or may label the "
@@ -72,18 +71,23 @@ def find_layout(grid: Grid, headings: int, options: Options) -> Layout:
 def axis_column(grid: Grid, headings: int) -> int | None:
     """One of the first columns, or the last, if it has a heading such as "Wavelength" and looks the
     part. So it is if it runs smoothly beside a table's index, or is the last and alone does so."""
-    top = grid.values[0, 1:]
-    has_top_axis = len(top) >= 8 and is_axis_like(top[np.isfinite(top)])
+    top = grid.values[0, 1:][np.isfinite(grid.values[0, 1:])]
+    has_top_axis = grid.values.shape[1] > 8 and is_axis_like(top)
+    has_rival = has_top_axis and not _starts_a_series(top)
     filled = np.flatnonzero(grid.is_number.any(0)).tolist()
     for column in dict.fromkeys([*filled[:3], filled[-1]]):
-        values = grid.values[:, column]
-        known = values[np.isfinite(values)]
-        if not is_axis_like(known) or (has_top_axis and is_counter(known) and not is_counter(top)):
+        known = grid.values[np.isfinite(grid.values[:, column]), column]
+        if not is_axis_like(known) or (has_rival and is_counter(known)):
             continue
-        names = grid.column_text(column, headings + 1)
+        is_last, names = column == filled[-1] != filled[0], grid.column_text(column, headings + 1)
+        if (
+            is_last
+            and (has_rival or len(_named_positions(grid, headings)))
+            and not any(map(clues.SURE_AXIS.search, names))
+        ):
+            continue  # a sorted label, such as "ppm"
         if any(map(clues.surely_names_the_axis, names)):
             return column
-        is_last = column == filled[-1] != filled[0]
         others = filled[:-1] if is_last else [c for c in filled if c > column]
         rest, first = grid.values[headings + 1 :, others], grid.values[headings:, filled[0]]
         if any(map(names_the_axis, names)) and (not has_top_axis or clues.shape_runs_down(rest)):
@@ -94,6 +98,13 @@ def axis_column(grid: Grid, headings: int) -> int | None:
         if is_likely and rest.size and clues.is_smooth_ramp(known) and clues.shape_runs_down(rest):
             return column
     return None
+
+
+def _named_positions(grid: Grid, headings: int) -> NDArray[np.float64]:
+    """In headings such as X400, unless they only count."""
+    named = clues.axis_in_names(grid.row_text(0) if headings else [], grid.decimal)
+    named = named[np.isfinite(named)]
+    return named[:0] if len(named) and is_counter(named) else named
 
 
 def _starts_a_series(values: NDArray[np.float64]) -> bool:
@@ -114,6 +125,5 @@ def _by_shape(
     is_steady = len(down) > 5 and steps.max() < 3 * np.median(steps)
     if clues.shape_runs_down(rest):
         return "columns" if is_steady and not is_counter(down) else None
-    has_named_positions = len(positions) > 0 and not is_counter(positions)
     is_chance = len(down) <= 5
-    return "rows" if has_named_positions or is_counter(down) or is_chance else None
+    return "rows" if len(positions) or is_counter(down) or is_chance else None

@@ -117,10 +117,16 @@ def by_columns(grid: Grid, headings: int, header: bool | None, key: str | None) 
     """Turned on its side, the axis column is a heading and each heading is a column of labels."""
     body = grid.without(headings)
     numeric = body.numeric_columns().tolist()
-    if (first := axis_column(grid, headings)) is None:
-        ramps = [c for c in clues.smooth_columns(body.values) if not is_counter(body.values[:, c])]
+    first = None if header is False else axis_column(grid, headings)
+    if first is None:
         first = min(numeric, default=0)
-        if len(ramps) == 1 and (is_counter(left := body.values[:, first]) or np.ptp(left) == 0):
+        ramps = [c for c in clues.smooth_columns(body.values) if not is_counter(body.values[:, c])]
+        left = body.values[np.isfinite(body.values[:, first]), first]
+        if (
+            len(ramps) == 1
+            and header is not False
+            and (not clues.may_be_axis(left) or is_counter(left))
+        ):
             first = ramps[0]
     # What comes before the axis is an index, a setting or text, unless it looks like a spectrum.
     early = [
