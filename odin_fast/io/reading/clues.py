@@ -139,6 +139,7 @@ def axis_in_names(names: list[str], decimal: str = ".") -> NDArray[np.float64]:
     matches = [_NUMBER_IN_NAME.fullmatch(name) for name in names]
     patterns = Counter((match[1], match[3]) for match in matches if match)
     pattern, count = patterns.most_common(1)[0] if patterns else (None, 0)
+    if count < max(3, len(names) / 2):
+        return np.full(len(names), np.nan)
     axis = positions_in([m[2] if m and (m[1], m[3]) == pattern else "" for m in matches], decimal)
-    is_axis = count >= max(3, len(names) / 2) and is_axis_like(axis[np.isfinite(axis)])
-    return axis if is_axis else np.full(len(names), np.nan)
+    return axis if is_axis_like(axis[np.isfinite(axis)]) else np.full(len(names), np.nan)
