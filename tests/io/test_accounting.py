@@ -144,6 +144,11 @@ def test_an_axis_in_the_second_column_is_no_channel(first, load):
     assert_clean(load(text, layout="columns"), VALUES[:1])
 
 
+def test_a_last_row_with_a_formula_is_a_bad_row_and_no_footer(load):
+    with pytest.raises(ValueError, match="has '=A7'"):
+        load(text_of([*ROWS, ["=A7", *ROWS[1][1:]]]))
+
+
 def test_a_corner_may_name_the_other_edge(load):
     assert_clean(load(text_of(beside(["Wavelength", *range(1, 8)]))))
     with pytest.raises(ValueError, match="may be the axis"):

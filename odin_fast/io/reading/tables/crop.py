@@ -51,11 +51,8 @@ def crop(cells: Cells) -> tuple[Grid, int]:
 class _Lines:
     def __init__(self, cells: Cells) -> None:
         starts, is_number = cells.starts[:-1], cells.is_number[cells.ids]
-        self.text, self.lengths, self.opens_with_number = (
-            cells.line,
-            cells.lengths,
-            is_number[starts],
-        )
+        self.text, self.lengths = cells.line, cells.lengths
+        self.opens_with_number = is_number[starts]
         self.counts = np.add.reduceat(is_number, starts, dtype=np.int32)  # of numbers
         tally = np.bincount(self.counts)
         self.usual = int(np.argmax(tally * np.arange(len(tally))))
@@ -63,17 +60,17 @@ class _Lines:
         example = int(np.flatnonzero(is_usual)[tally[self.usual] // 2])
         margin = int(np.argmax(cells.ids_of(example) > 0))
         is_plain = is_number[starts + np.minimum(margin, self.lengths - 1)]
-        # Where rows start with a number, what starts with text above or below them is no row.
-        self.core = range(len(is_plain))
+        # Where rows start with a number, what starts with text above or below them is a remark,
+        # unless it may be a row of labels or a bad row.
+        start, end = 0, len(is_plain)
         if 2 * np.sum(is_plain & is_usual) > tally[self.usual]:
             start, end = np.flatnonzero(is_plain & is_usual)[[0, -1]].tolist()
-            self.core = range(start, end + 1)
         self.is_remark = ~is_plain
-        self.is_remark[self.core.start : self.core.stop] = False
+        self.is_remark[start : end + 1] = False
         for line in np.flatnonzero(self.is_remark & (self.counts > 0)).tolist():
-            is_beside = line in (self.core.start - 1, self.core.stop)
-            may_hold_labels = is_beside or self.spans(line, self.lengths[example])
-            self.counts[line] *= may_hold_labels and "=" not in "".join(self.text(line))
+            may_be_a_row = line in (start - 1, end + 1) or self.spans(line, self.lengths[example])
+            is_setting = line < start and any(cell.endswith("=") for cell in self.text(line))
+            self.counts[line] *= may_be_a_row and not is_setting
 
     def rows(self) -> tuple[int, int]:
         """The first and the last line with a row's worth of numbers."""
@@ -133,20 +130,14 @@ def _count_while(conditions: Iterable[object]) -> int:
 
 
 def _ids(cells: Cells, top: int, first: int, stop: int, width: int) -> NDArray[np.int32]:
-    require_room("this table", 22.0 * (stop - top) * width)
-    ids, is_there = (
-        np.zeros((stop - top, width), np.int32),
-        np.arange(width) < cells.lengths[first:stop, None],
-    )
+    require_room("this table", 22.0 * (stop - top) * width)  # bytes, with the copies to come
+    ids = np.zeros((stop - top, width), np.int32)
+    is_there = np.arange(width) < cells.lengths[first:stop, None]
     ids[first - top :][is_there] = cells.ids[cells.starts[first] : cells.starts[stop]]
     for row, heading in enumerate(map(cells.ids_of, range(top, first))):
-        # Headings may be lined up with extra separators.
-        heading = (
-            heading[heading > 0]
-            if len(heading) > width + 1 and np.count_nonzero(heading) == width
-            else heading[:width]
-        )
-        ids[row, : len(heading)] = heading
+        if len(heading) > width + 1 and np.count_nonzero(heading) == width:
+            heading = heading[heading > 0]  # it was lined up with extra separators
+        ids[row, : len(heading)] = heading[:width]
     return ids
 
 

@@ -55,17 +55,20 @@ def find_layout(grid: Grid, headings: int, options: Options) -> Layout:
     if layout == "columns" and down[0] == 0 and (len(named) or is_axis_like(across)):
         layout = None  # it may be times
     if layout is None and left not in options.labels:
-        raise OptionError(
-            f"the first column ({down[0]:g} to {down[-1]:g}) may be the axis, or may label the "
-            "rows; choose ",
-            Option("layout", "columns"),
-            ", or ",
-            Option("layout", "rows"),
-            " (with ",
-            Option("labels", [left]),
-            " if it is no channel)",
-        )
+        raise ask_for_layout(f"the first column ({down[0]:g} to {down[-1]:g})", left)
     return layout or "rows"
+
+
+def ask_for_layout(subject: str, column: int) -> OptionError:
+    return OptionError(
+        f"{subject} may be the axis, or may label the rows; choose ",
+        Option("layout", "columns"),
+        ", or ",
+        Option("layout", "rows"),
+        " (with ",
+        Option("labels", [column]),
+        " if it is no channel)",
+    )
 
 
 def axis_column(grid: Grid, headings: int) -> int | None:

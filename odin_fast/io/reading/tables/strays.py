@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from odin_fast.errors import Option, OptionError
 from odin_fast.io.reading.clues import restart_of, smooth_columns
 from odin_fast.io.reading.tables.grid import Grid
+from odin_fast.io.reading.tables.layout import ask_for_layout
 
 _LONGEST_HEADER = 32  # numbers
 _WIDEST_GAP = 10  # times any other step; a satellite's bands reach 7
@@ -37,15 +38,9 @@ def refuse_in_axis(axis: NDArray[Any], body: Grid, channels: Any, header: bool |
 def refuse_ramp(values: NDArray[Any], body: Grid, channels: Any) -> None:
     """An axis, or times, in one of the outer columns of a table that seemed to have neither."""
     if len(ramps := smooth_columns(values)) == 1 < len(channels):
-        raise OptionError(
-            f"the column under {body.place(0, channels[ramps[0]])} runs smoothly, as no "
-            "measurement does; choose ",
-            Option("layout", "columns"),
-            " if it is the axis, or ",
-            Option("layout", "rows"),
-            " (with ",
-            Option("labels", [int(channels[ramps[0]])]),
-            " if it is no channel)",
+        column = int(channels[ramps[0]])
+        raise ask_for_layout(
+            f"the column under {body.place(0, column)} runs smoothly, so it", column
         )
 
 
