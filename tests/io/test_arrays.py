@@ -118,7 +118,7 @@ def test_shards_of_mixed_formats_and_dropped_rows_stay_lazy(tmp_path):
     save_hdf5(tmp_path / "part10.h5", x=values[8:19])
     np.save(tmp_path / "part11.npy", values[19])
     with pytest.warns(UserWarning, match="left out 3 of 20"):
-        spectra = read(list(tmp_path.iterdir()), drop_bad_rows=True)
+        spectra = read(tmp_path, drop_bad_rows=True)
     kept = np.delete(VALUES, [0, 7, 8], 0)
     assert isinstance(spectra.values, LazyArray)
     for key in (np.s_[:], np.s_[4:9, 2], np.s_[-1], np.s_[::5], np.s_[[9, 2]], np.s_[5:5]):
