@@ -6,7 +6,8 @@
 namespace odin {
 
 // For each row: y = x[kept]; then, if asked, y = (y - mean) / deviation, where a flat row gives 0;
-// then out[j] = sum over t of weights[t][j] * y[firsts[j] + t], with y = 0 past its end.
+// then out[j] = weights[0][j] * y[f] + sum over t > 0 of weights[t][j] * (y[f + t] - y[f]), where
+// f = firsts[j] and y = 0 past its end. The differences keep a flat stretch free of rounding.
 // No bit of a row's result depends on the other rows.
 struct Filter {
   DType dtype;  // of Real: float32 or float64

@@ -57,13 +57,17 @@ void standardise(Real* y, Index width) {
 template <int kVectors, class Real>
 ODIN_INLINE void convolve(Real* out, const Real* y, const Real* weights, Index width,
                           Index window) {
-  Vector<Real> sums[kVectors] = {};
-  for (Index t = 0; t < window; ++t, weights += width) {
+  Vector<Real> levels[kVectors], sums[kVectors] = {};
+  ODIN_UNROLL for (int v = 0; v < kVectors; ++v) levels[v] = load(y + v * kLanes<Real>);
+  for (Index t = 1; t < window; ++t) {
     ODIN_UNROLL for (int v = 0; v < kVectors; ++v) {
-      sums[v] += load(weights + v * kLanes<Real>) * load(y + t + v * kLanes<Real>);
+      const Index at = v * kLanes<Real>;
+      sums[v] += load(weights + t * width + at) * (load(y + t + at) - levels[v]);
     }
   }
-  ODIN_UNROLL for (int v = 0; v < kVectors; ++v) store(out + v * kLanes<Real>, sums[v]);
+  ODIN_UNROLL for (int v = 0; v < kVectors; ++v) {
+    store(out + v * kLanes<Real>, sums[v] + load(weights + v * kLanes<Real>) * levels[v]);
+  }
 }
 
 template <class Real>
@@ -82,9 +86,10 @@ void convolve_run(Real* out, const Real* y, const Filter& args, Run run, std::ui
     convolve<1>(out + j, y + (j + shift), weights + j, args.width, args.window);
   }
   for (; j < run.end; ++j) {
+    const Real* own = y + (j + shift);
     Real sum = 0;
-    for (Index t = 0; t < args.window; ++t) sum += weights[t * args.width + j] * y[j + shift + t];
-    out[j] = sum;
+    for (Index t = 1; t < args.window; ++t) sum += weights[t * args.width + j] * (own[t] - own[0]);
+    out[j] = sum + weights[j] * own[0];
   }
 }
 

@@ -17,7 +17,7 @@ class Filter(NamedTuple):
     kept: Tensor  # (n,) channels
     standardise: bool = False
     firsts: Tensor | None = None  # (n,): where each output's window starts
-    weights: Tensor | None = None  # (window, n)
+    weights: Tensor | None = None  # (window, n): of its first value, then of each rise from that
 
     def then(self, later: "Filter") -> "Filter | None":
         """The two as one, if their parts come in the order that one has them."""
@@ -39,8 +39,9 @@ def filtered(x: Tensor, how: Filter) -> Tensor:
     if how.firsts is None or how.weights is None:
         return y
     y = torch.nn.functional.pad(y, (0, len(how.weights)))
-    terms = (w.to(x.dtype) * y.index_select(-1, how.firsts + t) for t, w in enumerate(how.weights))
-    return sum(terms, torch.zeros((), dtype=x.dtype, device=x.device))
+    weights, level = how.weights.to(x.dtype), y.index_select(-1, how.firsts)
+    rises = (y.index_select(-1, how.firsts + t) - level for t in range(1, len(weights)))
+    return sum(w * rise for w, rise in zip(weights[1:], rises, strict=True)) + weights[0] * level
 
 
 def call_kernel(

@@ -57,6 +57,7 @@ class SavitzkyGolay(Step):
             spacings = (_weights(size, 2, 1)[places] * windows).sum(1) if size > 1 else 1
             chosen = _weights(size, self.order, self.derivative)[places]
             weights[:size, own] = chosen.T / spacings**self.derivative
+        weights[0] = self.derivative == 0  # their exact sum, as a Filter takes them
         how = Filter(torch.arange(n), False, torch.from_numpy(firsts), torch.from_numpy(weights))
         return Stage(how, channels)
 
