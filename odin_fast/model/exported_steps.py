@@ -9,11 +9,9 @@ from odin_fast.io.weights import Says
 from odin_fast.ops.completing import Expectation, completed
 from odin_fast.ops.filtering import Filter, filtered
 from odin_fast.preprocessing.chain import Chain, Plan
-from odin_fast.preprocessing.completion import Completion, is_faint, is_lacking
-from odin_fast.preprocessing.conditions import Conditions, columns
+from odin_fast.preprocessing.completion import OPTIONAL, Completion, is_faint, is_lacking
+from odin_fast.preprocessing.conditions import Conditions, columns, whitened
 from odin_fast.preprocessing.given import later_codes
-
-_OPTIONAL = "scale", "usual", "effects"
 
 
 def as_modules(chain: Chain, k: int, dtype: torch.dtype) -> list[nn.Module]:
@@ -30,7 +28,7 @@ class Completing(nn.Module):
         super().__init__()
         self.selection, self.typical, self.k = selection, how.typical, k
         tensors = how.in_precision(dtype)._asdict() | {
-            name: getattr(how, name) for name in _OPTIONAL
+            name: getattr(how, name) for name in OPTIONAL
         }
         for name, values in tensors.items():
             self.register_buffer(name, None if values is None else values.clone())
@@ -45,9 +43,7 @@ class Completing(nn.Module):
                 says = "values" if weights.ndim and weights.shape[-1] > 1 else "rows"
             weights = self.selection(weights.expand_as(x))
         expected = Expectation(*map(self.get_buffer, Expectation._fields))
-        how = Completion(
-            expected, self.typical, **{name: getattr(self, name) for name in _OPTIONAL}
-        )
+        how = Completion(expected, self.typical, **{name: getattr(self, name) for name in OPTIONAL})
         given = None if given is None else given.to(x.dtype)
         posed, weights, typical = how.posed(self.selection(x), weights, given, says)
         rows, solved = completed(posed, weights, expected, typical)
@@ -77,7 +73,7 @@ class Conditioning(nn.Module):
         return columns(self.variables, given.double()).to(self.centre.dtype)
 
     def forward(self, given: Tensor, like: Tensor) -> tuple[Tensor, Tensor]:
-        coordinates = (given - self.centre) @ self.whitening
+        coordinates = whitened(given, self.centre, self.whitening)
         return coordinates, (coordinates @ self.effects).to(like.dtype)
 
 

@@ -26,7 +26,7 @@ from odin_fast.nn.corrected import CorrectedDecoder, CorrectedEncoder, Ensemble
 from odin_fast.nn.gaussian import Gaussian
 from odin_fast.ops.completing import Expectation
 from odin_fast.preprocessing.chain import Chain
-from odin_fast.preprocessing.completion import Completion
+from odin_fast.preprocessing.completion import OPTIONAL, Completion
 from odin_fast.preprocessing.conditions import Conditions
 from odin_fast.preprocessing.given import Variable
 from odin_fast.preprocessing.step import Channels, Step
@@ -54,7 +54,7 @@ _COMPLETION = tuple(
 _CONDITIONS = tuple(
     f"_given.{key}" for key in ("variables", "centre", "whitening", "effects", "metric")
 )
-_OPTIONAL = {key: f"_completion.{key}" for key in ("scale", "usual", "effects")}
+_OPTIONAL = {key: f"_completion.{key}" for key in OPTIONAL}
 _VARIABLE = "name", "classes", "levels"
 
 

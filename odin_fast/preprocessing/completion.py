@@ -63,6 +63,9 @@ class Completion(NamedTuple):
         return completed
 
 
+OPTIONAL = "scale", "usual", "effects"  # the tensors that a `Completion` may lack
+
+
 def solve(
     x: Tensor,
     weights: Tensor | None,

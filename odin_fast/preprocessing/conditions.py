@@ -35,7 +35,7 @@ class Conditions(NamedTuple):
     metric: Tensor  # (c, c) under which the fit's farthest centred columns have a length of 1
 
     def coordinates(self, codes: Tensor) -> Tensor:
-        return (columns(self.variables, codes) - self.centre) @ self.whitening
+        return whitened(columns(self.variables, codes), self.centre, self.whitening)
 
     def warn_if_new(self, codes: Tensor) -> None:
         """Of a number beyond the fit's range, or of values that it never saw together."""
@@ -92,6 +92,10 @@ def columns(variables: Sequence[Variable], codes: Tensor) -> Tensor:
             is_member = own == torch.arange(len(classes), device=own.device)
             parts.append(is_member.to(own.dtype).where(is_member.any(1, keepdim=True), torch.nan))
     return torch.cat(parts, 1)
+
+
+def whitened(columns: Tensor, centre: Tensor, whitening: Tensor) -> Tensor:
+    return (columns - centre) @ whitening
 
 
 class Conditioned(LazyArray):
