@@ -128,7 +128,9 @@ def _parser() -> argparse.ArgumentParser:
         default=[],
         metavar="STEP",
         help="repeated, in order: crop=LOW:HIGH, exclude=LOW:HIGH, fillgaps, despike[=THRESHOLD], "
-        "baseline[=STIFFNESS], snv, savgol=WINDOW,ORDER[,DERIVATIVE], resample[=FIRST:LAST:STEP]",
+        "absorbance[=percent], baseline[=STIFFNESS], detrend[=ORDER], msc, emsc[=ORDER], snv, "
+        "normalise[=area|length|peak], savgol=WINDOW,ORDER[,DERIVATIVE], "
+        "resample[=FIRST:LAST:STEP]",
     )
     add("--seed", type=int, default=0)
     add("--epochs", type=int, help="passes over the data in training; by default the fit decides")

@@ -1,6 +1,7 @@
 """The steps that `--preprocess` names."""
 
 import re
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,13 @@ from odin_fast import preprocessing
 from odin_fast.preprocessing.step import Step
 
 _KINDS = {name.lower(): getattr(preprocessing, name) for name in preprocessing.__all__}
-_SHORT = {"savgol": "savitzkygolay", "sg": "savitzkygolay", "fill": "fillgaps"}
+_KINDS["msc"] = partial(preprocessing.EMSC, 0)
+_SHORT = {
+    "savgol": "savitzkygolay",
+    "sg": "savitzkygolay",
+    "fill": "fillgaps",
+    "normalize": "normalise",
+}
 _MOST_POINTS = 2**20
 
 
@@ -23,8 +30,8 @@ def step_from(text: str) -> Step:
         )
     try:
         given = [part.rpartition("=") for part in re.split("[:,]", settings) if settings]
-        values = [_number(value) for key, _, value in given if not key]
-        named = {key.strip(): _number(value) for key, _, value in given if key}
+        values = [_setting(value) for key, _, value in given if not key]
+        named = {key.strip(): _setting(value) for key, _, value in given if key}
         if kind in (preprocessing.Crop, preprocessing.Exclude) and len(values) != 2 and not named:
             raise ValueError(f"give a range, such as {name}=950:1550")
         if kind is preprocessing.Resample and values:
@@ -35,13 +42,17 @@ def step_from(text: str) -> Step:
     return step
 
 
-def _number(text: str) -> Any:
+def _setting(text: str) -> Any:
+    """A number, a word, or None. The step checks which it is."""
     text = text.strip()
-    return None if not text else int(text) if re.fullmatch(r"[-+]?\d+", text) else float(text)
+    try:
+        return int(text) if re.fullmatch(r"[-+]?\d+", text) else float(text)
+    except ValueError:
+        return text.lower() or None
 
 
 def _grid(values: list[Any]) -> Any:
-    if len(values) != 3 or None in values or not values[2]:
+    if len(values) != 3 or not all(isinstance(v, int | float) for v in values) or not values[2]:
         raise ValueError("give a grid, such as resample=400:1800:2, or nothing")
     first, last, step = values
     if not (count := abs((last - first) / step) + 1 + 1e-9) <= _MOST_POINTS:

@@ -11,13 +11,14 @@ from odin_fast.ops.filtering import Filter, filtered
 from odin_fast.preprocessing.chain import Chain, Plan
 from odin_fast.preprocessing.completion import OPTIONAL, Completion, is_faint, is_lacking
 from odin_fast.preprocessing.conditions import Conditions, columns, whitened
+from odin_fast.preprocessing.formula import Formula
 from odin_fast.preprocessing.given import later_codes
 
 
 def as_modules(chain: Chain, k: int, dtype: torch.dtype) -> list[nn.Module]:
     """All but its conditions. A graph cannot skip work that a row does not need, so only a fit that
     had gaps or weights brings its completion."""
-    before, after = map(_filters, chain.halves())
+    before, after = map(_steps, chain.halves())
     if chain.completion and chain.completion.was_needed:
         return [Completing(nn.Sequential(*before), chain.completion, k, dtype), *after]
     return [*before, *after]
@@ -77,16 +78,32 @@ class Conditioning(nn.Module):
         return coordinates, (coordinates @ self.effects).to(like.dtype)
 
 
-def _filters(plan: Plan) -> list[nn.Module]:
+def _steps(plan: Plan) -> list[nn.Module]:
     modules: list[nn.Module] = []
     for step, stage in plan:
-        if not isinstance(stage.run, Filter):
+        if isinstance(stage.run, Filter):
+            modules.append(_Filtering(stage.run))
+        elif isinstance(stage.run, Formula):
+            modules.append(_Calculating(stage.run))
+        else:
             raise ValueError(
-                f"to_module cannot export {type(step).__name__}, but only Crop, Exclude, SNV and "
-                "SavitzkyGolay; fit another model to model.preprocess(X), and export that"
+                f"to_module cannot export {type(step).__name__}; fit another model to "
+                "model.preprocess(X), and export that"
             )
-        modules.append(_Filtering(stage.run))
     return modules
+
+
+class _Calculating(nn.Module):
+    def __init__(self, formula: Formula) -> None:
+        super().__init__()
+        self.function = formula.function
+        for place, constant in enumerate(formula.constants):
+            self.register_buffer(str(place), torch.tensor(constant))
+
+    def forward(self, x: Tensor) -> Tensor:
+        constants = (constant.double() for constant in self.buffers())
+        result: Tensor = self.function(torch, x.double(), torch.finfo(x.dtype).eps, *constants)
+        return result.to(x.dtype)
 
 
 class _Filtering(nn.Module):

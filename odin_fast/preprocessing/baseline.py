@@ -7,6 +7,7 @@ from scipy import sparse
 from scipy.interpolate import BSpline
 from scipy.linalg import solveh_banded
 
+from odin_fast.preprocessing.formula import is_rounding
 from odin_fast.preprocessing.step import Array, Channels, Stage, Step
 
 _DEGREE, _MOST_ROUNDS = 3, 12
@@ -44,8 +45,7 @@ class Baseline(Step):
 
     def _stage(self, channels: Channels, learned: Array | None) -> Stage:
         positions = channels.positions
-        if len(np.unique(positions)) < 4:
-            raise ValueError(f"Baseline needs at least 4 channels, got {len(positions)}")
+        self._require(channels, 4)
         # A knot for each such length, in which the penalty is one for each channel.
         pieces = max(round(1 / self.stiffness), 8)
         places = (positions - positions.min()) / np.ptp(positions) * pieces
@@ -67,6 +67,8 @@ class Baseline(Step):
         def run(rows: Array) -> Array:
             columns = np.array(rows.T, np.float64, order="C")
             is_missing = ~np.isfinite(columns)
+            levels = columns[is_missing.argmin(0), np.arange(len(rows))]  # a flat row is exact
+            columns -= levels
             columns[is_missing] = 0
             weights = np.where(is_missing, _NEXT_TO_NOTHING, 1)
             for _ in range(_MOST_ROUNDS):
@@ -75,6 +77,8 @@ class Baseline(Step):
                 weights[is_missing] = _NEXT_TO_NOTHING
                 if np.array_equal(weights, before):
                     break
-            return np.asarray(rows - baselines.T, rows.dtype)
+            left = rows - levels[:, None] - baselines.T
+            is_empty = is_rounding(np, left, rows, float(np.finfo(rows.dtype).eps))
+            return np.where(is_empty, 0, left).astype(rows.dtype)
 
         return Stage(run, channels)

@@ -8,12 +8,12 @@ import numpy as np
 from odin_fast import preprocessing
 from odin_fast.preprocessing.completion import Completion
 from odin_fast.preprocessing.conditions import Conditions
-from odin_fast.preprocessing.resample import Resample, interpolation
-from odin_fast.preprocessing.step import Array, Channels, Stage, Step, apply
+from odin_fast.preprocessing.regridding import regridding
+from odin_fast.preprocessing.resample import Resample
+from odin_fast.preprocessing.step import Array, Channels, Stage, Step, Training
 from odin_fast.rows.source import Rows
 from odin_fast.rows.spectra import axis_difference
 
-_SAMPLE = 1024
 Plan = list[tuple[Step | None, Stage]]  # None for what brings data onto the model's axis
 
 
@@ -26,20 +26,11 @@ class Chain(NamedTuple):
 
     @staticmethod
     def fitted(steps: Sequence[Step], channels: Channels, rows: Rows) -> "Chain":
-        """Every rank learns from the same sample."""
-        learners = [place for place, step in enumerate(steps) if step._learns]
-        sample = rows.sample(_SAMPLE).numpy() if learners else None
-        learned, now = [], channels
-        for place, step in enumerate(steps):
-            learned.append(step._learn(sample) if step._learns and sample is not None else None)
-            stage = step._stage(now, learned[-1])
-            with np.errstate(all="ignore"):
-                sample = (
-                    apply(stage.run, sample)
-                    if sample is not None and place < learners[-1]
-                    else None
-                )
-            now = stage.channels
+        learned, training = [], Training(rows, [], channels)
+        for step in steps:
+            learned.append(step._learn(training))
+            stage = step._stage(training.channels, learned[-1])
+            training = Training(rows, [*training.earlier, stage], stage.channels)
         return Chain(channels, tuple(steps), tuple(learned))
 
     def plan(self, axis: Array | None = None) -> Plan:
@@ -52,16 +43,18 @@ class Chain(NamedTuple):
         if not self.difference_from(axis[::-1]):
             backwards = np.arange(len(axis))[::-1]
             return [(None, Stage(lambda rows: rows[:, ::-1], self.given, backwards)), *plan]
-        if not any(isinstance(step, Resample) for step in self.steps):
+        places = [place for place, step in enumerate(self.steps) if isinstance(step, Resample)]
+        if not places:
             raise ValueError(
                 f"{difference}. To take spectra on another axis, fit with Resample() among the "
                 "preprocessing (--preprocess resample), or pass Resample(model.axis_)(spectra)"
             )
         onto = self.given
-        if isinstance(self.steps[0], Resample):  # which spares a second interpolation
+        if places[0] == 0:  # which spares a second interpolation
             onto = plan.pop(0)[1].channels
         is_needed = channels_read(plan, len(onto.positions))
-        return [(None, interpolation(axis, onto.positions, is_needed)), *plan]
+        averages = self.learned[places[0]] is not None
+        return [(None, regridding(axis, onto.positions, is_needed, averages=averages)), *plan]
 
     def halves(self, axis: Array | None = None) -> tuple[Plan, Plan]:
         """The plan before the completion, and after it."""

@@ -1,16 +1,16 @@
 """Removing cosmic rays' spikes."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import ndimage
 
 from odin_fast.preprocessing.gaps import bridged
-from odin_fast.preprocessing.step import Array, Channels, Stage, Step, in_place
+from odin_fast.preprocessing.moving_lines import MARGIN, Line, Peaks, lines_among
+from odin_fast.preprocessing.step import Array, Channels, Stage, Step, Training, in_place
 
 _MANY, _FEWEST = 0.05, 3  # the spectra that must share a line for it to count as real
-_MARGIN = 4  # on how high such a line has stood
 
 
 class _Profile(NamedTuple):
@@ -23,8 +23,8 @@ class _Profile(NamedTuple):
 class Despike(Step):
     """Replaces narrow upward spikes, such as cosmic rays leave, with a straight line.
 
-    The fit learns where 5% of the spectra or more have a narrow line. That is kept, unless it
-    stands four times as high as in those.
+    The fit learns the narrow lines that 5% of the spectra or more have, whether they stay in place
+    or move. Such a line is kept, unless it stands four times as high as in those.
 
     Args:
         threshold: a spike's least height, in standard deviations of its spectrum's noise.
@@ -41,38 +41,62 @@ class Despike(Step):
 
     threshold: float = 8.0
     width: int = 3
-    _learns = True
     _repairs = True
 
     def __post_init__(self) -> None:
         self._settle("threshold", float, 1)
         self._settle("width", int, 1, 100)
 
-    def _learn(self, sample: Array) -> Array:
-        heights = np.sort(self._profile(sample).heights, 0)
+    def _learn(self, training: Training) -> Array:
+        """The height of the line that stays in each channel, and then each moving `Line`."""
+        profile = self._profile(sample := training.sample())
         sharing = min(max(_FEWEST, round(_MANY * len(sample))), len(sample) // 2 + 1)
-        return np.asarray(ndimage.maximum_filter1d(heights[-sharing], 3))  # lines wander a little
+        fixed = ndimage.maximum_filter1d(np.sort(profile.heights, 0)[-sharing], 3)  # they wander
+        channel, tops = self._suspects(profile, np.full_like(fixed, self.threshold))
+        moving = lines_among(tops.where(channel == tops.channel), sample.shape, sharing)
+        return np.concatenate([fixed, *moving])
 
     def _stage(self, channels: Channels, learned: Array | None) -> Stage:
-        if learned is None or learned.shape != channels.positions.shape:
+        n, size = len(channels.positions), len(Line._fields)
+        if learned is None or learned.ndim != 1 or len(learned) < n or (len(learned) - n) % size:
             raise ValueError("what Despike learned does not fit the channels")
-        limits, reach = np.maximum(self.threshold, _MARGIN * learned), self.width + 2
+        limits = np.maximum(self.threshold, MARGIN * learned[:n])
+        moving = [Line(*values) for values in learned[n:].reshape(-1, size)]
 
         def run(rows: Array) -> Array:
-            smooth, heights, noise = self._profile(rows)
-            row, channel = np.nonzero(heights > limits)
-            # The top of a real peak stands above the median too, but by less than the peak does.
-            sides = (channel[:, None] + side * np.arange(1, reach + 1) for side in (-1, 1))
-            floors = [smooth[row[:, None], side.clip(0, len(limits) - 1)].min(1) for side in sides]
-            is_sharp = (heights * noise)[row, channel] > smooth[row, channel] - np.maximum(*floors)
+            channel, tops = self._suspects(profile := self._profile(rows), limits)
             is_spike = np.zeros(rows.shape, bool)
-            is_spike[row[is_sharp], channel[is_sharp]] = True
+            is_spike[tops.row, channel] = ~np.any([line.explains(tops) for line in moving], 0)
             is_beside = ndimage.maximum_filter1d(is_spike, 3, axis=1)
             return bridged(
-                rows, is_spike | (is_beside & (heights > limits / 3)), channels.positions
+                rows, is_spike | (is_beside & (profile.heights > limits / 3)), channels.positions
             )
 
         return Stage(run, channels, in_place(channels))
+
+    def _suspects(self, profile: _Profile, limits: Array) -> tuple[Array, Peaks]:
+        """The channel of each value that is high and sharp enough, and the peak that it is in."""
+        smooth, heights, noise = profile
+        row, channel = np.nonzero(heights > limits)
+
+        def around(values: Array, centre: Array, offsets: Any) -> Array:
+            return values[row[:, None], (centre[:, None] + offsets).clip(0, len(limits) - 1)]
+
+        # The top of a real band stands above the median too, but by less than the band does.
+        outwards = np.arange(1, self.width + 3)
+        floors = [around(smooth, channel, side * outwards).min(1) for side in (-1, 1)]
+        is_sharp = (heights * noise)[row, channel] > smooth[row, channel] - np.maximum(*floors)
+
+        near = np.arange(1 - self.width, self.width)
+        top = (channel + near[around(heights, channel, near).argmax(1)]).clip(0, len(limits) - 1)
+        breadth = around(heights, top, [-1, 1]).sum(1) / heights[row, top]
+        middle, beside, far = (
+            around(smooth, top, [-step, step]) for step in (0, self.width, self.width + 2)
+        )
+        # A line's foot flattens outwards, where a band under a spike would fall ever faster.
+        foot = (middle - beside - abs(beside - far)).min(1) / noise[row, 0]
+        tops = Peaks(row, top, heights[row, top], breadth, foot)
+        return channel[is_sharp], tops.where(is_sharp)
 
     def _profile(self, rows: Array) -> _Profile:
         (count, n), pad = rows.shape, self.width

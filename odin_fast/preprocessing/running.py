@@ -68,11 +68,11 @@ class Preprocessed(LazyArray):
     def _through(self, first: int, rows: Array, out: Array, threads: int = 1) -> None:
         rows = rows.astype(self.dtype, copy=False)
         with np.errstate(all="ignore"):  # what is not finite is reported later, with its place
-            for place, (_, stage) in enumerate(self._plan):
+            for place, (step, stage) in enumerate(self._plan):
                 is_last = place == len(self._plan) - 1
                 before, rows = rows, apply(stage.run, rows, out if is_last else None, threads)
-                if place in self._changes:
-                    is_changed = (rows != before) & np.isfinite(rows)
+                if step and step._repairs:
+                    is_changed = step._is_repaired(before, rows)
                     self._changes[place][first : first + len(rows)] = is_changed.sum(1)
 
 

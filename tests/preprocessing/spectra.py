@@ -6,6 +6,7 @@ from odin_fast import LinearODIN
 from odin_fast.rows.spectra import Spectra
 
 AXIS = np.linspace(600, 1800, 241)
+UNEVEN = np.geomspace(1800, 600, 241)
 
 
 def band(centre, width, axis=AXIS):
