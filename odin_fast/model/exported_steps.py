@@ -9,17 +9,16 @@ from odin_fast.io.weights import Says
 from odin_fast.ops.completing import Expectation, completed
 from odin_fast.ops.filtering import Filter, filtered
 from odin_fast.preprocessing.chain import Chain, Plan
-from odin_fast.preprocessing.completion import Completion, is_faint, is_lacking
-from odin_fast.preprocessing.conditions import Conditions, columns
+from odin_fast.preprocessing.completion import OPTIONAL, Completion, is_faint, is_lacking
+from odin_fast.preprocessing.conditions import Conditions, columns, whitened
+from odin_fast.preprocessing.formula import Formula
 from odin_fast.preprocessing.given import later_codes
-
-_OPTIONAL = "scale", "usual", "effects"
 
 
 def as_modules(chain: Chain, k: int, dtype: torch.dtype) -> list[nn.Module]:
     """All but its conditions. A graph cannot skip work that a row does not need, so only a fit that
     had gaps or weights brings its completion."""
-    before, after = map(_filters, chain.halves())
+    before, after = map(_steps, chain.halves())
     if chain.completion and chain.completion.was_needed:
         return [Completing(nn.Sequential(*before), chain.completion, k, dtype), *after]
     return [*before, *after]
@@ -30,7 +29,7 @@ class Completing(nn.Module):
         super().__init__()
         self.selection, self.typical, self.k = selection, how.typical, k
         tensors = how.in_precision(dtype)._asdict() | {
-            name: getattr(how, name) for name in _OPTIONAL
+            name: getattr(how, name) for name in OPTIONAL
         }
         for name, values in tensors.items():
             self.register_buffer(name, None if values is None else values.clone())
@@ -45,9 +44,7 @@ class Completing(nn.Module):
                 says = "values" if weights.ndim and weights.shape[-1] > 1 else "rows"
             weights = self.selection(weights.expand_as(x))
         expected = Expectation(*map(self.get_buffer, Expectation._fields))
-        how = Completion(
-            expected, self.typical, **{name: getattr(self, name) for name in _OPTIONAL}
-        )
+        how = Completion(expected, self.typical, **{name: getattr(self, name) for name in OPTIONAL})
         given = None if given is None else given.to(x.dtype)
         posed, weights, typical = how.posed(self.selection(x), weights, given, says)
         rows, solved = completed(posed, weights, expected, typical)
@@ -77,20 +74,36 @@ class Conditioning(nn.Module):
         return columns(self.variables, given.double()).to(self.centre.dtype)
 
     def forward(self, given: Tensor, like: Tensor) -> tuple[Tensor, Tensor]:
-        coordinates = (given - self.centre) @ self.whitening
+        coordinates = whitened(given, self.centre, self.whitening)
         return coordinates, (coordinates @ self.effects).to(like.dtype)
 
 
-def _filters(plan: Plan) -> list[nn.Module]:
+def _steps(plan: Plan) -> list[nn.Module]:
     modules: list[nn.Module] = []
     for step, stage in plan:
-        if not isinstance(stage.run, Filter):
+        if isinstance(stage.run, Filter):
+            modules.append(_Filtering(stage.run))
+        elif isinstance(stage.run, Formula):
+            modules.append(_Calculating(stage.run))
+        else:
             raise ValueError(
-                f"to_module cannot export {type(step).__name__}, but only Crop, Exclude, SNV and "
-                "SavitzkyGolay; fit another model to model.preprocess(X), and export that"
+                f"to_module cannot export {type(step).__name__}; fit another model to "
+                "model.preprocess(X), and export that"
             )
-        modules.append(_Filtering(stage.run))
     return modules
+
+
+class _Calculating(nn.Module):
+    def __init__(self, formula: Formula) -> None:
+        super().__init__()
+        self.function = formula.function
+        for place, constant in enumerate(formula.constants):
+            self.register_buffer(str(place), torch.tensor(constant))
+
+    def forward(self, x: Tensor) -> Tensor:
+        constants = (constant.double() for constant in self.buffers())
+        result: Tensor = self.function(torch, x.double(), torch.finfo(x.dtype).eps, *constants)
+        return result.to(x.dtype)
 
 
 class _Filtering(nn.Module):
