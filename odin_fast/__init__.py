@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from odin_fast.estimators.baselines import Autoencoder, BetaVAE
+    from odin_fast.estimators.classifier import ODINClassifier
     from odin_fast.estimators.linear_odin import LinearODIN
     from odin_fast.estimators.loading import load
     from odin_fast.estimators.odin import ODIN
@@ -12,7 +13,17 @@ if TYPE_CHECKING:
     from odin_fast.estimators.regressor import ODINRegressor
     from odin_fast.io.reading import read
 
-__all__ = ["ODIN", "POLCA", "Autoencoder", "BetaVAE", "LinearODIN", "ODINRegressor", "load", "read"]
+__all__ = [
+    "ODIN",
+    "POLCA",
+    "Autoencoder",
+    "BetaVAE",
+    "LinearODIN",
+    "ODINClassifier",
+    "ODINRegressor",
+    "load",
+    "read",
+]
 __version__ = "0.1.0"
 
 # Loaded on first use, so that `functional` and `nn` import only torch and NumPy.
@@ -20,6 +31,7 @@ _HOMES = {
     "ODIN": "estimators.odin",
     "LinearODIN": "estimators.linear_odin",
     "ODINRegressor": "estimators.regressor",
+    "ODINClassifier": "estimators.classifier",
     "POLCA": "estimators.polca",
     "Autoencoder": "estimators.baselines",
     "BetaVAE": "estimators.baselines",

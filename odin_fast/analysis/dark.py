@@ -14,8 +14,8 @@ from odin_fast.analysis.causes import Surface, surface_of, with_readings
 from odin_fast.analysis.subject import Fitted, subject
 from odin_fast.analysis.survey import Array, Survey, spectra_table, standardised, survey
 from odin_fast.fitting.coordinates import drifts, less_cubic
-from odin_fast.fitting.regression import evenly, principal_axes
-from odin_fast.rows.source import CPU
+from odin_fast.fitting.regression import principal_axes
+from odin_fast.rows.source import CPU, evenly
 from odin_fast.rows.splitter import Arrangement, Splitter
 
 MOST = 3

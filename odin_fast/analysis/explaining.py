@@ -7,6 +7,7 @@ import numpy as np
 from odin_fast.analysis import blocked
 from odin_fast.analysis.survey import Array, spreads, standardised
 from odin_fast.linear.polynomial import monomials
+from odin_fast.rows.source import evenly
 
 _MOST_ROWS, _FEWEST_ROWS = 20_000, 20
 _MOST_BENT = 6
@@ -77,7 +78,7 @@ def _fitted(terms: Array, values: Array) -> Array:
 
 
 def _sampled(values: Array) -> Array:
-    return values[:: len(values) // _MOST_ROWS + 1]
+    return values[evenly(len(values), _MOST_ROWS)]
 
 
 def _terms(columns: Array) -> Array:

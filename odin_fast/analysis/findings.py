@@ -17,7 +17,7 @@ from odin_fast.estimators.principal import PrincipalEstimator
 from odin_fast.estimators.regressor import half_widths_of
 from odin_fast.model.model import Model
 from odin_fast.preprocessing.running import repairs
-from odin_fast.rows.source import Rows
+from odin_fast.rows.source import Rows, evenly
 
 _REAL_GAIN = 0.1
 _FAR = 4
@@ -169,7 +169,8 @@ def _on_classes(name: str, members: dict[str, Array], latents: Array) -> Finding
 
 def _best_area(is_member: Array, latents: Array) -> float:
     """A mix is fitted only to a class with five members for each of its weights."""
-    rows = np.flatnonzero(np.isfinite(is_member))[:: len(is_member) // 50_000 + 1]
+    rows = np.flatnonzero(np.isfinite(is_member))
+    rows = rows[evenly(len(rows), 50_000)]
     inside, scores = is_member[rows] == 1, latents[rows] - latents[rows].mean(0)
     count, others = int(inside.sum()), int((~inside).sum())
     if min(count, others) < 5:

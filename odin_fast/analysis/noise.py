@@ -12,7 +12,7 @@ from odin_fast.estimators.base import chain_of
 from odin_fast.fitting.regression import principal_axes
 from odin_fast.linear import krylov
 from odin_fast.linear.scatter import Scatter, preprocessed, random_basis, warm_start
-from odin_fast.preprocessing import Baseline, Despike, Resample, SavitzkyGolay
+from odin_fast.preprocessing import EMSC, Absorbance, Baseline, Despike, Resample, SavitzkyGolay
 from odin_fast.preprocessing.step import apply
 
 _PASSES = 4
@@ -59,7 +59,7 @@ def colour_of(seen: Survey, count: int) -> float:
     width = len(chain.given.positions)
     rows = np.random.default_rng(0).normal(size=(min(count, 1000, 2**22 // width + 64), width))
     for step, stage in chain.plan():
-        rows = rows if isinstance(step, Despike) else apply(stage.run, rows)
+        rows = rows if isinstance(step, Despike | EMSC | Absorbance) else apply(stage.run, rows)
     centred = torch.from_numpy(rows - rows.mean(0))
     largest = float(principal_axes(centred, 1)[1][0])
     return max(1.2 * largest / _floor(centred.square().mean(0).numpy(), count), 1)

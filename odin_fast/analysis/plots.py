@@ -16,6 +16,7 @@ from odin_fast.analysis.survey import Array, latent_index
 from odin_fast.estimators.intake import flattened
 from odin_fast.rows.host import on_host
 from odin_fast.rows.image import image_of
+from odin_fast.rows.source import evenly
 from odin_fast.rows.spectra import Spectra
 
 __all__ = [
@@ -276,7 +277,7 @@ def outliers(table: pd.DataFrame, *, ax: Axes | None = None) -> Axes:
         (400, True)
     """
     ax, is_high = _axes(ax), (table["q_high"] | table["t2_high"]).to_numpy()
-    ordinary = table[~is_high].iloc[:: len(table) // 20_000 + 1]  # more would cover each other
+    ordinary = table[~is_high].iloc[evenly((~is_high).sum(), 20_000)]  # more would cover others
     for points, colour in ((ordinary, "0.6"), (table[is_high], "C3")):
         ax.plot(points["t2"], points["q"], ".", color=colour, markersize=3, rasterized=True)
     for line, name in ((ax.axhline, "q_limit"), (ax.axvline, "t2_limit")):

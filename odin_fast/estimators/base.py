@@ -15,7 +15,7 @@ from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
 from odin_fast.estimators import chaining, gaps, intake
-from odin_fast.estimators.parameters import chosen_device
+from odin_fast.estimators.parameters import chosen_device, require_real
 from odin_fast.fitting.spikes import spike_warning
 from odin_fast.io.files import PathLike
 from odin_fast.model import file
@@ -166,10 +166,8 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
             >>> print(z.requires_grad, abs(z.detach().numpy() - model.transform(x)).max() < 1e-3)
             True True
         """
-        if dtype not in (torch.float32, torch.float64):
-            raise ValueError(f"dtype must be torch.float32 or torch.float64, got {dtype!r}")
         with torch.inference_mode(False):
-            return standalone(model_of(self), chain_of(self), dtype)
+            return standalone(model_of(self), chain_of(self), require_real(dtype))
 
     def save(self, path: PathLike) -> None:
         """Writes the fitted model for `odin_fast.load`. A failure leaves any earlier file whole.

@@ -3,6 +3,7 @@
 from typing import Any
 
 from odin_fast.estimators.baselines import Autoencoder, BetaVAE
+from odin_fast.estimators.classifier import ODINClassifier
 from odin_fast.estimators.linear_odin import LinearODIN
 from odin_fast.estimators.odin import ODIN
 from odin_fast.estimators.polca import POLCA
@@ -11,9 +12,8 @@ from odin_fast.io.files import PathLike
 from odin_fast.model import file
 from odin_fast.model.codec import Network
 
-_KINDS = {
-    kind.__name__: kind for kind in (ODIN, LinearODIN, POLCA, Autoencoder, BetaVAE, ODINRegressor)
-}
+_CLASSES = ODIN, LinearODIN, POLCA, Autoencoder, BetaVAE, ODINRegressor, ODINClassifier
+_KINDS = {kind.__name__: kind for kind in _CLASSES}
 
 
 def load(path: PathLike, *, network: Network | None = None) -> Any:

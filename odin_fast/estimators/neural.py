@@ -15,7 +15,8 @@ from sklearn.exceptions import ConvergenceWarning
 from torch import Tensor
 
 from odin_fast.estimators import base, chaining, intake, parameters
-from odin_fast.fitting import targets, wild
+from odin_fast.estimators.samples import groups_of
+from odin_fast.fitting import wild
 from odin_fast.fitting.options import Options
 from odin_fast.fitting.prepare import prepared
 from odin_fast.fitting.problem import Fitted, Problem
@@ -131,7 +132,7 @@ class NeuralEstimator(base.Estimator):
                 "scaling": parameters.chosen_scaling(self, self._chain),
                 "device": device,
                 "show_progress": rows.group.rank == 0 and _is_watched(self.verbose),
-                "groups": None if groups is None else targets.groups(groups, rows),
+                "groups": groups_of(groups, X, rows),
                 "arrangement": arrangement,
                 "checkpoint": checkpoint,
                 "callback": callback,

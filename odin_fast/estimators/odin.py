@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from odin_fast.estimators import gaps, parameters
 from odin_fast.estimators.base import Estimator
 from odin_fast.estimators.neural import NeuralEstimator
+from odin_fast.estimators.samples import paired
 from odin_fast.fitting import targets
 from odin_fast.fitting.earlier import signed_like
 from odin_fast.fitting.joint import fit_networks
@@ -169,7 +170,9 @@ class ODIN(NeuralEstimator):
         for attempt in gaps.attempts(given, weights):
             with attempt as extras, self._posing(*how, extras, **chosen) as problem:
                 options, split = problem.options, problem.split
-                variables = targets.variables(y, split.rows, len(anchors))
+                variables = targets.variables(
+                    paired(y, X) if anchors else y, split.rows, len(anchors)
+                )
                 fitted = (fit_networks if options.solver == "adam" else fit_odin)(
                     problem, variables
                 )

@@ -55,6 +55,12 @@ def require_weights(model: Any, *names: str) -> None:
         require_of(model, name, is_number(getattr(model, name), 0), "at least 0")
 
 
+def require_real(dtype: torch.dtype) -> torch.dtype:
+    if dtype not in (torch.float32, torch.float64):
+        raise ValueError(f"dtype must be torch.float32 or torch.float64, got {dtype!r}")
+    return dtype
+
+
 def require_level(model: Any) -> None:
     require_of(model, "limit_level", is_number(model.limit_level, 0.5, 1), "from 0.5 to below 1")
 

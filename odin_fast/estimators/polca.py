@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from odin_fast.estimators import parameters
 from odin_fast.estimators.neural import NeuralEstimator
+from odin_fast.estimators.samples import paired
 from odin_fast.fitting import judges, targets, train
 from odin_fast.fitting.held_out import HeldOut
 from odin_fast.fitting.problem import Problem
@@ -81,7 +82,8 @@ class POLCA(NeuralEstimator):
         or a column of 0 and 1 for each label, where a row may have several."""
         self._check_parameters()
         with self._posing(X, groups, arrangement, checkpoint, resume, callback) as problem:
-            classes = targets.classes(y, problem.split.rows) if self.classification_weight else None
+            rows = problem.split.rows
+            classes = targets.classes(paired(y, X), rows) if self.classification_weight else None
             codec, held_out = self._untrained(problem), HeldOut.of(problem, classes)
             objective = self._objective(problem, held_out.all_targets, codec)
             judge = partial(judges.with_similarities, rows=int(self.batch_size))

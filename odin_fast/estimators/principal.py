@@ -85,7 +85,6 @@ class PrincipalEstimator(base.Estimator):
         checked, kept = pca_check.of_all_rows(scatter, splitter, summary, k)
         checked *= fresh_growth(rows) ** np.r_[[0.5] * k, 1]  # the last column is squared
         self._adopt(components, scatter, checked, kept, signed_like=axes.T.numpy())
-        self._warn_of_spikes(rows, stacklevel=3)
         return raw
 
     def _warn_of_odd_rows(self, X: Any, rows: Rows, solved: Scatter) -> None:

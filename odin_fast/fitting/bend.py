@@ -11,10 +11,11 @@ import torch
 from torch import Tensor
 
 from odin_fast.fitting.coordinates import Coordinates
-from odin_fast.fitting.regression import averaged, evenly, penalised_path
+from odin_fast.fitting.regression import averaged, penalised_path
 from odin_fast.nn.closed_form import Bumps
 from odin_fast.ops import bumps
 from odin_fast.ops.backend import native_cpu
+from odin_fast.rows.source import evenly
 from odin_fast.rows.splitter import Numbers
 
 _MOST_DIRECTIONS = 32

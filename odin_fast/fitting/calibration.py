@@ -1,143 +1,147 @@
-"""Calibrates one variable: PLS, ridge and smooth regressions, blended by their errors out of fold.
+"""Calibrates one variable, or a set of classes, on labelled rows in float64."""
 
-None of them is best on every data set, and on a few dozen rows the apparent best is largely luck.
-So the blend is an average over resamplings of the runs.
-"""
-
-import itertools
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from scipy.optimize import nnls
+from scipy.optimize import minimize_scalar
 from torch import Tensor
 
-from odin_fast.fitting.regression import Path, evenly, kernel_path, principal_axes, ridge_path
-from odin_fast.model.calibration import Calibration
+from odin_fast.fitting.blending import Candidates, Components
+from odin_fast.fitting.compare import is_clear_gain
+from odin_fast.fitting.doubt import neighbourhood_of, spread_of
+from odin_fast.model.blend import Neighbourhood
+from odin_fast.model.calibration import Calibration, Classification, Fate, Record
+from odin_fast.rows.splitter import Numbers
 
-_LINEAR_RANK, _SMOOTH_RANK, _KNOTS = 512, 48, 512
-_PLS_COMPONENTS = 30
-_EVENED = 1, 3, 8, 20  # leading components that are brought to a like size
-_LENGTHS = 1.5, 6, 24  # in the rows' root mean square distance from their centre
-_RESAMPLES = 50
+# In median errors of its kind, a miss past the first is suspect, and past the second gross. Clean
+# real sets had 1 row in 400 past the first; and past the second, only rows that also lay far out.
+_SUSPECT, GROSS = 10, 20
+_FAR = 3  # a distance that few fresh spectra pass
+_FEWEST_TO_JUDGE, _MOST_ROUNDS = 12, 8
+_ROUNDING = 1e-7  # of the largest label
 
 
-class Calibrated(NamedTuple):
-    calibration: Calibration
-    pls_error: float
+class Labelled(NamedTuple):
+    """Rows in the order of the line. Those that are not kept are only predicted."""
+
+    x: Tensor
+    y: Tensor
+    places: Numbers
+    runs: Numbers
+    fates: NDArray[np.int8]
+    scale: Tensor  # the channels' noise levels
+    level: float  # of the limits
+
+    def start(self) -> "_Start":
+        is_kept = self.fates == Fate.KEPT
+        x, runs = self.x if is_kept.all() else self.x[is_kept], self.runs[is_kept]
+        components = Components.of(x, self.scale)
+        found = neighbourhood_of(components, runs, self.level)
+        return _Start(torch.from_numpy(is_kept), runs, components, *found)
 
 
-def calibrated(x: Tensor, scale: Tensor, y: Tensor, runs: NDArray[Any]) -> Calibrated:
-    """`x` are the labelled rows in float64, and `scale` their channels' noise levels."""
-    centre, runs = x.mean(0), np.unique(runs, return_inverse=True)[1]
-    centred = (x - centre) / scale
-    size = centred.abs().max().clamp(min=1e-300)
-    axes, variances = principal_axes(centred / size, _LINEAR_RANK)
-    axes = axes / (size * scale[:, None])
-    unit = y.abs().max().clamp(min=1e-300)  # so that no square overflows
-    scores, targets = (x - centre) @ axes, y[:, None] / unit
+class _Start(NamedTuple):
+    """What the kept spectra give, whatever their labels."""
 
-    leading, metrics = scores[:, :_SMOOTH_RANK], _metrics(variances[:_SMOOTH_RANK])
-    knots = leading[evenly(len(x), _KNOTS)].contiguous()
-    linear = [_pls_path(scores, targets[:, 0], runs), ridge_path(scores, targets, runs)]
-    paths = linear + [kernel_path(leading * m, knots * m, targets, runs) for m in metrics]
-    misses = [path.misses[..., 0].nan_to_num(1e100, 1e100, 1e100).numpy() for path in paths]
-    shares, honest_misses = _blend(misses, runs)
-    shares = [share * unit for share in shares]
+    is_kept: Tensor
+    runs: Numbers
+    components: Components
+    neighbourhood: Neighbourhood
+    distances: Tensor  # out of fold
 
-    weights = [share @ path.weights[..., 0] for share, path in zip(shares, paths, strict=True)]
-    offset = torch.stack([s @ p.offsets[:, 0] for s, p in zip(shares, paths, strict=True)]).sum()
-    heights = torch.stack(weights[2:])
-    is_used = heights.any(1)
-    calibration = Calibration(
-        centre,
-        axes @ (weights[0] + weights[1]),
-        offset,
-        axes[:, :_SMOOTH_RANK].contiguous(),
-        knots,
-        metrics[is_used],
-        heights[is_used],
-        y,
-        y - unit * honest_misses,
+
+def calibrated(labelled: Labelled) -> Calibration:
+    x, y, fates, start = labelled.x, labelled.y, torch.tensor(labelled.fates), labelled.start()
+    candidates, unit = _without_gross_labels(start, y[start.is_kept])
+    is_kept = start.is_kept.masked_scatter(start.is_kept, candidates.is_chosen)
+    fates[start.is_kept & ~is_kept] = Fate.GROSS
+    candidates.complete()
+    (blend, ours), (pls, by_pls) = candidates.blended(), candidates.pls()
+    far, around = start.distances[candidates.is_chosen], start.neighbourhood
+    spread = spread_of((candidates.targets - ours)[:, 0], ours[:, 0], far)
+    spread = spread._replace(ends=unit * spread.ends, slopes=unit * spread.slopes)
+    ours, by_pls, far = _for_all(
+        x, is_kept, (ours, blend.predict), (by_pls, pls.predict), (far, around.distances)
     )
-    return Calibrated(calibration, float(unit * np.sqrt(np.square(misses[0]).mean(1).min())))
+    ours, by_pls = unit * ours[:, 0], unit * by_pls[:, 0]
+    record = Record(torch.tensor(labelled.places), fates, y, ours, by_pls, spread.scale(ours, far))
+    span = torch.stack(y[is_kept].aminmax())
+    return Calibration(blend.times(unit), around, spread, span, record, pls.times(unit))
 
 
-def _metrics(variances: Tensor) -> Tensor:
-    """What a variable depends on may be far weaker than the first component."""
-    metrics = []
-    for count, length in itertools.product(
-        sorted({min(c, len(variances)) for c in _EVENED}), _LENGTHS
-    ):
-        gains = (variances + variances[count - 1]).rsqrt()
-        metrics.append(gains / (length * (gains.square() @ variances).sqrt()))
-    return torch.stack(metrics)
+def classifying(labelled: Labelled, count: int) -> Classification:
+    """A regression on a 0 or 1 for each of so many classes, made into their logits."""
+    codes, (is_kept, runs, components, neighbourhood, _) = labelled.y.long(), labelled.start()
+    is_member = torch.nn.functional.one_hot(codes[is_kept], count).double()
+    candidates = Candidates(components, is_member, runs, is_kept[is_kept])
+    candidates.complete()
+    (blend, ours), (pls, by_pls) = candidates.blended(), candidates.pls()
+    sharpness = _sharpness(ours, is_member)
+    ours, by_pls = _for_all(labelled.x, is_kept, (ours, blend.predict), (by_pls, pls.predict))
+    chance, guess = (sharpness * ours).softmax(1).max(1)
+    rows, fates = torch.tensor(labelled.places), torch.tensor(labelled.fates)
+    record = Record(rows, fates, codes, guess, by_pls.argmax(1), 1 - chance)
+    return Classification(blend.times(sharpness), neighbourhood, record)
 
 
-def _pls_path(scores: Tensor, y: Tensor, runs: NDArray[Any]) -> Path:
-    """With 1, 2, ... components in place of the ridges."""
-    count = max(min(_PLS_COMPONENTS, scores.shape[1], len(y) - np.bincount(runs).max() - 1), 1)
-
-    def fitted(x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
-        slopes = _pls_slopes(x - x.mean(0), y - y.mean(), count)
-        return slopes, y.mean() - slopes @ x.mean(0)
-
-    misses = scores.new_empty(count, len(y))
-    for run in range(runs.max() + 1):
-        is_held = torch.from_numpy(runs == run)
-        slopes, offsets = fitted(scores[~is_held], y[~is_held])
-        misses[:, is_held] = y[is_held] - slopes @ scores[is_held].T - offsets[:, None]
-    slopes, offsets = fitted(scores, y)
-    return Path(slopes[..., None], offsets[:, None], misses[..., None])
+def _for_all(
+    x: Tensor, is_kept: Tensor, *parts: tuple[Tensor, Callable[[Tensor], Tensor]]
+) -> Iterator[Tensor]:
+    """Each is known out of fold for the kept rows, and has a function for the others."""
+    back = torch.cat([is_kept.nonzero(), (~is_kept).nonzero()])[:, 0].argsort()
+    return (torch.cat([kept, function(x[~is_kept])])[back] for kept, function in parts)
 
 
-def _pls_slopes(x: Tensor, left: Tensor, count: int) -> Tensor:
-    """Each component is the residual's covariance with the channels, made orthogonal in its
-    scores to those before it."""
-    directions, scores = x.new_zeros(count, x.shape[1]), x.new_zeros(count, len(x))
-    steps, least = x.new_zeros(count), 1e-12 * x.norm()
-    for j in range(count):
-        direction = torch.nn.functional.normalize(left @ x, dim=0, eps=1e-300)
-        score = x @ direction
-        for _ in range(2):
-            overlaps = scores @ score
-            direction, score = direction - overlaps @ directions, score - overlaps @ scores
-        if not (length := score.norm()) > least:
+def _without_gross_labels(start: _Start, y: Tensor) -> tuple[Candidates, Tensor]:
+    """The regressions on the other rows, and the unit of their targets.
+
+    A true extreme is hard to predict too, but does the others no harm. So a row that is only
+    suspect, or whose spectrum lies far out, stays unless the others are clearly better predicted
+    without it. The worst go first, as they spoil the predictions by which the rest are judged.
+    """
+
+    def tried(is_chosen: Tensor) -> tuple[Candidates, Tensor, Tensor]:
+        unit = y[is_chosen].abs().max().clamp(min=1e-300)  # so that no square overflows
+        candidates = Candidates(start.components, y[:, None] / unit, start.runs, is_chosen)
+        return candidates, unit, (candidates.targets - candidates.blended()[1])[:, 0]
+
+    best, unit, misses = tried(torch.ones_like(y, dtype=torch.bool))
+    for _ in range(_MOST_ROUNDS if len(y) >= _FEWEST_TO_JUDGE else 0):
+        distances = start.distances[best.is_chosen]
+        sizes = _sizes(misses, best.targets[:, 0] - misses, distances)
+        is_plain = (sizes > GROSS) & (distances < _FAR)
+        goes = is_plain if is_plain.any() else sizes > _SUSPECT
+        stays = ~(goes & (sizes > sizes.where(goes, 0).max() / 2))
+        if stays.all() or len(np.unique(runs := best.runs[stays.numpy()])) < 2:
             break
-        directions[j], scores[j] = direction / length, score / length
-        steps[j] = scores[j] @ left
-        left = left - steps[j] * scores[j]
-    return (steps[:, None] * directions).cumsum(0)
+        rival, own_unit, own_misses = tried(best.is_chosen.masked_scatter(best.is_chosen, stays))
+        # In logarithms, or any gross label that is left would decide alone.
+        both = torch.stack([own_misses * (own_unit / unit), misses[stays]]).square()
+        errors, before = (both + both[0].median().clamp(min=1e-300)).log()
+        if not (is_plain.any() or is_clear_gain(errors, before, runs)):
+            break
+        best, unit, misses = rival, own_unit, own_misses
+    return best, unit
 
 
-def _blend(misses: list[NDArray[Any]], runs: NDArray[Any]) -> tuple[list[Tensor], Tensor]:
-    """Each fit's share, and the rows' misses when their own run has no say in the shares."""
-    count, edges = runs.max() + 1, np.cumsum([0, *map(len, misses)])
-    table = np.concatenate(misses)
-    by_run = np.square(table) @ np.eye(count)[runs]
+def _sizes(misses: Tensor, predicted: Tensor, distances: Tensor) -> Tensor:
+    """Of the misses, in median errors of their kind."""
+    misses = misses - misses.median()  # gross labels pull all the predictions their way
+    spread = spread_of(misses, predicted, distances)
+    # A faulty spectrum must not be excused by how far it lies, or by where it is predicted.
+    scales = spread.scale(predicted.clamp(*spread.ends), distances.clamp(max=_FAR))
+    return misses.abs() / (scales * spread.factor(0.5)).clamp(min=_ROUNDING)
 
-    def shares(weights: NDArray[Any]) -> NDArray[Any]:
-        errors = by_run @ weights
-        best = [start + errors[start:stop].argmin() for start, stop in itertools.pairwise(edges)]
-        best = [fit for fit in best if errors[fit] <= 4 * errors.min()]
-        system = (table[best] * np.sqrt(weights[runs] / (errors.min() or 1))).T
-        # With one more equation, that they add up to 1, the solution is right but for its scale.
-        found = nnls(
-            np.r_[system, np.ones((1, len(best)))], np.r_[np.zeros(len(runs)), 1], maxiter=1000
-        )[0]
-        blend = np.bincount(best, found / found.sum(), len(table))
-        # The less it seems to gain on PLS, and on the fewer rows, the more that may be luck.
-        pls, own = errors[: edges[1]].argmin(), np.square(blend @ table) @ weights[runs]
-        hedge = min(0.4 + 25 / len(runs), 0.8) * min(own / (errors[pls] or 1), 1) ** 0.75
-        return (1 - hedge) * blend + hedge * (np.arange(len(table)) == pls)
 
-    draws = np.random.default_rng(0).exponential(size=(_RESAMPLES, count))
-    each = np.array([shares(weights) for weights in draws])
-    honest = np.empty(len(runs))
-    for run in range(count):
-        others = np.mean([shares(w * (np.arange(count) != run)) for w in draws[:5]], 0)
-        honest[runs == run] = others @ table[:, runs == run]
-    return [
-        torch.from_numpy(part) for part in np.split(each.mean(0), edges[1:-1])
-    ], torch.from_numpy(honest)
+def _sharpness(outputs: Tensor, is_member: Tensor) -> float:
+    """The factor that makes the classes likeliest. One more row of each class is imagined to be
+    wrong, since no number of right ones proves certainty (Platt 1999)."""
+    wanted = (len(outputs) * is_member + 1) / (len(outputs) + is_member.shape[1])
+
+    def loss(logarithm: float) -> float:
+        return float(-(wanted * (np.exp(logarithm) * outputs).log_softmax(1)).sum())
+
+    return float(np.exp(minimize_scalar(loss, bounds=(-4, 6), method="bounded").x))

@@ -10,6 +10,7 @@ from odin_fast.fitting.held_out import HeldOut
 from odin_fast.model.codec import Codec
 from odin_fast.nn.objectives import Batch, Objective, OdinObjective, PolcaObjective
 from odin_fast.rows import randomness
+from odin_fast.rows.source import evenly
 from odin_fast.training.loop import Judgement
 
 # A correction that is shared by all the prefixes costs a little on one that has nothing to gain.
@@ -30,8 +31,8 @@ def with_similarities(
     held_out: HeldOut, codec: Codec, objective: PolcaObjective, rows: int
 ) -> Judgement:
     """Also notes the cosines between the gradients of POLCA's losses, on about so many rows."""
-    judged, stride = by_objective(held_out, codec, objective), -(-len(held_out.runs) // rows)
-    batch = Batch(*(part[::stride].contiguous() for part in _batch(held_out, objective)))
+    judged, some = by_objective(held_out, codec, objective), evenly(len(held_out.runs), rows)
+    batch = Batch(*(part[some] for part in _batch(held_out, objective)))
     judged.details["similarities"] = objective.gradient_similarities(batch, held_out.group)
     return judged
 

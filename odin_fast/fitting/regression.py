@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from odin_fast.fitting.compare import by_run, shares_of_best
-from odin_fast.model.calibration import matern_5_2
+from odin_fast.model.blend import matern_5_2
 from odin_fast.ops.backend import native_cpu
 from odin_fast.ops.gram import gram
 from odin_fast.ops.ridges import positive_solve, solved
@@ -18,6 +18,7 @@ _RIDGES = torch.logspace(-11, 0, 12, dtype=torch.float64)  # as shares of the st
 _WHOLE = 1 + 1e-12  # so that a fold which holds all of a direction leaves a system to solve
 # With so many features to each of a fold's rows, undoing its pull is cheaper than fitting again.
 _SHORT_FOLD = 4
+_JITTER = 1e-11  # above the rounding of a kernel, whose centres may be copies
 
 
 class Path(NamedTuple):
@@ -136,15 +137,17 @@ def _with_column(columns: Tensor, value: float) -> Tensor:
 
 def kernel_path(points: Tensor, centres: Tensor, targets: Tensor, folds: NDArray[Any]) -> Path:
     """For a smooth function of `points`. Its weights go with `matern_5_2(points, centres)`."""
-    strengths, axes = torch.linalg.eigh(matern_5_2(centres, centres))
-    is_kept = strengths > 1e-14 * strengths[-1]
-    whitening = axes[:, is_kept] / strengths[is_kept].sqrt()  # Nyström's
-    path = ridge_path(matern_5_2(points, centres) @ whitening, targets, folds)
-    return path._replace(weights=whitening @ path.weights)
-
-
-def evenly(count: int, most: int) -> NDArray[np.intp]:
-    return np.linspace(0, count - 1, min(count, most)).round().astype(np.intp)
+    between = matern_5_2(centres, centres)
+    between.diagonal().add_(_JITTER)
+    root = torch.linalg.cholesky(between, upper=True)
+    whitened = torch.linalg.solve_triangular(
+        root, matern_5_2(points, centres), upper=True, left=False
+    )  # Nyström's features
+    path = ridge_path(whitened, targets, folds)
+    weights = torch.linalg.solve_triangular(
+        root, path.weights.transpose(0, 1).flatten(1), upper=True
+    )
+    return path._replace(weights=weights.view(len(root), len(_RIDGES), -1).transpose(0, 1))
 
 
 def principal_axes(centred: Tensor, most: int) -> tuple[Tensor, Tensor]:

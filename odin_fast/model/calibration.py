@@ -1,61 +1,94 @@
-"""What predicts one variable from a spectrum."""
+"""A fitted calibration: its prediction, how far off that may be, and the samples behind it."""
 
+import enum
 import math
-from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
-from scipy.special import fdtri
+from scipy.special import ndtri
 from torch import Tensor
 
-from odin_fast.model.limits import Cloud
+from odin_fast.model.blend import Blend, Neighbourhood
 
 
-def matern_5_2(points: Tensor, centres: Tensor) -> Tensor:
-    """The Matérn 5/2 kernel, at a length of 1."""
-    distances = torch.cdist(points, centres, compute_mode="donot_use_mm_for_euclid_dist") * 5**0.5
-    return (1 + distances * (1 + distances / 3)) * (-distances).exp()
+class Spread(NamedTuple):
+    """How the size of an error changes with the prediction, and with the spectrum's distance."""
+
+    ends: Tensor  # (2,) a low and a high prediction
+    slopes: Tensor  # (4,) of the `terms`; none is negative
+    sizes: Tensor  # (N,) sorted: the errors out of fold, each over its `scale`
+
+    @staticmethod
+    def terms(ends: Tensor, predicted: Tensor, distances: Tensor) -> Tensor:
+        share = (predicted - ends[0]) / (ends[1] - ends[0]).clamp(min=1e-300)
+        rising, falling = share.clamp(min=0), (1 - share).clamp(min=0)
+        return torch.stack([torch.ones_like(share), rising, falling, distances], 1)
+
+    def scale(self, predicted: Tensor, distances: Tensor) -> Tensor:
+        return self.terms(self.ends, predicted, distances) @ self.slopes
+
+    def factor(self, level: float) -> float:
+        """That share of fresh errors stay within so many of their scales, whatever their
+        distribution. Where the samples are too few to say, a normal one reaches past them."""
+        rank = math.ceil(level * (len(self.sizes) + 1) - 1e-9)
+        if rank <= len(self.sizes):
+            return float(self.sizes[max(rank, 1) - 1])
+        return max(float(self.sizes[-1]), ndtri((1 + level) / 2) * root_mean_square(self.sizes))
+
+
+class Fate(enum.IntEnum):
+    """What became of a labelled row. The numbers are saved."""
+
+    KEPT = 0
+    GROSS = 1  # its label
+    WILD = 2  # its spectrum
+    EXCLUDED = 3
+
+
+class Record(NamedTuple):
+    """The labelled rows, each predicted by a fit that did not see it. A class is its number."""
+
+    rows: Tensor  # (N,) places among the estimator's IDs
+    fates: Tensor
+    measured: Tensor
+    predicted: Tensor
+    by_pls: Tensor
+    doubt: Tensor  # the error's scale, or the chance that the class is wrong
+
+    def kept(self) -> "Record":
+        """Less any standards of a transfer that have no label."""
+        is_kept = (self.fates == Fate.KEPT) & self.measured.isfinite()
+        return Record(*(column[is_kept] for column in self))
 
 
 class Calibration(NamedTuple):
-    """A linear regression on the channels, plus smooth functions of their leading components."""
+    blend: Blend
+    neighbourhood: Neighbourhood
+    spread: Spread
+    span: Tensor  # (2,) the lowest and the highest label
+    record: Record
+    pls: Blend  # on the same rows, to compare with
 
-    centre: Tensor  # (n,)
-    slopes: Tensor  # (n,)
-    offset: Tensor  # ()
-    axes: Tensor  # (n, r)
-    knots: Tensor  # (m, r): the components of some training rows
-    metrics: Tensor  # (c, r): for each function, what it multiplies the components by
-    heights: Tensor  # (c, m)
-    measured: Tensor  # (N,): the training labels
-    predicted: Tensor  # (N,): and their predictions out of fold
+    def with_scales(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Each row's prediction, the scale of its error, and its distance."""
+        predicted, distances = self.blend.predict(x)[:, 0], self.neighbourhood.distances(x)
+        return predicted, self.spread.scale(predicted, distances), distances
 
-    def predict(self, x: Tensor) -> Tensor:
-        centred = x.double() - self.centre
-        total, components = centred @ self.slopes + self.offset, centred @ self.axes
-        for metric, heights in zip(self.metrics, self.heights, strict=True):
-            total += matern_5_2(components * metric, self.knots * metric) @ heights
-        return total
+    def beyond_span(self, predicted: Tensor) -> Tensor:
+        """From the middle of the labels: 1 and -1 are past their ends by a usual error, as half of
+        the predictions for a blank fall below a label of 0."""
+        low, high = self.span
+        margins = self.spread.scale(self.span, torch.ones_like(self.span)) * self.spread.factor(0.5)
+        shift, half = predicted - (low / 2 + high / 2), high / 2 - low / 2
+        return shift / (half + margins[(shift > 0).long()]).clamp(min=1e-300)
 
-    def range_check(self, k: int, level: float) -> Callable[[Tensor], Tensor]:
-        """A test of whether a row's first k components lie outside those of the training rows: past
-        all the knots, and past Hotelling's limit for a new row."""
-        count = len(self.knots)
-        k = min(k, self.knots.shape[1], max(count // 3, 1))
-        cloud = Cloud.of(self.knots[:, :k])
-        hotelling = k * (count + 1) / (count - k) * fdtri(k, count - k, level)
-        limit = max(hotelling, float(cloud.t_squared(self.knots[:, :k]).max()))
-        return lambda x: cloud.t_squared((x.double() - self.centre) @ self.axes[:, :k]) > limit
 
-    def error(self) -> float:
-        misses = (self.measured - self.predicted).tolist()
-        return math.hypot(*misses) / len(misses) ** 0.5
+class Classification(NamedTuple):
+    blend: Blend  # whose outputs are the classes' logits
+    neighbourhood: Neighbourhood
+    record: Record
 
-    def half_width(self, level: float) -> float:
-        """What that share of fresh errors stay within: an order statistic of those out of fold."""
-        sizes = (self.measured - self.predicted).abs().sort().values
-        rank = round(level * (len(sizes) + 1))
-        if rank <= len(sizes):
-            return float(sizes[max(rank, 1) - 1])
-        normal = math.sqrt(2) * float(torch.tensor(level, dtype=torch.float64).erfinv())
-        return max(float(sizes[-1]), normal * self.error())
+
+def root_mean_square(values: Tensor) -> float:
+    """In any units, as no square is formed."""
+    return math.hypot(*values.tolist()) / len(values) ** 0.5 if len(values) else math.nan

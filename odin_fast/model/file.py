@@ -16,7 +16,6 @@ from odin_fast.io import archive
 from odin_fast.io.files import PathLike
 from odin_fast.model import migrate
 from odin_fast.model.allowance import Allowance
-from odin_fast.model.calibration import Calibration
 from odin_fast.model.codec import Codec, Network, Pair, linear_layer
 from odin_fast.model.limits import Cloud, Limits
 from odin_fast.model.model import Model, Reference
@@ -35,17 +34,6 @@ from odin_fast.rows.affine import AffineMap
 _NETWORKS = {"MLP": MLP, "Conv": Conv}
 _STEPS = {name: getattr(preprocessing, name) for name in preprocessing.__all__}
 _USER_NETWORK = {"type": "user"}
-_CALIBRATION = (
-    "centre",
-    "slopes",
-    "offset",
-    "axes",
-    "knots",
-    "metrics",
-    "heights",
-    "measured",
-    "predicted",
-)
 _BUMPS = "scales", "centres", "reach", "heights"
 _INNOVATIONS = "centre", "whitening", "mixing"
 _COMPLETION = tuple(
@@ -176,14 +164,6 @@ def limits_from(attributes: dict[str, Any]) -> Limits | None:
     cloud = Cloud(attributes["_latent_mean"], attributes["_latent_covariance"])
     level, rows = attributes["_limit_level"], attributes["_limit_rows"]
     return Limits(attributes["q_limit_"], attributes["t2_limit_"], cloud, level, rows)
-
-
-def calibration_tensors(calibration: Calibration) -> dict[str, Tensor]:
-    return dict(zip(_CALIBRATION, calibration, strict=True))
-
-
-def calibration_from(tensors: dict[str, Tensor]) -> Calibration:
-    return Calibration(*(tensors[key] for key in _CALIBRATION))
 
 
 def reference_attributes(reference: Reference | None) -> dict[str, Any]:

@@ -9,11 +9,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from odin_fast.io import archive
+from odin_fast.model import calibration_file
+from odin_fast.model.blend import Blend, Neighbourhood
+from odin_fast.model.calibration import Record, Spread
 from odin_fast.model.limits import LEVEL
 from odin_fast.rows.scaling import faint_level
 
 Header = dict[str, Any]
 Tensors = dict[str, Tensor]
+_OF_A_TARGET = "centre", "slopes", "offset", "axes", "knots", "heights", "measured", "predicted"
 
 
 def model(header: Header, tensors: Tensors) -> None:
@@ -30,9 +35,45 @@ def model(header: Header, tensors: Tensors) -> None:
         added["decoders_"] = ["linear" if is_linear else "network"] * attributes["n_components_"]
     if kind in ("LinearODIN", "ODINRegressor"):
         tensors.setdefault("attribute._checked", torch.empty(0, 1, dtype=torch.float64))
+    if kind == "ODINRegressor":
+        added |= {"_ids": [""], "_grouping": None, "_standards": []}
+        scale = tensors.get("attribute.scale_", torch.ones(()).double())
+        for j in range(len(attributes["target_names_"])):
+            own = {k: tensors.pop(f"network.target.{j}.{k}") for k in _OF_A_TARGET}
+            own = _calibration(own, attributes, scale)
+            tensors |= {f"network.target.{j}.{key}": values for key, values in own.items()}
     header["attributes"] = added | attributes
     tensors["attribute.set_aside_"] = torch.empty(0, dtype=torch.int64)
     tensors.pop("attribute._fingerprints", None)  # for refits that took over its weights
+
+
+def _calibration(old: Tensors, attributes: Header, scale: Tensor) -> Tensors:
+    """Its intervals have one width, its samples have no IDs, and it kept no PLS."""
+    centre, measured, predicted = old["centre"], old.pop("measured"), old.pop("predicted")
+    new = old | {key: old[key][..., None] for key in ("slopes", "offset", "heights")}
+    span, nothing = torch.stack(measured.aminmax()), torch.full_like(measured, torch.nan)
+    spread = Spread(span, span.new_tensor([1, 0, 0, 0]), (measured - predicted).abs().sort().values)
+    rows, fates = torch.zeros(len(measured), dtype=torch.int64), torch.zeros(len(measured))
+    record = Record(
+        rows, fates.to(torch.int8), measured, predicted, nothing, torch.ones_like(nothing)
+    )
+    pls = Blend.linear(centre, torch.zeros_like(new["slopes"]), span.new_tensor([torch.nan]))
+
+    # Its distance is 1 at the limit of Q, and at the widest gap between two knots.
+    rank = min(attributes["n_components_"], old["axes"].shape[1])
+    axes, knots = old["axes"][:, :rank] * scale[..., None], old["knots"][:, :rank]
+    weights = 1 / knots.std(0).clamp(min=1e-150)
+    weights /= torch.cdist(knots * weights, knots * weights).kthvalue(2).values.max().clamp(min=1)
+    root, lengths = max(attributes["q_limit_"], 1e-300) ** 0.5, axes.norm(dim=0)
+    is_partial = len(attributes["target_names_"]) > 1 and len(measured) < attributes["n_samples_"]
+    limit = span.new_tensor(1 if is_partial else torch.inf)
+    gains = (1 / (scale * root)).expand_as(centre)
+    near = Neighbourhood(
+        centre, gains, axes / lengths, weights * lengths * root, knots * weights, limit
+    )
+    for key, part in {"spread.": spread, "record.": record, "pls.": pls, "near.": near}.items():
+        new |= archive.with_prefix(key, calibration_file.tensors(part))
+    return new | {"span": span}
 
 
 def checkpoint(header: Header, tensors: Tensors) -> dict[str, Any]:

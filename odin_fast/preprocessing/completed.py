@@ -19,7 +19,7 @@ from odin_fast.preprocessing.running import preprocessed
 from odin_fast.preprocessing.step import Array, Channels, Step
 from odin_fast.rows.host import on_host
 from odin_fast.rows.scaling import Scaling, noise_levels
-from odin_fast.rows.source import BLOCK_BYTES, CPU, Rows, as_tensor
+from odin_fast.rows.source import BLOCK_BYTES, CPU, Rows, as_tensor, evenly
 from odin_fast.rows.spectra import LazyArray
 
 _LEARNED_FROM, _IN_CASE = 2048, 512  # rows
@@ -78,7 +78,7 @@ class Observed:
             if self._coded and variable.classes:
                 codes = self.rows.group.concatenate(self._coded.codes[:, j].contiguous()).numpy()
                 for members in (np.flatnonzero(codes == c) for c in range(len(variable.classes))):
-                    is_chosen[members[:: len(members) // _OF_A_CLASS or 1]] = True
+                    is_chosen[members[evenly(len(members), _OF_A_CLASS)]] = True
         return is_chosen
 
     def fault_in(self, row: int) -> str | None:

@@ -10,7 +10,7 @@ from odin_fast.preprocessing.step import Array, Channels, Stage, Step, Training,
 from odin_fast.rows.spectra import Spectra, mapped
 
 # Saved with a model. One that lacks it was fitted to interpolated values, and still gets those.
-_AVERAGES = np.ones(1)
+AVERAGES = np.ones(1)
 
 
 @dataclass(frozen=True, repr=False)
@@ -24,6 +24,7 @@ class Resample(Step):
 
     Args:
         axis: positions to put the spectra on at this step. By default the training rows' are kept.
+        holds_ends: a position that the spectra do not cover gets the nearest value, and no error.
 
     Example:
         >>> import pandas as pd
@@ -35,6 +36,7 @@ class Resample(Step):
     """
 
     axis: Any = None
+    holds_ends: bool = False
 
     def __post_init__(self) -> None:
         self._settle_list("axis")
@@ -43,7 +45,7 @@ class Resample(Step):
         """What `read` gave, moved onto `axis`."""
         if self.axis is None or getattr(spectra, "axis", None) is None:
             raise ValueError("this needs an axis to resample onto, and spectra that have their own")
-        stage = self._stage(Channels(np.asarray(spectra.axis, np.float64), True), _AVERAGES)
+        stage = self._stage(Channels(np.asarray(spectra.axis, np.float64), True), AVERAGES)
         real = np.float32 if spectra.values.dtype == np.float32 else np.float64
         values = mapped(
             spectra.values, lambda rows: apply(stage.run, rows.astype(real, copy=False))
@@ -56,11 +58,12 @@ class Resample(Step):
         return f"Resample({len(self.axis):,} points from {self.axis[0]:g} to {self.axis[-1]:g})"
 
     def _learn(self, training: Training) -> Array:
-        return _AVERAGES
+        return AVERAGES
 
     def _stage(self, channels: Channels, learned: Array | None) -> Stage:
         if not channels.is_axis:
             raise ValueError("Resample needs spectra with their axis, as `read` gives them")
         if self.axis is None:
             return Stage(lambda rows: rows, channels, in_place(channels))
-        return regridding(channels.positions, np.array(self.axis), averages=learned is not None)
+        wanted, is_needed = np.array(self.axis), np.full(len(self.axis), not self.holds_ends)
+        return regridding(channels.positions, wanted, is_needed, averages=learned is not None)

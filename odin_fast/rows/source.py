@@ -68,6 +68,14 @@ def spread_runs(total: int, count: int, runs: int) -> NDArray[np.int64]:
     return numbers_in(np.c_[skipped + edges[:-1], skipped + edges[1:]])
 
 
+def evenly(total: int, most: int) -> NDArray[np.int64]:
+    """The numbers of up to `most` of `total` rows: one from anywhere in each of so many stretches,
+    as a regular stride could fall in step with the data."""
+    count = min(most, total)
+    edges = np.arange(count + 1) * total // max(count, 1)
+    return np.random.default_rng(0).integers(edges[:-1], edges[1:])
+
+
 def numbers_in(spans: ArrayLike) -> NDArray[np.int64]:
     starts, stops = np.array(spans, np.int64).reshape(-1, 2).T
     sizes = stops - starts

@@ -17,7 +17,7 @@ from torch import Tensor
 
 from odin_fast.rows import replicates
 from odin_fast.rows.image import Image
-from odin_fast.rows.source import Rows, spread_runs
+from odin_fast.rows.source import Rows, evenly, spread_runs
 from odin_fast.rows.spectra import require_pixels
 
 Arrangement = Literal["series", "unordered"] | tuple[int, int] | None
@@ -76,13 +76,10 @@ class Splitter:
         return chosen
 
     def scattered(self, is_eligible: NDArray[np.bool_], most: int) -> NDArray[np.bool_]:
-        """Up to `most` of these rows: one from anywhere in each of so many stretches of the line,
-        as a regular stride could fall in step with the data."""
+        """Up to `most` of these rows, from all along the line."""
         eligible, chosen = np.flatnonzero(is_eligible), np.zeros(len(self.places), bool)
-        count = min(most, len(eligible))
-        edges = np.arange(count + 1) * len(eligible) // max(count, 1)
         in_line = eligible[self.places[eligible].argsort(kind="stable")]
-        chosen[in_line[np.random.default_rng(0).integers(edges[:-1], edges[1:])]] = True
+        chosen[in_line[evenly(len(in_line), most)]] = True
         return chosen
 
     def with_replicates(self, points: Tensor) -> "Splitter":
@@ -110,6 +107,16 @@ class Splitter:
         labels = np.where(np.bincount(labels)[labels] <= most, labels, -1 - np.arange(len(labels)))
         joined = self.grouped(labels[self.places])
         return joined if joined.n_places >= fewest else None
+
+    def stratified(self, classes: Numbers) -> "Splitter":
+        """With each class spread along the whole line, in its own order, so that no run holds all
+        of one."""
+        of_place = classes[np.unique(self.places, return_index=True)[1]]
+        shares = np.empty(self.n_places)
+        for kind in np.unique(of_place):
+            count = (is_own := of_place == kind).sum()
+            shares[is_own] = (np.arange(count) + 0.5) / count
+        return Splitter(shares.argsort(kind="stable").argsort()[self.places])
 
     def grouped(self, labels: Numbers) -> "Splitter":
         """Each group stands where the first of its rows did."""

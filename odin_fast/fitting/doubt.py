@@ -1,0 +1,76 @@
+"""How far a calibration may be off: each spectrum's distance, and the errors' spread."""
+
+import numpy as np
+import torch
+from scipy.optimize import nnls
+from torch import Tensor
+
+from odin_fast.fitting.blending import Components
+from odin_fast.fitting.limits import limit
+from odin_fast.fitting.regression import members_of, principal_axes
+from odin_fast.model.blend import Neighbourhood
+from odin_fast.model.calibration import Spread
+from odin_fast.rows.source import evenly
+from odin_fast.rows.splitter import Numbers, dealt
+
+_RANK, _ROWS_A_COMPONENT, _KNOTS = 8, 4, 512
+_FOLDS, _REFITTED = 5, 64  # each fold's components are sought among so many of the whole's
+_ROUNDING = 1e-10  # of the variance
+_ENDS = 0.02, 0.98
+# The fit of the spread begins from so many imagined rows, whose errors are half constant and half
+# in step with the distance. On nine sets of spectra, 10 and 300 gave worse intervals.
+_IMAGINED = 50
+_CLIPPED, _ROUNDS = 4, 6  # an error counts as at most so many times its scale
+
+
+def neighbourhood_of(
+    components: Components, runs: Numbers, level: float
+) -> tuple[Neighbourhood, Tensor]:
+    """And each row's distance from those outside its fold."""
+    centre, gains, centred, axes, scores, variances = components
+    leading, lengths = scores[:, :_REFITTED], centred.norm(dim=1).square()
+    parts = torch.stack([torch.zeros_like(lengths), lengths - leading.square().sum(1)])
+    for held in members_of(dealt(runs, _FOLDS)):
+        rest = leading[np.delete(np.arange(len(leading)), held)]
+        own_axes, own_variances = principal_axes(rest - (mean := rest.mean(0)), _RANK)
+        others = _around(
+            mean, torch.ones_like(mean), own_axes, (rest - mean) @ own_axes, own_variances
+        )
+        parts[:, held] += torch.stack(others.parts(leading[held]))
+    floors = _ROUNDING * torch.stack([torch.ones(()).double(), variances.sum()])
+    usual = parts.median(1).values.maximum(floors).clamp(min=1e-300)
+    distances = (parts / usual[:, None]).mean(0).clamp(min=0).sqrt()
+    near, off = usual.sqrt()
+    whole = _around(centre, gains, axes, scores, variances)
+    found = whole._replace(
+        gains=gains / off,
+        weights=whole.weights * off / near,
+        knots=whole.knots / near,
+        limit=distances.new_tensor(max(limit(distances.square().numpy(), level), 1) ** 0.5),
+    )
+    return found, distances
+
+
+def _around(
+    centre: Tensor, gains: Tensor, axes: Tensor, scores: Tensor, variances: Tensor
+) -> Neighbourhood:
+    rank = max(min(_RANK, len(scores) // _ROWS_A_COMPONENT), 1)
+    weights = (variances[:rank] + _ROUNDING * variances[0]).rsqrt().where(scores.any(), 0)
+    knots = scores[evenly(len(scores), _KNOTS), :rank] * weights
+    return Neighbourhood(centre, gains, axes[:, :rank], weights, knots, centre.new_ones(()))
+
+
+def spread_of(misses: Tensor, predicted: Tensor, distances: Tensor) -> Spread:
+    """The likeliest, for errors of Laplace's distribution. A few gross ones hardly move it."""
+    ends, sizes = predicted.quantile(predicted.new_tensor(_ENDS)), misses.abs()
+    terms = Spread.terms(ends, predicted, distances)
+    terms[:, 1:3] *= ends[1] > ends[0]
+    # Some way above the median, as more than half of the rows may be fitted exactly.
+    unit = sizes.quantile(0.6).clamp(min=1e-12)
+    scales = imagined = (1 + distances) / (1 + distances.median())
+    for _ in range(_ROUNDS):
+        seen = (sizes / unit).minimum(_CLIPPED * scales)
+        wanted = seen.lerp(imagined, _IMAGINED / (_IMAGINED + len(sizes)))
+        slopes = torch.from_numpy(nnls(terms / scales[:, None], wanted / scales, maxiter=100)[0])
+        scales = (terms @ slopes).clamp(min=1e-3)
+    return Spread(ends, slopes * unit, (sizes / (unit * scales)).sort().values)

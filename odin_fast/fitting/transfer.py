@@ -1,0 +1,225 @@
+"""Moves a calibration to another instrument, by a few standards that were measured on that one.
+
+Each of some simple methods is a linear map of the spectra, or a linear term in the prediction. None
+always wins, so they are averaged by how well each predicts a standard that it did not see. As they
+are linear, the result is a calibration of the same form, which costs no more to use.
+"""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from scipy.special import ndtri, stdtrit
+from torch import Tensor
+from torch.nn.functional import normalize, pad
+
+from odin_fast.fitting.calibration import GROSS
+from odin_fast.fitting.regression import principal_axes
+from odin_fast.model.blend import Blend, Neighbourhood
+from odin_fast.model.calibration import Calibration, Fate, Record, root_mean_square
+from odin_fast.rows.splitter import Numbers
+
+# These were chosen on corn's instruments, and on simulated ones over four other sets of spectra.
+_WHOLE_RIDGE, _WINDOW_RIDGES, _REACH = 1e-2, (1e-2, 1e-3), 5
+# How weak a direction of the training rows counts as free, as a share of them all; and a ridge.
+_FOR_DIFFERENCES, _FOR_LABELS = ((1e-7, 0.1), (1e-5, 1)), ((1e-6, 3), (1e-6, 0.3))
+_LEVEL = 0.9  # at which the intervals allow for how few the standards are
+
+
+class Standards(NamedTuple):
+    """Preprocessed, in float64."""
+
+    new: Tensor  # (N, n)
+    original: Tensor | None
+    y: Tensor  # (N,) with NaN where unknown
+    runs: Numbers
+
+    def where(self, chosen: Tensor) -> "Standards":
+        original = None if self.original is None else self.original[chosen]
+        return Standards(self.new[chosen], original, self.y[chosen], self.runs[chosen.numpy()])
+
+    def folds(self) -> Iterator[tuple[Tensor, "Standards"]]:
+        """Each run's rows, and the others."""
+        for run in np.unique(self.runs):
+            yield (is_held := torch.from_numpy(self.runs == run)), self.where(~is_held)
+
+    def shift(self, centre: Tensor) -> Tensor:
+        """Of the mean spectrum. With no pairs, the standards stand for the training rows."""
+        return self.new.mean(0) - (centre if self.original is None else self.original.mean(0))
+
+    def shifted_back(self, centre: Tensor) -> Tensor:
+        """Each by what the other runs show."""
+        moved = self.new.clone()
+        for is_held, others in self.folds():
+            moved[is_held] -= others.shift(centre)
+        return moved
+
+
+class _Cloud(NamedTuple):
+    """The training rows' principal components, as far as the knots tell."""
+
+    axes: Tensor
+    shares: Tensor  # of their variance
+
+    @staticmethod
+    def of(blend: Blend) -> "_Cloud":
+        rows = (blend.knots - blend.knots.mean(0)) @ torch.linalg.pinv(blend.axes)
+        axes, variances = principal_axes(rows, blend.axes.shape[1])
+        return _Cloud(axes, variances / variances.sum())
+
+    def sparing(self, rows: Tensor, wanted: Tensor, floor: float, ridge: float) -> Tensor:
+        """Slopes that give `wanted` from the rows, and as little as can be from the cloud's."""
+        free = rows - (rows @ self.axes * (self.shares / (self.shares + floor))) @ self.axes.T
+        return free.T @ _solved(free @ rows.T, wanted, ridge)
+
+
+def transferred(calibration: Calibration, standards: Standards) -> Calibration:
+    """Its record is of the standards."""
+    old, spread = calibration.blend, calibration.spread
+    fates = torch.where(_are_gross(calibration, standards), Fate.GROSS, Fate.KEPT).to(torch.int8)
+    kept = standards.where(is_kept := fates == Fate.KEPT)
+    blend, predicted = _averaged(old, kept)
+    around, distances = _neighbourhood(calibration.neighbourhood, kept)
+    by_pls = torch.empty_like(predicted)
+    for is_held, others in kept.folds():
+        by_pls[is_held] = _with_bias(calibration.pls, others).predict(kept.new[is_held])[:, 0]
+
+    scales, usual, growth = spread.scale(predicted, distances), root_mean_square(spread.sizes), 1.0
+    if kept.original is not None:
+        apart = (predicted - old.predict(kept.original)[:, 0]) / scales
+        growth = math.hypot(1, _at_most(apart) / max(usual, 1e-300))
+    if (has := kept.y.isfinite()).sum() > 1:
+        growth = max(growth, _at_most(((predicted - kept.y) / scales)[has]) / max(usual, 1e-300))
+    spread, pls = spread._replace(slopes=growth * spread.slopes), _with_bias(calibration.pls, kept)
+
+    columns = [blend.predict(standards.new)[:, 0], pls.predict(standards.new)[:, 0]]
+    columns.append(spread.scale(columns[0], around.distances(standards.new)))
+    for column, out_of_fold in zip(columns, (predicted, by_pls, growth * scales), strict=True):
+        column[is_kept] = out_of_fold
+    record = Record(torch.arange(len(fates)), fates, standards.y, *columns)
+    span = torch.stack(torch.cat([calibration.span, kept.y[has]]).aminmax())
+    return Calibration(blend, around, spread, span, record, pls)
+
+
+def _at_most(sizes: Tensor) -> float:
+    """Their root mean square, widened as Student's t is for so few."""
+    share = (1 + _LEVEL) / 2
+    return root_mean_square(sizes) * float(stdtrit(len(sizes) - 1, share) / ndtri(share))
+
+
+def _are_gross(calibration: Calibration, standards: Standards) -> Tensor:
+    """A mistyped label, a faulty spectrum or a wrong pair misses far more than the others do."""
+    blend, new = calibration.blend, standards.new
+    shifts = new - (blend.centre if standards.original is None else standards.original)
+    predicted = blend.predict(new - shifts.median(0).values)[:, 0]
+    misses = torch.stack([_wanted(blend, standards, flag) for flag in (True, False)]) - predicted
+    sizes = (misses - misses.nanmedian(1, keepdim=True).values).abs()
+    spread = calibration.spread
+    least = spread.scale(spread.ends, torch.ones_like(spread.ends)).mean() * spread.factor(0.5)
+    usual = sizes.nanquantile(0.5, 1, keepdim=True).clamp(min=max(float(least), 1e-300))
+    return (sizes > GROSS * usual).any(0)
+
+
+def _averaged(old: Blend, standards: Standards) -> tuple[Blend, Tensor]:
+    """And each standard's prediction without its run."""
+    # Labels count if some are left without any one run.
+    is_labelled = len(np.unique(standards.runs[standards.y.isfinite().numpy()])) > 1
+    each = list(_moved(old, cloud := _Cloud.of(old), standards, is_labelled))
+    predicted = old.centre.new_empty(len(each), len(standards.y))
+    for is_held, others in standards.folds():
+        tried = _moved(old, cloud, others, is_labelled)
+        predicted[:, is_held] = torch.stack(
+            [b.predict(standards.new[is_held])[:, 0] for b in tried]
+        )
+    misses = predicted - _wanted(old, standards, is_labelled)
+    errors = (misses / misses.nan_to_num().abs().max().clamp(min=1e-300)).square().nanmean(1)
+    shares = normalize(1 / errors.clamp(min=1e-100), p=1, dim=0)
+    blend = Blend(*(torch.tensordot(shares, torch.stack(p), 1) for p in zip(*each, strict=True)))
+    levels = torch.stack([b.predict(standards.new).mean() for b in each])
+    return _raised(blend, standards.new, shares @ levels), shares @ predicted
+
+
+def _wanted(old: Blend, standards: Standards, is_labelled: bool) -> Tensor:
+    if is_labelled or standards.original is None:
+        return standards.y
+    return old.predict(standards.original)[:, 0]
+
+
+def _moved(old: Blend, cloud: _Cloud, standards: Standards, is_labelled: bool) -> Iterator[Blend]:
+    """By each method, and all about the standards' mean."""
+    new, original, y, _ = standards
+    has = y.isfinite()
+    if original is None:
+        readers = torch.cat([old.slopes, old.axes], 1)
+        maps = [_reading(old, new.mean(0), mean, readers) for mean in (new.mean(0), old.centre)]
+    else:
+        level = old.predict(original).mean()
+        maps = [
+            _raised(_reading(old, new.mean(0), original.mean(0), readers), new, level)
+            for readers in _readers(old, cloud, new - new.mean(0), original - original.mean(0))
+        ]
+        yield from maps
+    for blend in maps if is_labelled else ():
+        yield (blend := _raised(blend, new[has], y[has].mean()))
+        misses, centred = y[has, None] - blend.predict(new[has]), new[has] - new[has].mean(0)
+        for floor, ridge in _FOR_LABELS:
+            slopes = blend.slopes + cloud.sparing(centred, misses, floor, ridge)
+            yield _raised(blend._replace(slopes=slopes), new[has], y[has].mean())
+
+
+def _readers(old: Blend, cloud: _Cloud, new: Tensor, original: Tensor) -> Iterator[Tensor]:
+    """What reads the linear term and the components from a new spectrum. The rows are centred."""
+    readers, differences = torch.cat([old.slopes, old.axes], 1), original - new
+    missed = differences @ readers
+    yield readers  # only the mean is moved
+    yield readers + new.T @ _solved(new @ new.T, missed, _WHOLE_RIDGE * len(new))
+    windows = pad(new, (_REACH, _REACH)).unfold(1, 2 * _REACH + 1, 1).transpose(0, 1)
+    for ridge in _WINDOW_RIDGES:  # each channel's difference, from the channels beside it
+        pulls = windows.mT @ differences.T[..., None]
+        taps = _solved(windows.mT @ windows, pulls, ridge * windows.shape[2])
+        padded = pad(readers, (0, 0, _REACH, _REACH))
+        for place, tap in enumerate(taps.unbind(1)):
+            padded[place : place + len(readers)] += tap * readers
+        yield padded[_REACH:-_REACH]
+    for floor, ridge in _FOR_DIFFERENCES:  # blind to the ways in which the instruments differ
+        yield readers - cloud.sparing(differences, missed, floor, ridge)
+
+
+def _solved(products: Tensor, sides: Tensor, ridge: float) -> Tensor:
+    """The ridge is a share of the mean of their diagonal."""
+    charge = ridge * products.diagonal(0, -2, -1).mean(-1).clamp(min=1e-150)[..., None, None]
+    identity = torch.eye(products.shape[-1], dtype=products.dtype)
+    solution: Tensor = torch.linalg.solve(products + charge * identity, sides)
+    return solution
+
+
+def _reading(old: Blend, mean: Tensor, stands_for: Tensor, readers: Tensor) -> Blend:
+    """It takes the new `mean` for a spectrum of the original instrument's."""
+    knots = old.knots - (stands_for - old.centre) @ old.axes
+    return old._replace(centre=mean, slopes=readers[:, :1], axes=readers[:, 1:], knots=knots)
+
+
+def _raised(blend: Blend, x: Tensor, level: Tensor) -> Blend:
+    """So that its mean prediction for the rows is this."""
+    return blend._replace(offset=blend.offset + level - blend.predict(x).mean())
+
+
+def _with_bias(pls: Blend, standards: Standards) -> Blend:
+    """PLS is moved as it usually is."""
+    wanted = _wanted(pls, standards, bool(standards.y.isfinite().any()))
+    return _raised(pls, standards.new[wanted.isfinite()], wanted.nanmean())
+
+
+def _neighbourhood(old: Neighbourhood, standards: Standards) -> tuple[Neighbourhood, Tensor]:
+    """In which a usual new spectrum is again at about 1; and the standards' distances."""
+    distances = old.distances(standards.shifted_back(old.centre))
+    before = 1 if standards.original is None else old.distances(standards.original).median()
+    growth = (distances.median() / max(before, 1)).clamp(min=1)
+    moved = old._replace(
+        centre=old.centre + standards.shift(old.centre),
+        gains=old.gains / growth,
+        knots=old.knots / growth,
+    )
+    return moved, distances / growth
