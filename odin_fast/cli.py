@@ -4,31 +4,24 @@ import argparse
 import contextlib
 import gc
 import importlib
-import re
+import shlex
 import sys
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from odin_fast import __version__
+from odin_fast.errors import NamesOptions, Option
 
-_OUTPUTS = "a .csv, .npy or .h5 file"
-# The reader's messages name its Python arguments.
-_AS_FLAGS = {
-    r"read\(\.\.\., drop_bad_rows=True\) or ": "",
-    r"\bdrop_bad_rows=True": "--drop-bad-rows",
-    r"\bkeep_missing=True": "--keep-missing",
-    r"\bskip_rows\b": "--skip-rows",
-    r"\bheader=True": "--header",
-    r"\bheader=False": "--no-header",
-    r"\blabels=\[(\d+|\.\.\.)\]": r"--label \1",
-    r"\b(layout|encoding|decimal)='": r"--\1 '",
-    r"\bwith key=": "with --key",
-}
+_OUTPUTS = "a .csv, .npy or .h5 file; for an image, also .hdr (ENVI) or .tif"
+_FLAG_NAMES = {"labels": "label", "preprocessing": "preprocess"}
 
 
 class _Parser(argparse.ArgumentParser):
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(allow_abbrev=False, **settings)  # a new flag would break an abbreviation
+
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"odin-fast: error: {message} (see {self.prog} --help)\n")
 
@@ -39,7 +32,7 @@ def _add_data(parser: argparse.ArgumentParser) -> None:
         "reading DATA (an error names the one that is needed)"
     ).add_argument
     add("--layout", choices=["rows", "columns"], help="which of them hold the spectra")
-    add("--key", help="the name of the array, the sheet, or a long table's signal")
+    add("--key", help="the name of the array, the sheet, or a table's signal")
     add("--header", action=argparse.BooleanOptionalAction, help="the first numbers are the axis")
     add(
         "--label",
@@ -50,13 +43,12 @@ def _add_data(parser: argparse.ArgumentParser) -> None:
     )
     add("--skip-rows", type=int, default=0, metavar="N", help="lines to pass over at the top")
     add("--decimal", choices=[".", ","], metavar="MARK", help="'.' or ','")
-    add("--encoding", default="utf-8", help="of text, such as cp1252 or utf-16")
+    add("--encoding", help="of text that is not Unicode or Western, such as cp1251")
     add("--drop-bad-rows", action="store_true", help="leave out spectra with NaN or bad cells")
     add("--keep-missing", action="store_true", help="with that, still keep those with a few gaps")
     help = "inverse variances: one for each value, spectrum or channel, and 0 for a gap"
     add("--weights", type=Path, metavar="FILE", help=help)
     add("--weights-key", metavar="KEY", help="as --key, for that file")
-    add("--ke", "--k", dest="key", help=argparse.SUPPRESS)  # still its prefixes
     add("--image-shape", type=height_x_width, metavar="HxW", help="the rows are an image's pixels")
 
 
@@ -116,7 +108,6 @@ def _parser() -> argparse.ArgumentParser:
         metavar="NAME",
         help="calibrate for a known variable; may be repeated",
     )
-    choose("--lin", dest="linear", action="store_true", help=argparse.SUPPRESS)  # still its prefix
     add(
         "--solver",
         choices=["auto", "ridge", "adam", "krylov", "stiefel"],
@@ -173,7 +164,7 @@ def _parser() -> argparse.ArgumentParser:
     transform.add_argument("model", type=Path, metavar="MODEL")
     _add_data(transform)
     _add_given(transform)
-    transform.add_argument("-o", "--output", "--out", type=Path, required=True, help=_OUTPUTS)
+    transform.add_argument("-o", "--output", type=Path, required=True, help=_OUTPUTS)
     transform.add_argument(
         "--outliers", action="store_true", help="add Q and T2, and whether each is over its limit"
     )
@@ -209,11 +200,17 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
+def _as_flag(option: Option) -> str:
+    name, value = _FLAG_NAMES.get(option.name, option.name).replace("_", "-"), option.value
+    if value is None or isinstance(value, bool):
+        return f"--no-{name}" if value is False else f"--{name}"
+    values = value if isinstance(value, list) else [value]
+    return " ".join(f"--{name} {shlex.quote(str(each))}" for each in values)
+
+
 def _report(kind: str, message: object) -> None:
-    text = " ".join(str(message).split())
-    for argument, flag in _AS_FLAGS.items():
-        text = re.sub(argument, flag, text)
-    print(f"odin-fast: {kind}: {text}", file=sys.stderr)
+    text = message.spelled(_as_flag) if isinstance(message, NamesOptions) else str(message)
+    print(f"odin-fast: {kind}: {' '.join(text.split()) or 'out of memory'}", file=sys.stderr)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -226,7 +223,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
             with importlib.import_module("odin_fast.ops.threads").giving_way():
                 return int(command.run(options))
     except (ValueError, OSError, RuntimeError, MemoryError) as error:
-        _report("error", str(error) or "out of memory")
+        _report("error", error)
         return 1
     except KeyboardInterrupt:
         _report("error", "interrupted")

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from odin_fast import preprocessing
+from odin_fast.errors import Option, OptionError, StepName
 from odin_fast.preprocessing.completion import Completion
 from odin_fast.preprocessing.conditions import Conditions
 from odin_fast.preprocessing.regridding import regridding
@@ -45,9 +46,10 @@ class Chain(NamedTuple):
             return [(None, Stage(lambda rows: rows[:, ::-1], self.given, backwards)), *plan]
         places = [place for place, step in enumerate(self.steps) if isinstance(step, Resample)]
         if not places:
-            raise ValueError(
-                f"{difference}. To take spectra on another axis, fit with Resample() among the "
-                "preprocessing (--preprocess resample), or pass Resample(model.axis_)(spectra)"
+            raise OptionError(
+                f"{difference}. To take spectra on another axis, fit with ",
+                Option("preprocessing", [StepName("Resample")]),
+                ", or pass Resample(model.axis_)(spectra)",
             )
         onto = self.given
         if places[0] == 0:  # which spares a second interpolation

@@ -48,6 +48,8 @@ def test_spe_2_with_a_binned_region(tmp_path):
     assert_read(read(tmp_path / "a.SPE"), axis=None)
     with pytest.raises(ValueError, match="layout='columns' does not apply"):
         read(tmp_path / "a.SPE", layout="columns")
+    with pytest.raises(ValueError, match="key='dark' does not apply"):
+        read(tmp_path / "a.SPE", key="dark")
     (tmp_path / "a.SPE").write_bytes(whole[:-100])
     with pytest.raises(ValueError, match="declares 4 frames"):
         read(tmp_path / "a.SPE")
@@ -92,29 +94,6 @@ def test_wdf_maps(tmp_path):
     assert_read(read(tmp_path / "a.wdf"), unit="cm-1")
 
 
-def jcamp(title, data, points=9):
-    return (
-        f"##TITLE={title}\n##JCAMP-DX=4.24 $$ a remark\n##XUNITS=1/CM\n##YFACTOR=0.5 $$ another\n"
-        f"##FIRSTX=900\n##LASTX=500\n##NPOINTS={points}\n##XYDATA=(X++(Y..Y))\n{data}\n##END=\n"
-    )
-
-
-def test_jcamp_plain_compressed_and_linked(tmp_path):
-    plain, compressed = "900 2 4 6 8 8\n650 8 6 4 2", "900BKU%\n700H%kU"
-    blocks = jcamp("a", plain) + jcamp("b", compressed)
-    (tmp_path / "a.txt").write_text(f"##TITLE=both\n##DATA TYPE=LINK\n{blocks}##END=\n")
-    spectra = read(tmp_path / "a.txt")
-    assert_read(spectra, [[1, 2, 3, 4, 4, 4, 3, 2, 1]] * 2, unit="cm-1")
-    assert list(spectra.labels["title"]) == ["a", "b"]
-    for text, cause in (
-        (jcamp("a", plain, 10), "declares 10"),
-        (jcamp("b", "900BKU%\n700G%kU"), "check"),
-    ):
-        (tmp_path / "a.jdx").write_text(text)
-        with pytest.raises(ValueError, match=cause):
-            read(tmp_path / "a.jdx")
-
-
 def envi(folder, cube, interleave="bsq", more=""):
     order = {"bsq": (2, 0, 1), "bil": (0, 2, 1), "bip": (0, 1, 2)}[interleave]
     (folder / "cube.dat").write_bytes(b"skip" + cube.transpose(order).astype(">u2").tobytes())
@@ -150,6 +129,24 @@ def test_envi_bad_bands_and_no_data(tmp_path):
         read(tmp_path / "cube.hdr")
 
 
+def test_envi_headers_as_other_programs_write_them(tmp_path):
+    envi(tmp_path, CUBE.byteswap(), more="description = {10 µm,\n bands = 3}\n; bands = 2\n")
+    header = (tmp_path / "cube.hdr").read_text().replace("byte order = 1\n", "")
+    for encoding in ("latin-1", "utf-8-sig"):
+        (tmp_path / "cube.hdr").write_text(header.replace("lines =", "Lines\t="), encoding)
+        assert_read(read(tmp_path / "cube.hdr"), unit="nm", image=(4, 5))
+    for line, other, cause in (
+        ("type = 12", "type = 1", "declares 184 bytes, but cube.dat has 364"),
+        ("type = 12", "type = 6", "none of real numbers"),
+        ("interleave = BSQ", "", "must give the interleave"),
+        ("lines = 4", "", "must give 'lines'"),
+        ("ENVI", "ENVI\nmajor frame offsets = {0, 8}", "has major frame offsets"),
+    ):
+        (tmp_path / "cube.hdr").write_text(header.replace(line, other))
+        with pytest.raises(ValueError, match=cause):
+            read(tmp_path / "cube.hdr")
+
+
 def test_tiff_stacks(tmp_path):
     path, pages = tmp_path / "a.tif", np.moveaxis(CUBE, 2, 0)
     tifffile.imwrite(path, pages, imagej=True, metadata={"Labels": [f"{a:g} nm" for a in AXIS]})
@@ -178,12 +175,16 @@ def test_a_folder_says_which_instruments_files_it_passed_over(tmp_path):
         (tmp_path / name).write_bytes(spe(CUBE.tobytes()))
     with pytest.warns(UserWarning, match=r"passed over b\.spe;"):
         assert len(read(tmp_path)) == 20
+    (tmp_path / "c.spe").write_bytes(spe(CUBE.tobytes()))
+    with pytest.raises(ValueError, match=r"\(b\.spe, c\.spe\) beside .*\(a\.npy\); name the"):
+        read(tmp_path)
     (tmp_path / "a.npy").unlink()
-    assert len(read(tmp_path)) == 40
+    assert len(read(tmp_path)) == 60
 
 
-@pytest.mark.parametrize("name", ["a.spe", "a.wdf", "a.tif", "a.hdr", "a.jdx", "a.hspy"])
-def test_a_file_that_is_not_what_it_says(name, tmp_path):
+@pytest.mark.parametrize("suffix", ["spe", "wdf", "tif", "hdr", "jdx", "hspy", "spc", "spa", "0"])
+def test_a_file_that_is_not_what_it_says(suffix, tmp_path):
+    name = f"a.{suffix}"
     (tmp_path / name).write_bytes(bytes(range(1, 200)))
     with pytest.raises(ValueError, match=name):
         read(tmp_path / name)
@@ -192,7 +193,8 @@ def test_a_file_that_is_not_what_it_says(name, tmp_path):
 @pytest.mark.parametrize(
     ("name", "start", "advice"),
     [
-        ("a.7", b"\n\n\xfe\xfe", "OPUS; export it as text"),
+        ("a.srs", b"Spectral Exte File", "OMNIC series; split it"),
+        ("a.spc", b"\0M", "not in the SPC format .* since 1996; export it"),
         ("a.dat", b"SIMPLE  =  T", "FITS.*astropy"),
         ("a.parquet", b"PAR1", "Parquet.*pandas"),
         ("a.nc", b"CDF\x01", "netCDF 3.*nccopy"),
@@ -206,8 +208,8 @@ def test_other_formats_are_refused_by_name(name, start, advice, tmp_path):
 
 
 def test_a_missing_library_gives_the_install_command(tmp_path, monkeypatch):
-    monkeypatch.delitem(sys.modules, "odin_fast.io.reading.formats.jcamp_dx", raising=False)
-    monkeypatch.setitem(sys.modules, "jcamp", None)
-    (tmp_path / "a.jdx").write_text(jcamp("a", "900 1"))
-    with pytest.raises(ValueError, match=r"needs jcamp.*pip install 'odin-fast\[formats\]'"):
-        read(tmp_path / "a.jdx")
+    monkeypatch.delitem(sys.modules, "odin_fast.io.reading.formats.opus", raising=False)
+    monkeypatch.setitem(sys.modules, "brukeropus", None)
+    (tmp_path / "a.0").write_bytes(b"\n\n\xfe\xfe")
+    with pytest.raises(ValueError, match=r"needs brukeropus.*pip install 'odin-fast\[formats\]'"):
+        read(tmp_path / "a.0")

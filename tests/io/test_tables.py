@@ -123,6 +123,24 @@ TABLES = {
         for name, row in zip(NAMES, ROWS[1:], strict=True)
         for line in (["[Header]"], ["Title", name], ["[Data]"], *zip(ROWS[0], row, strict=True))
     ],
+    "a-column-of-remarks": [[*row, "ok"] for row in [["wl", *NAMES], *COLUMNS]],
+    "the-axis-last": [row[1:] + row[:1] for row in [["wl", *NAMES], *COLUMNS]],
+    "the-axis-last-with-no-name": [row[1:] + row[:1] for row in COLUMNS],
+    "ids-that-count-and-a-text": beside(["key", *range(811, 818)], ["tree", *"abababa"]),
+    "a-sorted-concentration-comes-last": [
+        [*row, c] for row, c in zip(ROWS, ["ppm", *TIMES], strict=True)
+    ],
+    "a-line-scan": beside(["x", *np.add(TIMES, 5)], ["y", *[2] * 7]),
+    "notes-under-numbers": [["Sample", *TIMES[::-1]], ["nm"], ["Scaled by 2"], *COLUMNS],
+    "notes-under-names": [["wl", *NAMES], ["Scaled by 2"], *COLUMNS],
+    "lists-of-numbers-around": [
+        ["gain", *range(1, 30)],
+        ["heat=", *TIMES],
+        ["Data"],
+        *COLUMNS,
+        ["End"],
+        ["binning", 1, 1, 4, 4],
+    ],
     "columns-after-an-index": beside(["pixel", *range(12)], table=[["nm", *NAMES], *COLUMNS]),
 }
 
@@ -335,8 +353,6 @@ RISING = np.cumsum(np.abs(VALUES) + 1, axis=1).round(2)
             {"decimal": "."},
             [[1234, 5678, 2000], [4321, 1765, 3000]],
         ),
-        (f"20 °C\n{text_of(ROWS)}".encode("cp1252"), {"encoding": "cp1252"}, VALUES),
-        (text_of(ROWS).encode("utf-16"), {"encoding": "utf-16"}, VALUES),
     ],
     ids=[
         "two-axes",
@@ -347,14 +363,27 @@ RISING = np.cumsum(np.abs(VALUES) + 1, axis=1).round(2)
         "two-signals",
         "a-long-table-with-two-axes",
         "thousands",
-        "cp1252",
-        "utf-16",
     ],
 )
 def test_what_is_ambiguous_names_the_option_that_settles_it(text, option, values, load):
     with pytest.raises(ValueError, match=f"{next(iter(option))}="):
         load(text)
     np.testing.assert_array_equal(load(text, **option).values, values)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("name", ["5 µm", "20 °C", "Müller", "2 ‰"])
+def test_text_as_windows_saves_it(name, encoding, load):
+    text = f"id,400,410,420\r\n{name},3,9,5\r\n"
+    assert load(text.encode(encoding)).labels["id"].tolist() == [name]
+
+
+def test_an_encoding_that_is_given_is_used_or_is_an_error(load):
+    data = "id,400,410,420\nщит,3,9,5\n".encode("cp1251")
+    assert load(data, encoding="cp1251").labels["id"].tolist() == ["щит"]
+    for encoding in ("utf-8", "klingon"):
+        with pytest.raises(ValueError, match=f"table.csv: .*encoding='{encoding}'"):
+            load(data, encoding=encoding)
 
 
 def test_thousands_separators_beside_decimals(load):
@@ -367,10 +396,9 @@ def test_thousands_separators_beside_decimals(load):
     [
         ("", "empty"),
         ("only,words\nin,here\n", "no table of numbers"),
-        (text_of(row[::-1] for row in TABLES["named-columns"]), "last column"),
         (b"\x00K\x00\x0b/\x02", "vendor format"),
     ],
-    ids=["empty", "words", "axis-last", "binary"],
+    ids=["empty", "words", "binary"],
 )
 def test_what_cannot_be_read(text, cause, load):
     with pytest.raises(ValueError, match=f"table.csv: .*{cause}"):
@@ -439,13 +467,12 @@ def test_emsa_wrapped_over_columns(kind, load):
     assert spectra.axis_unit == "eV"
 
 
-def test_files_keep_the_order_given_only_when_asked(tmp_path):
+def test_a_list_of_files_keeps_its_order(tmp_path):
     files = [tmp_path / f"{day}.csv" for day in ("mon", "tue", "fri")]
     for file, row in zip(files, ROWS[1:], strict=False):
         file.write_text(text_of(zip(ROWS[0], row, strict=True)))
-    assert_clean(read(files, keep_order=True), VALUES[:3])
-    with pytest.warns(UserWarning, match="natural order .fri.csv, mon.csv, tue.csv.*keep_order"):
-        assert_clean(read(files), VALUES[[2, 0, 1]])
+    assert_clean(read(files), VALUES[:3])
+    assert_clean(read(tmp_path), VALUES[[2, 0, 1]])
 
 
 def test_a_melted_table_has_its_axis_in_text(load):

@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from odin_fast.errors import Option, OptionError
 from odin_fast.io.files import PathLike
 from odin_fast.io.reading import paths
 from odin_fast.io.reading.formats import read_file
@@ -18,7 +19,6 @@ from odin_fast.io.reading.options import Layout, Options
 from odin_fast.rows.source import Rows
 from odin_fast.rows.spectra import Spectra, axis_difference, only_rows, taken
 
-_MOST_CHANNELS = 2**20
 _MOST_MISSING = 0.25  # of a spectrum, for it to be worth filling
 _COORDINATES = [
     [re.compile(rf"(.*/)?#?\s*({name})\s*([(\[/].*)?", re.IGNORECASE) for name in pair]
@@ -40,31 +40,30 @@ def read(
     labels: Sequence[str | int] = (),
     skip_rows: int = 0,
     decimal: str | None = None,
-    encoding: str = "utf-8",
+    encoding: str | None = None,
     drop_bad_rows: bool = False,
     keep_missing: bool = False,
-    keep_order: bool = False,
 ) -> Spectra:
     """Reads spectra, with their axis and labels, from a file, a folder or a list of files.
 
-    Several files are joined in natural order, which puts `scan2` before `scan10`. docs/files.md
-    lists the formats. `.npy`, HDF5, ENVI, `.spe` and plain TIFF stay on disk until they are used.
-    The options settle what a file leaves open, and an error names the one that is needed.
+    A list is joined as it is given, and a folder in natural order, which puts `scan2` before
+    `scan10`. docs/files.md lists the formats. `.npy`, HDF5, ENVI, `.spe` and plain TIFF stay on
+    disk until they are used. The options settle what a file leaves open, and an error names the one
+    that is needed.
 
     Args:
         layout: whether each spectrum is in one of the `"rows"` or one of the `"columns"`.
-        key: the array's name in a file that holds several, a spreadsheet's sheet, or the column of
-            a long table's signal.
+        key: the array's name in a file that holds several, a spreadsheet's sheet, or the heading
+            of the signal in a table that has a column for each of several.
         header: whether the first row of numbers (or column, for `"columns"`) is the axis.
         labels: a table's columns of numbers that are not channels, by name or position from 0.
         skip_rows: lines to pass over at the top of a table.
         decimal: `"."` or `","`.
-        encoding: of a text file, such as `"cp1252"` or `"utf-16"`.
+        encoding: of text that is not Unicode or Western European, such as `"cp1251"`.
         drop_bad_rows: leave out spectra with NaN, infinity or a cell that is not a number. The
             label `row` then has the others' original positions.
         keep_missing: keep a table's empty cells and NaN as NaN, which are gaps. `drop_bad_rows`
             then drops only the spectra of which over a quarter is missing.
-        keep_order: join a list of files as it is given. A folder's stay in natural order.
 
     Example:
         >>> import odin_fast, pandas as pd
@@ -82,42 +81,59 @@ def read(
         layout, key, header, named, skip_rows, decimal, encoding, drop_bad_rows, keep_missing
     )
     given = [Path(path)] if isinstance(path, str | os.PathLike) else [Path(each) for each in path]
+    return read_with(given, options)
+
+
+def read_with(given: list[Path], options: Options) -> Spectra:
+    if options.skip_rows < 0:
+        raise OptionError(Option("skip_rows"), f" must be 0 or more, got {options.skip_rows}")
     files = [file for each in given for file in paths.files_in(each)]
     if not files:
-        raise ValueError(f"there are no data files in {path}")
-    if not keep_order:
-        files = _reordered(files, given)
+        raise ValueError(
+            f"there are no data files in {paths.listed([*map(str, given)]) or 'an empty list'}"
+        )
     parts = [read_file(file, options) for file in files]
     spectra = parts[0] if files == given[:1] else _joined(files, parts)
-    if (width := spectra.values.shape[1]) > _MOST_CHANNELS:
-        raise ValueError(
-            f"{files[0]}: it has {width:,} channels, and the limit is {_MOST_CHANNELS:,}"
-        )
+    spectra = _without_signal_names(spectra, parts, options)
     behind = (file for part in parts for file in part.files)
     spectra = replace(
         spectra, positions=_positions(spectra), files=tuple(dict.fromkeys([*files, *behind]))
     )
-    spectra = _without_bad_rows(spectra, _MOST_MISSING * keep_missing) if drop_bad_rows else spectra
+    if options.drop_bad_rows:
+        return _without_bad_rows(spectra, _MOST_MISSING * options.keep_missing)
     return spectra
 
 
-def _reordered(files: list[Path], given: list[Path]) -> list[Path]:
-    """A numbered series is expected in order, however it was listed. Other names may not be."""
-    ordered = paths.in_natural_order(files)
-    is_series = len(set(map(paths.series_of, given))) == 1
-    if ordered != files and not (is_series or paths.is_alphabetical(given)):
-        warnings.warn(
-            f"the files were joined in natural order ({paths.listed([f.name for f in ordered])}); "
-            "use keep_order=True for the order given",
-            stacklevel=3,
+def _without_signal_names(spectra: Spectra, parts: list[Spectra], options: Options) -> Spectra:
+    """A heading that comes in every file, or over every column, says what was measured and not of
+    what. If there are several, and no numbered series, their columns may not be comparable."""
+    label = parts[0]._headings
+    if label is None or len(spectra) == 1 or any(part._headings != label for part in parts):
+        return spectra
+    names, *others = {tuple(dict.fromkeys(part.labels.get(label, ()))) for part in parts}
+    if others:
+        return spectra
+    if len(names) == 1:
+        return replace(spectra, labels={n: c for n, c in spectra.labels.items() if n != label})
+    kinds = {re.sub(r"[-+]?[\d.,]+", "", name) for name in names}
+    if len(parts) > 1 and len(kinds) > 1 and options.key is None and options.layout is None:
+        raise OptionError(
+            f"every file has the columns {paths.listed([*map(repr, names)])}; choose one with ",
+            Option("key"),
+            ", or use ",
+            Option("layout", "columns"),
+            " if they are all spectra of one kind",
         )
-    return ordered
+    return spectra
 
 
 def _joined(files: list[Path], parts: list[Spectra]) -> Spectra:
     width = parts[0].values.shape[1]
     axis = next((part.axis for part in parts if part.axis is not None), None)
+    quantity = next((part._quantity for part in parts if part._quantity), "")
     for file, part in zip(files, parts, strict=True):
+        if part._quantity not in ("", quantity):
+            raise ValueError(f"{file} holds {part._quantity}, but the files before it {quantity}")
         if part.values.shape[1] != width:
             raise ValueError(
                 f"{file} has {part.values.shape[1]} channels, but {files[0]} has {width}"
@@ -141,6 +157,7 @@ def _joined(files: list[Path], parts: list[Spectra]) -> Spectra:
         labels,
         axis_unit=next((part.axis_unit for part in parts if part.axis_unit), None),
         image_shape=parts[0].image_shape if len(parts) == 1 else None,
+        _georeference=parts[0]._georeference if len(parts) == 1 else None,
     )
 
 
@@ -163,12 +180,12 @@ def _without_bad_rows(spectra: Spectra, most_missing: float) -> Spectra:
     if good.all():
         return spectra
     if not good.any():
-        raise ValueError(
-            "every spectrum has NaN, infinity or a bad cell; if a whole channel is bad, use "
-            "keep_missing=True"
+        raise OptionError(
+            "every spectrum has NaN, infinity or a bad cell; if a whole channel is bad, use ",
+            Option("keep_missing", True),
         )
     message = (
         f"left out {np.count_nonzero(~good)} of {len(good)} spectra for NaN, infinity or bad cells"
     )
-    warnings.warn(message, stacklevel=3)
+    warnings.warn(message, stacklevel=4)
     return only_rows(spectra, good)

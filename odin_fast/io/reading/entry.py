@@ -12,6 +12,7 @@ from odin_fast.io.reading.room import require_room
 from odin_fast.rows.spectra import LazyArray, mapped
 
 SMALL = 2**20  # bytes; such a file is read at once, so a folder of thousands keeps none open
+BEST_COMPRESSION = 2000  # deflate reaches 1,032 to 1 at most
 
 
 class Dimension(NamedTuple):

@@ -1,6 +1,7 @@
 """A table of what is known about each spectrum: temperatures, times, classes."""
 
 import contextlib
+import io
 import itertools
 import re
 import warnings
@@ -12,9 +13,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from odin_fast.io.reading.cells import stripped
+from odin_fast.errors import OptionError, about
 from odin_fast.io.reading.formats import text, workbook
 from odin_fast.io.reading.numbers import (
+    CHOOSE_A_MARK,
+    Number,
     as_cell,
     decimal_mark,
     numerals,
@@ -22,7 +25,7 @@ from odin_fast.io.reading.numbers import (
     with_either_mark,
 )
 from odin_fast.io.reading.pairing import pair
-from odin_fast.io.reading.separator import find_separator, is_comma_number, split
+from odin_fast.io.reading.tables.separator import find_separator, is_comma_number, sample_of, split
 from odin_fast.rows.spectra import Spectra
 
 Columns = dict[str, NDArray[Any]]
@@ -40,7 +43,7 @@ def read_variables(
     spectra: Spectra,
     *,
     decimal: str | None = None,
-    encoding: str = "utf-8",
+    encoding: str | None = None,
     tell: Callable[[str], object] | None = None,
     is_quantity: Callable[[str], bool] = lambda name: True,
 ) -> Columns:
@@ -50,15 +53,13 @@ def read_variables(
     """
     if not path.is_file():
         raise FileNotFoundError(f"there is no table at {path}")
-    try:
+    with about(path):
         texts = _columns(_rows(path, encoding, decimal), spectra._rows_read or len(spectra))
         columns = {name: _typed(column, decimal) for name, column in texts.items() if name}
         for name, column in columns.items():
             if column.dtype == object and is_quantity(name):
                 _refuse_stray_text(name, texts[name], decimal)
         rows, how = pair(texts, spectra)
-    except ValueError as error:
-        raise ValueError(f"{path}: {error}") from error
     if tell:
         tell(f"Paired {path.name} with the spectra {how}.")
     if missing := np.count_nonzero(rows < 0):
@@ -66,17 +67,17 @@ def read_variables(
     return {name: np.append(column, np.nan)[rows] for name, column in columns.items()}
 
 
-def _rows(path: Path, encoding: str, decimal: str | None) -> list[list[str]]:
+def _rows(path: Path, encoding: str | None, decimal: str | None) -> list[list[str]]:
     if path.suffix.lower() in workbook.SUFFIXES:
         return next((rows for rows in workbook.sheets_of(path).values() if rows), [])
-    whole = text.lines_of(path, encoding)
+    whole = list(io.StringIO(text.table_text(path, encoding)))
     lines = list(itertools.dropwhile(_COMMENT.match, whole))
     top = [line for line in lines[:20] if line.strip()]
     if len(top) > 1 and all(map(is_comma_number, top[1:])):
         if ", " in top[0] and not decimal:
-            raise ValueError(f"{top[1]!r} may be one number or two; choose decimal=',' or '.'")
+            raise OptionError(f"{top[1].strip()!r} may be one number or two", *CHOOSE_A_MARK)
         decimal = decimal if "," in top[0] else ","
-    separator = find_separator(lines, decimal)
+    separator = find_separator(sample_of("".join(lines)), decimal)
     rows = list(split(lines, separator))
     # NumPy writes the names as a comment.
     names = next(
@@ -87,7 +88,7 @@ def _rows(path: Path, encoding: str, decimal: str | None) -> list[list[str]]:
 
 
 def _columns(rows: list[list[str]], expected: int) -> dict[str, list[str]]:
-    rows = list(map(stripped, rows))
+    rows = [[c if isinstance(c, Number) else c.strip() for c in row] for row in rows]
     is_wide = sum(any(row[1:]) for row in rows[:20]) > 1
     rows = list(itertools.dropwhile(lambda row: not any(row[is_wide:]), rows))  # any title
     if not any(map(any, rows[1:])):
