@@ -26,8 +26,8 @@ class _Parser(argparse.ArgumentParser):
         self.exit(2, f"odin-fast: error: {message} (see {self.prog} --help)\n")
 
 
-def _add_data(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("data", type=Path, nargs="+", metavar="DATA", help="files, or a folder")
+def _add_data(parser: argparse.ArgumentParser, nargs: str = "+") -> None:
+    parser.add_argument("data", type=Path, nargs=nargs, metavar="DATA", help="files, or a folder")
     add = parser.add_argument_group(
         "reading DATA (an error names the one that is needed)"
     ).add_argument
@@ -106,7 +106,7 @@ def _parser() -> argparse.ArgumentParser:
         "--predict",
         action="append",
         metavar="NAME",
-        help="calibrate for a known variable; may be repeated",
+        help="calibrate for a known variable, or classify by one that is text; may be repeated",
     )
     add(
         "--solver",
@@ -154,8 +154,9 @@ def _parser() -> argparse.ArgumentParser:
         action="append",
         metavar="NAME",
         help="for polca: the known variable for its class loss; repeat it for labels of 0 and 1. "
-        "Otherwise, a given one whose numbers are classes",
+        "Otherwise, a given or predicted one whose numbers are classes",
     )
+    add("--exclude", action="append", metavar="ID", help="with --predict: a sample to leave out")
     add("--linear-decoder", action="store_true", help="for polca")
     add("--beta", type=float, help="for vae (default 1)")
     add("--dendritic", action="store_true", help="for vae: decode every prefix")
@@ -185,10 +186,25 @@ def _parser() -> argparse.ArgumentParser:
         metavar="NAME=VALUE",
         help="move the spectra to this value of a given variable; may be repeated",
     )
-    predict.add_argument("--level", type=float, default=0.9, help="of the intervals (default 0.9)")
     denoise.add_argument("-k", type=int, help="decode only the first K latents")
 
-    report = commands.add_parser("report", help="write a page that says what each latent is")
+    validate = commands.add_parser("validate", help="print a calibration's RMSEP, bias and so on")
+    transfer = commands.add_parser("transfer", help="move a calibration to another instrument")
+    for command, count in (validate, "*"), (transfer, "+"):
+        command.add_argument("model", type=Path, metavar="MODEL")
+        _add_data(command, count)
+        _add_meta(command)
+    validate.description = "Without DATA, the figures are cross-validated."
+    validate.add_argument("-o", "--output", type=Path, help="a .csv of each sample's prediction")
+    transfer.description = "DATA are a few standards, as the new instrument measured them."
+    add = transfer.add_argument
+    add("--original", type=Path, nargs="+", default=[], help="the same, from the first instrument")
+    add("-o", "--output", type=Path, required=True, metavar="MODEL")
+    for command in (predict, validate):
+        add = command.add_argument
+        add("--level", type=float, default=0.9, help="of the intervals (default 0.9)")
+
+    report = commands.add_parser("report", help="write a page on the latents, or on a calibration")
     report.add_argument("model", type=Path, metavar="MODEL")
     _add_data(report)
     _add_given(report)

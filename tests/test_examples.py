@@ -27,7 +27,9 @@ METHODS = [
     "odin_fast.ODIN.preprocess",
     "odin_fast.ODIN.save",
     "odin_fast.ODIN.to_module",
+    "odin_fast.ODINClassifier.classify",
     "odin_fast.ODINRegressor.predict_interval",
+    "odin_fast.ODINRegressor.transfer",
 ]
 EXPORTED = {
     f"{module.__name__}.{name}": getattr(module, name)

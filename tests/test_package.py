@@ -80,7 +80,7 @@ USE = """
 import pathlib, torch, odin_fast.cli, odin_fast.functional as ops
 print(odin_fast.__file__)
 odin_fast.cli.main(["info"])
-print("template", (pathlib.Path(odin_fast.__file__).parent / "analysis/report.html").exists())
+print("template", any(pathlib.Path(odin_fast.__file__).parent.glob("analysis/templates/*.html")))
 print("loss", [ops.linear_loss(torch.ones(2, 3), torch.eye(3, 2)).loss.item() for _ in range(2)])
 """
 QUICK_BUILD = {"CXXFLAGS": "-O0", "CUDA_HOME": os.devnull}

@@ -13,6 +13,7 @@ from odin_fast.analysis.monitoring import contributions, cross_encode, outliers
 from odin_fast.analysis.reconstructing import ablation, modes, prefix_errors, sweep
 from odin_fast.analysis.refitting import stability
 from odin_fast.analysis.reporting import report
+from odin_fast.analysis.validating import predictions, validation
 
 __all__ = [
     "ablation",
@@ -22,9 +23,11 @@ __all__ = [
     "dark_variables",
     "modes",
     "outliers",
+    "predictions",
     "prefix_errors",
     "report",
     "stability",
     "sweep",
+    "validation",
     "verdicts",
 ]

@@ -1,7 +1,5 @@
 """What a report says, in plain words."""
 
-from typing import Any, NamedTuple
-
 import numpy as np
 import pandas as pd
 from scipy.stats import rankdata
@@ -9,12 +7,11 @@ from scipy.stats import rankdata
 from odin_fast.analysis import dark
 from odin_fast.analysis.judging import DEPENDENT, FOLLOWS, NOISE, UNEXPLAINED
 from odin_fast.analysis.known import Known
-from odin_fast.analysis.predicting import OUT_OF_FOLD, Comparison
+from odin_fast.analysis.page import Finding, short
 from odin_fast.analysis.survey import Array, Survey
 from odin_fast.estimators.base import Estimator, chain_of
 from odin_fast.estimators.gaps import filled_in
 from odin_fast.estimators.principal import PrincipalEstimator
-from odin_fast.estimators.regressor import half_widths_of
 from odin_fast.model.model import Model
 from odin_fast.preprocessing.running import repairs
 from odin_fast.rows.source import Rows, evenly
@@ -30,12 +27,6 @@ _HEADLINES = {
     DEPENDENT: "is a function of earlier latents",
     NOISE: "is noise",
 }
-
-
-class Finding(NamedTuple):
-    kind: str  # a verdict, "note" or "warning"
-    headline: str
-    detail: str
 
 
 def on_latents(verdicts: pd.DataFrame) -> list[Finding]:
@@ -109,14 +100,14 @@ def on_pca(model: Estimator, errors: pd.DataFrame) -> Finding:
     if len(getattr(model, "anchor_errors_", ())):
         detail = (
             f"Anchors trade that for latents with a meaning: with all {len(ratios)} the error is "
-            f"{_short(ratios.iloc[-1])} times PCA's. The model has seen the anchored variables' "
+            f"{short(ratios.iloc[-1])} times PCA's. The model has seen the anchored variables' "
             "labels, so on its training data their predictions below are optimistic."
         )
         return Finding(
             "note", "This model is anchored, and need not decode as well as PCA.", detail
         )
     best, worst = ratios.idxmin(), ratios.idxmax()
-    worse = f" With {_latents(worst)} its error is {_short(ratios[worst])} times PCA's."
+    worse = f" With {_latents(worst)} its error is {short(ratios[worst])} times PCA's."
     worse *= bool(ratios[worst] > 1 + _REAL_GAIN)
     if ratios[best] > 1 - _REAL_GAIN:
         headline = "PCA does better." if worse else "PCA does as well."
@@ -181,32 +172,6 @@ def _best_area(is_member: Array, latents: Array) -> float:
     return float(np.maximum(areas, 1 - areas).max())
 
 
-def on_predictions(model: Any, comparisons: list[Comparison]) -> list[Finding]:
-    findings = []
-    for compared in comparisons:
-        name, error, place = (
-            compared.name,
-            compared.error(),
-            model.target_names_.index(compared.name),
-        )
-        width, spread = half_widths_of(model, 0.9)[place], compared.measured.std()
-        detail = (
-            f"That is the RMS error on {compared.rows}. The {len(compared.measured):,} measured "
-            f"values have a standard deviation of {_short(spread)}. "
-        )
-        if compared.rows == OUT_OF_FOLD:
-            headline = f"The fit predicts {name} with an error of {_short(error)}."
-            detail += (
-                f"PLS has {_short(model.pls_errors_[place])}. A 90% interval is ±{_short(width)}."
-            )
-        else:
-            headline = f"On this data, {name} is predicted with an error of {_short(error)}."
-            inside = np.mean(np.abs(compared.measured - compared.predicted) <= width)
-            detail += f"{inside:.0%} lie in their 90% intervals."
-        findings.append(Finding("note", headline, detail))
-    return findings
-
-
 def on_dark_variables(seen: Survey, hidden: dark.DarkVariables | None, known: list[str]) -> Finding:
     if hidden is None:
         return Finding(
@@ -238,7 +203,7 @@ def on_dark_variables(seen: Survey, hidden: dark.DarkVariables | None, known: li
 def _on_variable(name: str, links: pd.DataFrame, course: str) -> Finding:
     enough = int(np.argmax(links["error"] <= 1.05 * links["error"].min()))
     error, r2, confounded = links.iloc[enough][["error", "r2", "confounded"]]
-    headline = f"With {_latents(enough + 1)}, {name} is predicted to ±{_short(error)}."
+    headline = f"With {_latents(enough + 1)}, {name} is predicted to ±{short(error)}."
     detail = f"That is a linear regression's RMS error on held-out blocks (R² = {r2:.2f})."
     if np.isnan(r2):
         headline = f"A prediction of {name} cannot be tested."
@@ -247,7 +212,7 @@ def _on_variable(name: str, links: pd.DataFrame, course: str) -> Finding:
         headline = f"The latents do not predict {name}."
         detail = f"A linear regression on them has R² = {max(r2, 0):.2f} on held-out blocks."
     elif r2 < _PREDICTED:
-        headline = f"The latents predict {name} only in part, to ±{_short(error)}."
+        headline = f"The latents predict {name} only in part, to ±{short(error)}."
     if is_suspect := confounded and r2 >= BARELY:
         headline = f"{headline[:-1]}, but it is confounded with {course}."
     if confounded and course == "time":
@@ -271,7 +236,7 @@ def on_outliers(model: Model, outliers: pd.DataFrame | None) -> list[Finding]:
     excess = pd.DataFrame({s: outliers[s] / outliers.attrs[f"{s}_limit"] for s in ("q", "t2")})
     for statistic, label in ("q", "Q"), ("t2", "T²"):
         worst = excess[statistic][excess[statistic] > 1].nlargest(WORST)
-        listing = ", ".join(f"row {row} ({_short(times)})" for row, times in worst.items())
+        listing = ", ".join(f"row {row} ({short(times)})" for row, times in worst.items())
         detail += f" The worst in {label}, in times its limit: {listing}." * bool(len(worst))
     far = outliers.index[excess.max(axis=1) > _FAR]
     found = Finding("note", "The spectra are like those that the model knows.", detail)
@@ -290,11 +255,6 @@ def on_outliers(model: Model, outliers: pd.DataFrame | None) -> list[Finding]:
         found,
         *[Finding("warning", "The outlier limits are rough.", f"Here {caution}.")] * bool(caution),
     ]
-
-
-def _short(value: float) -> str:
-    """Two digits, with no exponent unless it is very large or small."""
-    return f"{float(f'{value:.2g}'):,g}"
 
 
 def _latents(count: int) -> str:

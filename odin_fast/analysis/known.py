@@ -1,6 +1,5 @@
 """Known variables, in whatever form they come, as columns of numbers."""
 
-from collections.abc import Container
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,7 +24,7 @@ class Known(NamedTuple):
     classes: dict[str, list[str]]  # the columns that a variable of several classes became
 
 
-def as_numbers(known: Any, X: Any, count: int, quantities: Container[str] = ()) -> Known:
+def as_numbers(known: Any, X: Any, count: int) -> Known:
     """Times become seconds, and each class becomes a column of 0 and 1."""
     result = Known({}, {}, {})
     if known is None:
@@ -33,11 +32,7 @@ def as_numbers(known: Any, X: Any, count: int, quantities: Container[str] = ()) 
     for name, column in lined_up(known, X, count, "known").items():
         if _is_a_position(column, X):
             continue
-        if (
-            name not in quantities
-            and are_class_numbers(name, column, X)
-            and _has_few_values(column)
-        ):
+        if are_class_numbers(name, column, X) and _has_few_values(column):
             column = pd.Series(as_classes(column))
         converted = _converted(name, column)
         if isinstance(converted, str):

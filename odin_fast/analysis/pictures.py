@@ -1,22 +1,18 @@
 """The report's figures, each with its caption."""
 
-import base64
-import io
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
-from matplotlib import rc_context
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 
 from odin_fast.analysis import findings, plots
 from odin_fast.analysis.dark import DarkVariables
 from odin_fast.analysis.judging import FOLLOWS, UNEXPLAINED
 from odin_fast.analysis.monitoring import contributions_of
-from odin_fast.analysis.predicting import Comparison
+from odin_fast.analysis.page import Picture, new_axes, picture
 from odin_fast.analysis.reconstructing import ablation_of, modes_of, sweep_of
 from odin_fast.analysis.survey import Survey, spectra_table
 
@@ -28,29 +24,24 @@ _STATISTICS = (
 )
 
 
-class Picture(NamedTuple):
-    caption: str
-    source: str
-
-
 def of_latents(seen: Survey, verdicts: pd.DataFrame) -> Iterator[Picture]:
     modes = modes_of(seen).iloc[:_MOST_DRAWN]
     height = 1 + 0.6 * len(modes)
-    yield _picture(
-        plots.modes(modes, ax=_axes(2.2 if "image_shape" in modes.attrs else height)),
+    yield picture(
+        plots.modes(modes, ax=new_axes(2.2 if "image_shape" in modes.attrs else height)),
         "Modes: how the data changes as each latent rises. Each is scaled to its own peak.",
     )
     if seen.order.kind == "series":
-        yield _picture(
-            plots.latents(seen.latents[:, :_MOST_DRAWN], ax=_axes(height)),
+        yield picture(
+            plots.latents(seen.latents[:, :_MOST_DRAWN], ax=new_axes(height)),
             "The latents through the run. A band is the spread among neighbouring rows.",
         )
     for j in np.flatnonzero(verdicts["verdict"].isin([FOLLOWS, UNEXPLAINED]))[:4].tolist():
         decodings, what = sweep_of(seen.estimator, seen.rows, seen.latents, j), "Decodings"
         if "image_shape" not in modes.attrs and verdicts["share"].iloc[j] < _TOO_FAINT:
             decodings, what = decodings - decodings.mean(), "The change in the decoding"
-        yield _picture(
-            plots.sweep(decodings, ax=_axes()),
+        yield picture(
+            plots.sweep(decodings, ax=new_axes()),
             f"{what} as latent {j + 1} crosses its range, with the others at their means.",
         )
 
@@ -60,13 +51,13 @@ def of_variables(links: pd.DataFrame, classes: list[str]) -> Iterator[Picture]:
         return
     best = links["r2"].groupby("variable", sort=False).max().fillna(0).nlargest(_MOST_DRAWN)
     drawn = links.loc[best.index].groupby("variable", sort=False).head(_MOST_DRAWN)
-    yield _picture(
-        plots.correlations(drawn, ax=_axes(max(2.8, 0.8 + 0.35 * len(best)))),
+    yield picture(
+        plots.correlations(drawn, ax=new_axes(max(2.8, 0.8 + 0.35 * len(best)))),
         "Correlations. Chance, or two unrelated drifts, could give those in brackets.",
     )
     for name in best.index[(best >= findings.BARELY) & ~best.index.isin(classes)][:3]:
-        yield _picture(
-            plots.regression_errors(links, name, ax=_axes()),
+        yield picture(
+            plots.regression_errors(links, name, ax=new_axes()),
             f"The error in predicting {name} from the first latents, in its own units.",
         )
 
@@ -74,25 +65,25 @@ def of_variables(links: pd.DataFrame, classes: list[str]) -> Iterator[Picture]:
 def of_trust(
     seen: Survey, errors: pd.DataFrame, stability: pd.DataFrame | None
 ) -> Iterator[Picture]:
-    yield _picture(
-        plots.prefix_errors(errors, ax=_axes()),
+    yield picture(
+        plots.prefix_errors(errors, ax=new_axes()),
         f"The error of decoding the first latents, beside PCA's, on {errors.attrs['rows']}.",
     )
     if seen.estimator.n_components_ <= _MOST_DRAWN:
-        yield _picture(
-            plots.ablation(ablation_of(seen.model, seen.rows.spread(512)), ax=_axes()),
+        yield picture(
+            plots.ablation(ablation_of(seen.model, seen.rows.spread(512)), ax=new_axes()),
             "What the decoding loses without each latent, on a sample of the rows.",
         )
     if stability is not None:
-        yield _picture(
-            plots.stability(stability, ax=_axes()),
+        yield picture(
+            plots.stability(stability, ax=new_axes()),
             "How well each mode agrees with those of further fits; 1 is the same pattern.",
         )
 
 
 def of_outliers(seen: Survey, outliers: pd.DataFrame, names: pd.Index) -> Iterator[Picture]:
-    yield _picture(
-        plots.outliers(outliers, ax=_axes()),
+    yield picture(
+        plots.outliers(outliers, ax=new_axes()),
         "Above the dashed line a spectrum has something that the model cannot decode. To the "
         "right of the other, it has an extreme amount of something that it can.",
     )
@@ -101,7 +92,7 @@ def of_outliers(seen: Survey, outliers: pd.DataFrame, names: pd.Index) -> Iterat
         values = torch.cat([seen.rows.read((row, row + 1)).cpu() for row in worst]).double()
         rows = [f"row {name}" for name in names[worst]]
         table = np.r_[seen.model.as_decoded(values).numpy(), [seen.mean]]
-        yield _picture(
+        yield picture(
             _spectra(spectra_table(seen.estimator, table, pd.Index([*rows, "mean"]))),
             f"The spectra with the highest {label}, beside the mean. Rows count from 0.",
         )
@@ -111,8 +102,8 @@ def of_outliers(seen: Survey, outliers: pd.DataFrame, names: pd.Index) -> Iterat
                 np.sort(worst),
             )
             parts = contributions_of(seen.estimator, seen.model, chosen, names[in_order], "q")
-            yield _picture(
-                plots.contributions(parts.iloc[in_order.searchsorted(worst)], ax=_axes()),
+            yield picture(
+                plots.contributions(parts.iloc[in_order.searchsorted(worst)], ax=new_axes()),
                 "Where the model misses those spectra: their squared residuals.",
             )
 
@@ -122,27 +113,18 @@ def of_dark_variables(seen: Survey, X: Any, dark: DarkVariables | None) -> Itera
         return
     height = 1.4 + 0.6 * len(dark.modes)
     caption = "How the data changes with each dark variable, scaled to its own peak."
-    yield _picture(plots.modes(dark.modes, ax=_axes(height)), caption)
+    yield picture(plots.modes(dark.modes, ax=new_axes(height)), caption)
     if _is_spatial(seen, X):
         for name, scores in zip(dark.modes.index, dark.scores.T, strict=True):
-            yield _picture(plots.spatial(scores, X, label=name, ax=_axes(4)), f"Map of {name}.")
+            yield picture(plots.spatial(scores, X, label=name, ax=new_axes(4)), f"Map of {name}.")
     elif seen.order.kind == "series":
-        ax = plots.latents(dark.scores, ax=_axes(height))
+        ax = plots.latents(dark.scores, ax=new_axes(height))
         ax.set_yticks(ax.get_yticks(), list(dark.modes.index))
-        yield _picture(ax, "The dark variables through the run.")
-
-
-def of_predictions(comparisons: list[Comparison]) -> Iterator[Picture]:
-    for name, measured, predicted, rows in comparisons:
-        ax, step = _axes(3.6), len(measured) // 5000 + 1
-        ax.plot(measured[::step], predicted[::step], ".", markersize=4, rasterized=True)
-        ax.axline((measured.mean(),) * 2, slope=1, color="black", linestyle="--", linewidth=0.8)
-        ax.set(xlabel="measured", ylabel="predicted")
-        yield _picture(ax, f"Predicted against measured {name}: {rows}.")
+        yield picture(ax, "The dark variables through the run.")
 
 
 def _spectra(table: pd.DataFrame) -> Axes:
-    ax = plots.contributions(table, ax=_axes())
+    ax = plots.contributions(table, ax=new_axes())
     if "image_shape" in table.attrs:
         ax.set_xticks(ax.get_xticks(), plots.plain_text(table.index))
         return ax
@@ -160,25 +142,12 @@ def maps(seen: Survey, X: Any, outliers: pd.DataFrame | None) -> Iterator[Pictur
     if not _is_spatial(seen, X):
         return
     for j, latent in enumerate(seen.latents.T[:_MOST_DRAWN], 1):
-        yield _picture(plots.spatial(latent, X, label=f"z{j}", ax=_axes(4)), f"Map of latent {j}.")
+        yield picture(
+            plots.spatial(latent, X, label=f"z{j}", ax=new_axes(4)), f"Map of latent {j}."
+        )
     for name, label, meaning in _STATISTICS if outliers is not None else ():
         assert outliers is not None
-        drawn = plots.spatial(outliers[name], X, label=label, ax=_axes(4))
-        yield _picture(
+        drawn = plots.spatial(outliers[name], X, label=label, ax=new_axes(4))
+        yield picture(
             drawn, f"Map of {label}: {meaning}. Its limit is {outliers.attrs[f'{name}_limit']:.3g}."
         )
-
-
-def _axes(height: float = 2.8) -> Axes:
-    ax = Figure((5.4, height), layout="constrained").subplots()
-    ax.spines[["top", "right"]].set_visible(False)
-    return ax
-
-
-def _picture(ax: Axes, caption: str) -> Picture:
-    figure, drawing = ax.figure, io.BytesIO()
-    assert isinstance(figure, Figure)
-    with rc_context({"svg.fonttype": "none", "svg.hashsalt": "odin_fast"}):
-        figure.savefig(drawing, format="svg", dpi=150, metadata={"Date": None})
-    encoded = base64.b64encode(drawing.getvalue()).decode()
-    return Picture(caption, f"data:image/svg+xml;base64,{encoded}")

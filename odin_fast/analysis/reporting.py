@@ -1,24 +1,23 @@
 """One self-contained page about a model and a data set."""
 
-import warnings
-from pathlib import Path
 from typing import Any
 
-import jinja2
 import pandas as pd
 
-from odin_fast import __version__
-from odin_fast.analysis import dark, findings, pictures
+from odin_fast.analysis import dark, findings, page, pictures
 from odin_fast.analysis.associating import association_of
+from odin_fast.analysis.auditing import audit
 from odin_fast.analysis.judging import verdicts_of
 from odin_fast.analysis.known import as_numbers
 from odin_fast.analysis.monitoring import outliers_of
-from odin_fast.analysis.predicting import comparisons
 from odin_fast.analysis.reconstructing import prefix_errors, prefix_errors_of
 from odin_fast.analysis.refitting import require_counts, stability_of
 from odin_fast.analysis.subject import Fitted, in_full, subject
 from odin_fast.analysis.survey import Survey, row_index, survey_of
-from odin_fast.io.files import PathLike, check_writable, replacing
+from odin_fast.analysis.validating import Predictor
+from odin_fast.io.files import PathLike, check_writable
+from odin_fast.io.reading.variables import own_variables
+from odin_fast.rows.spectra import Spectra
 from odin_fast.rows.splitter import Arrangement
 
 _ROUNDING = 1e-11  # an error's share of the variance
@@ -39,13 +38,15 @@ def report(
     given: Any = None,
     weights: Any = None,
     refits: int = 0,
-    title: str = "Latents report",
+    title: str | None = None,
     groups: Any = None,
     arrangement: Arrangement = None,
 ) -> pd.DataFrame:
     """Writes an HTML page on the model and `X`: the findings in plain words, then the figures.
 
-    It returns the table of `verdicts`.
+    It returns the table of `verdicts`. The page on an `ODINRegressor` or an `ODINClassifier` is
+    about its predictions, and returns those of `validation`. There `X` may be None, and its labels
+    are `y`, or else the `known` variables that bear the targets' names.
 
     Args:
         known, groups, arrangement: as for `verdicts`.
@@ -62,21 +63,25 @@ def report(
     model, X = subject(model, X)
     require_counts(refits=refits)
     check_writable(path)
+    if isinstance(model, Predictor):
+        if refits or given is not None or weights is not None:
+            raise ValueError("the report on a calibration takes no refits, given or weights")
+        title = title or f"The calibration of {', '.join(model.target_names_)}"
+        return audit(model, X, _targets_among(known, X, model) if y is None else y, path, title)
     fitted, rows = in_full(model, X, given, weights)
-    variables = as_numbers(known, X, len(rows), getattr(model, "target_names_", ()))
+    variables = as_numbers(known, X, len(rows))
     names = row_index(X, len(rows))
     seen = survey_of(model, fitted, rows, fitted.limits is not None, groups, arrangement)
     links = association_of(seen.latents, variables.columns, seen.order)
     stability = stability_of(seen, y, refits, refits) if refits else None
     verdicts = verdicts_of(seen, variables.columns, links, stability, names)
     outliers = outliers_of(fitted, seen.latents, seen.q) if fitted.limits else None
-    errors, compared = _errors(seen), comparisons(seen, variables.columns)
+    errors = _errors(seen)
     hidden = (
         dark.dark_variables_of(seen, variables.columns) if len(rows) >= dark.FEWEST_ROWS else None
     )
 
     classes = [column for columns in variables.classes.values() for column in columns]
-    leading = [*findings.on_predictions(model, compared), *findings.on_latents(verdicts)]
     on_dark = findings.on_dark_variables(seen, hidden, list(variables.columns))
     others = [
         *findings.on_gaps(rows),
@@ -89,31 +94,22 @@ def report(
     verdicts.attrs["dark"] = on_dark.headline
     verdicts.attrs["warnings"] = [f.headline for f in others if f.kind == "warning"]
 
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph")  # the browser draws the text, in its own fonts
-        sections = {
-            "Predictions": list(pictures.of_predictions(compared)),
-            "What each latent is": list(pictures.of_latents(seen, verdicts)),
-            "Maps": list(pictures.maps(seen, X, outliers)),
-            "Known variables": list(pictures.of_variables(links, classes)),
-            "Dark variables": list(pictures.of_dark_variables(seen, X, hidden)),
-            "How far to trust it": list(pictures.of_trust(seen, errors, stability)),
-            "Outliers": []
-            if outliers is None
-            else list(pictures.of_outliers(seen, outliers, names)),
-        }
-    environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(Path(__file__).parent),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-    )
+    sections = {
+        "What each latent is": list(pictures.of_latents(seen, verdicts)),
+        "Maps": list(pictures.maps(seen, X, outliers)),
+        "Known variables": list(pictures.of_variables(links, classes)),
+        "Dark variables": list(pictures.of_dark_variables(seen, X, hidden)),
+        "How far to trust it": list(pictures.of_trust(seen, errors, stability)),
+        "Outliers": [] if outliers is None else list(pictures.of_outliers(seen, outliers, names)),
+    }
     evidence = verdicts.assign(**errors.set_axis(verdicts.index)).reset_index()
-    page = environment.get_template("report.html").render(
-        title=title,
+    page.write(
+        path,
+        "latents.html",
+        title=title or "Latents report",
         model=type(model).__name__,
         shape=(len(rows), rows.width),
-        version=__version__,
-        latent_findings=[*leading, on_dark],
+        latent_findings=[*findings.on_latents(verdicts), on_dark],
         other_findings=others,
         sections=sections,
         evidence=evidence.to_dict("records"),
@@ -122,9 +118,14 @@ def report(
         rows_are=_ROWS_ARE[seen.order.kind]
         + " Groups stay together." * bool(seen.order.has_groups),
     )
-    with replacing(path) as temporary:
-        temporary.write_text(page, "utf-8")
     return verdicts
+
+
+def _targets_among(known: Any, X: Any, model: Predictor) -> Any:
+    known = own_variables(X) if known is None and isinstance(X, Spectra) else known
+    if not isinstance(known, dict | pd.DataFrame):  # which has no names to go by
+        return known
+    return {name: known[name] for name in model.target_names_ if name in known} or None
 
 
 def _errors(seen: Survey) -> pd.DataFrame:

@@ -17,7 +17,13 @@ import torch.distributed as dist
 from sklearn.utils import get_tags
 
 import odin_fast
-from odin_fast.commands.inputs import chosen_variables, known_variables, read_spectra, read_weights
+from odin_fast.commands.inputs import (
+    chosen_variables,
+    ids_among,
+    known_variables,
+    read_spectra,
+    read_weights,
+)
 from odin_fast.commands.outputs import (
     check_is_no_data_file,
     check_output,
@@ -46,6 +52,7 @@ _APPLIES_TO = {
     **dict.fromkeys(("epochs", "remove_mean"), _MODELS.keys() - {"linear", "predict"}),
     **dict.fromkeys(("solver", "start_from", "given", "weights"), frozenset({"linear", "odin"})),
     "anchor": {"odin"},
+    "exclude": {"predict"},
     "linear_decoder": {"polca"},
     **dict.fromkeys(("beta", "dendritic"), frozenset({"vae"})),
 }
@@ -66,7 +73,7 @@ def run(options: Namespace) -> int:
             check_is_no_data_file(options.output)
         takes_gaps = get_tags(model).input_tags.allow_nan
         spectra = read_spectra(options, model.preprocessing or (), takes_gaps=takes_gaps)
-        if group.rank == 0 and not options.groups:
+        if group.rank == 0 and not (options.groups or options.predict):
             _warn_of_repeated_samples(spectra)
         model.set_params(scaling=_scaling(options, spectra))
         if (weights := read_weights(options, spectra)) is not None:
@@ -79,7 +86,8 @@ def run(options: Namespace) -> int:
         y = {name: spectra.labels[name] for name in _supervising(options)}
         started = time.perf_counter()
         if options.predict:
-            print_calibration(model.fit(spectra, y, **how))
+            model = _predictor(options, model, y)
+            print_calibration(model.fit(spectra, y, exclude=options.exclude, **how))
         elif options.linear:
             model.fit(spectra, **how)
             shares = [
@@ -144,8 +152,11 @@ def _estimator(options: Namespace) -> Any:
         raise ValueError(
             "--meta needs --given, --anchor, --predict, --classes or --groups, to name a column"
         )
-    if kind != "polca" and not set(options.classes or ()) <= set(options.given or ()):
-        raise ValueError(f"--classes does not apply with {chosen}, unless it names a --given")
+    may_be_classes = set(options.given or options.predict or ())
+    if kind != "polca" and not set(options.classes or ()) <= may_be_classes:
+        raise ValueError(
+            f"--classes does not apply with {chosen}, unless it names a --given or a --predict"
+        )
     if len(set(options.anchor or ())) < len(options.anchor or ()):
         raise ValueError("--anchor names a variable twice")
     if options.anchor and (k == "auto" or len(options.anchor) > k):
@@ -159,6 +170,16 @@ def _estimator(options: Namespace) -> Any:
         "classification_weight": 1.0 if options.classes and kind == "polca" else None,
     }
     return model.set_params(**{name: value for name, value in given.items() if value is not None})
+
+
+def _predictor(options: Namespace, regressor: Any, y: Columns) -> Any:
+    """A classifier for text, and for numbers that are said to be classes."""
+    classes = [
+        n for n, column in y.items() if column.dtype == object or n in (options.classes or ())
+    ]
+    if classes and len(y) > 1:
+        raise ValueError(f"{classes[0]!r} holds classes, which need a model of their own")
+    return odin_fast.ODINClassifier(**regressor.get_params()) if classes else regressor
 
 
 def _is_direct(options: Namespace) -> bool:
@@ -192,10 +213,12 @@ def _supervising(options: Namespace) -> list[str]:
 def _variables(options: Namespace, spectra: Spectra) -> Columns:
     given, classes = options.given or [], options.classes or []
     names = [*_supervising(options), *given, *[options.groups] * bool(options.groups)]
-    quantities = options.anchor or options.predict or []
+    quantities = set(options.anchor or options.predict or ()) - set(classes)
     known = known_variables(options, spectra, quantities.__contains__) if names else {}
     chosen = chosen_variables(names, known, spectra, options.meta)
-    return chosen | {name: as_classes(chosen[name]) for name in given if name in classes}
+    numbered = [name for name in given or options.predict or () if name in classes]
+    ids = ids_among(spectra, known) if options.predict else {}
+    return ids | chosen | {name: as_classes(chosen[name]) for name in numbered}
 
 
 def _warn_of_repeated_samples(spectra: Spectra) -> None:

@@ -4,6 +4,7 @@ import os
 import warnings
 from argparse import Namespace
 from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,10 +14,14 @@ import odin_fast
 from odin_fast.commands.outputs import check_output
 from odin_fast.errors import Option, OptionError
 from odin_fast.estimators.base import chain_of, model_and_rows
+from odin_fast.estimators.classifier import ODINClassifier
 from odin_fast.estimators.gaps import too_little_left
 from odin_fast.estimators.intake import flattened
+from odin_fast.estimators.labelled import LabelledEstimator
+from odin_fast.estimators.samples import as_name, own_ids
 from odin_fast.io.reading import paths, read_with
 from odin_fast.io.reading.formats import workbook
+from odin_fast.io.reading.identifiers import is_sample_name
 from odin_fast.io.reading.options import Options
 from odin_fast.io.reading.variables import Columns, own_variables, read_variables
 from odin_fast.io.weights import by_spectrum
@@ -48,6 +53,40 @@ def model_and_data(options: Namespace) -> tuple[Any, Spectra, dict[str, Any]]:
     elif getattr(options, "meta", None) and options.command != "report":
         raise ValueError("the model was fitted with no --given, so it has no use for --meta")
     return model, spectra, {"given": given, "weights": read_weights(options, spectra)}
+
+
+def predictor_and_data(options: Namespace) -> tuple[Any, Spectra]:
+    model = odin_fast.load(options.model)
+    if not isinstance(model, LabelledEstimator):
+        raise ValueError(f"{options.model} predicts nothing; fit one with --predict NAME")
+    if options.weights:
+        raise ValueError("a calibration takes no --weights")
+    steps, names = chain_of(model).steps, model.target_names_
+    return model, read_spectra(options, steps, takes_gaps=False, variables=names)
+
+
+def known_targets(
+    options: Namespace, model: Any, spectra: Spectra, *, required: bool
+) -> tuple[Spectra, Columns | None]:
+    """The spectra with their IDs, and any of the model's targets that are known of them."""
+    names, is_classes = model.target_names_, isinstance(model, ODINClassifier)
+    known = known_variables(options, spectra, lambda name: name in names and not is_classes)
+    y = {name: known[name] for name in names if name in known}
+    if required and not y:
+        require_variables(names, known, options.meta)
+    if is_classes and y:  # a file does not say whether 7 is a number or a name
+        names = {as_name(name): name for name in model.classes_.tolist()}
+        y = {key: np.array([names.get(as_name(c), c) for c in y[key]], object) for key in y}
+    return replace(spectra, labels=ids_among(spectra, known)), y or None
+
+
+def ids_among(spectra: Spectra, known: Columns) -> Columns:
+    """The spectra's own IDs, or else those of a table that was paired with them."""
+    ids = own_ids(spectra)
+    if ids is None or not is_sample_name(str(ids.name)):
+        found = own_ids(replace(spectra, labels=known))
+        ids = found if found is not None and (ids is None or is_sample_name(found.name)) else ids
+    return {} if ids is None else {ids.name: ids.to_numpy()}
 
 
 def settings(flag: str, texts: list[str], names: Collection[str]) -> dict[str, str]:
@@ -141,7 +180,7 @@ def read_spectra(
         print(f"{holes:,} pixels have no data, and stay as holes.")
     if len(files := list(dict.fromkeys(map(str, spectra.labels.get("file", ()))))) > 1:
         print(f"The rows come from {paths.listed(files)}, in that order.")
-    if not is_spare_rank():
+    if options.output and not is_spare_rank():
         check_output(options.output, spectra.files)  # such as the numbers beside an ENVI header
     return spectra
 

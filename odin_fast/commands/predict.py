@@ -1,16 +1,16 @@
 """`odin-fast predict`."""
 
 from argparse import Namespace
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from odin_fast.commands.inputs import is_spare_rank, model_and_data
+from odin_fast.commands.inputs import is_spare_rank, predictor_and_data
 from odin_fast.commands.outputs import check_table_output, labels_of
-from odin_fast.commands.printing import print_repairs, with_progress
-from odin_fast.estimators import base
-from odin_fast.estimators.regressor import ODINRegressor, half_widths_of, predictions
+from odin_fast.commands.printing import print_repairs
+from odin_fast.estimators import base, labelled
+from odin_fast.estimators.classifier import ODINClassifier, classified
+from odin_fast.estimators.regressor import bounds, factors_of
 from odin_fast.io import writing
 from odin_fast.model.limits import warn_if_rough
 
@@ -19,32 +19,31 @@ def run(options: Namespace) -> int:
     if is_spare_rank():
         return 0
     check_table_output(options)
-    model, spectra, extras = model_and_data(options)
-    if not isinstance(model, ODINRegressor):
-        raise ValueError(f"{options.model} predicts nothing; fit one with --predict NAME")
-    (fitted, rows), unusual = base.model_and_rows(model, spectra, **extras), np.zeros((), int)
+    model, spectra = predictor_and_data(options)
+    fitted, rows = base.model_and_rows(model, spectra)
     warn_if_rough(fitted.limits)
-    bounds = np.outer(half_widths_of(model, options.level), [0, -1, 1])
-
-    def blocks() -> Iterator[Any]:
-        for table in predictions(model, rows):
-            unusual[...] += int(table[:, -1].sum())
-            yield np.c_[(table[:, :-1, None] + bounds).reshape(len(table), -1), table[:, -1]]
-
-    names = [n for name in model.target_names_ for n in (name, f"{name}_low", f"{name}_high")]
-    table = writing.Table(
-        "predictions",
-        len(rows),
-        [*names, "is unusual" if "unusual" in names else "unusual"],
-        labels_of(spectra, rows.image),
-        image=rows.image,
-    )
-    writing.write(options.output, table, with_progress(blocks(), len(rows)))
+    checked = labelled.checked(model, spectra, rows)
+    notes: dict[str, Any] = {}
+    if isinstance(model, ODINClassifier):
+        numbers, what = checked.outputs, "with each class's probability"
+        names = [f"p_{name}" for name in model.classes_]
+        notes[model.target_names_[0]] = classified(model, checked).classes
+    else:
+        numbers = np.stack(bounds(checked, factors_of(model, options.level)), 2).reshape(
+            len(rows), -1
+        )
+        names = [n for name in model.target_names_ for n in (name, f"{name}_low", f"{name}_high")]
+        what = f"with {100 * options.level:g}% intervals"
+    names += [name if name not in names else f"is {name}" for name in ("unusual", "times_limit")]
+    is_unusual = (times_limit := checked.times_limit()) > 1
+    notes["reason" if "reason" not in notes else "flag's reason"] = checked.reasons()
+    labels = labels_of(spectra, rows.image)
+    table = writing.Table("predictions", len(rows), names, labels, image=rows.image, notes=notes)
+    writing.write(options.output, table, iter([np.c_[numbers, is_unusual, times_limit]]))
     print_repairs(spectra, rows)
-    level = f"{100 * options.level:g}%"
-    print(f"Wrote {len(rows):,} predictions, with {level} intervals, to {options.output}.")
+    print(f"Wrote {len(rows):,} predictions, {what}, to {options.output}.")
     print(
-        f"{int(unusual):,} ({unusual / len(rows):.1%}) of the spectra are unlike the training "
-        f"ones, and flagged. Up to {200 * (1 - model.limit_level):.2g}% is usual."
+        f"{is_unusual.sum():,} ({is_unusual.mean():.1%}) of the spectra are unlike the training "
+        f"ones, and flagged. About {300 * (1 - model.limit_level):.2g}% or less is usual."
     )
     return 0

@@ -31,6 +31,11 @@ def print_errors(model: Any) -> None:
 
 
 def print_calibration(model: Any) -> None:
+    if hasattr(model, "classes_"):
+        print(f"\nThe share in the right one of {len(model.classes_)} classes, out of fold:")
+        row = [*model.target_names_, f"{model.cv_accuracy_:.1%}", f"{model.pls_accuracy_:.1%}"]
+        print_table(["variable", "ODIN", "PLS-DA"], [row])
+        return
     print("\nRoot mean squared error out of fold, in each variable's own units:")
     errors = zip(model.target_names_, model.cv_errors_, model.pls_errors_, strict=True)
     print_table(

@@ -5,6 +5,7 @@ from argparse import Namespace
 from odin_fast import analysis
 from odin_fast.commands.inputs import (
     is_spare_rank,
+    known_targets,
     known_variables,
     model_and_data,
     require_variables,
@@ -12,6 +13,7 @@ from odin_fast.commands.inputs import (
 )
 from odin_fast.commands.outputs import check_output
 from odin_fast.commands.printing import print_verdicts
+from odin_fast.estimators.labelled import LabelledEstimator
 from odin_fast.io.known import as_classes
 
 
@@ -22,10 +24,20 @@ def run(options: Namespace) -> int:
         return 0
     check_output(options.output, [options.model, *options.data, options.meta])
     model, spectra, extras = model_and_data(options)
+    if isinstance(model, LabelledEstimator):
+        spectra, y = known_targets(options, model, spectra, required=bool(options.meta))
+        figures = analysis.report(
+            model, spectra, options.output, y=y, refits=options.refits, weights=extras["weights"]
+        )
+        print(
+            "",
+            *figures.attrs["headlines"],
+            f"\nWrote {options.output}; open it in a browser.",
+            sep="\n",
+        )
+        return 0
     spectra, extras = with_latents_only(model, spectra, extras)
-    is_supervised = any(
-        getattr(model, n, None) for n in ("anchors", "classification_weight", "target_names_")
-    )
+    is_supervised = any(getattr(model, n, None) for n in ("anchors", "classification_weight"))
     if options.refits and is_supervised:
         raise ValueError("this model was fitted with labels; use analysis.report(refits=, y=)")
     categories = [*options.classes, *filter(None, [options.groups])]

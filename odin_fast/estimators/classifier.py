@@ -112,10 +112,10 @@ class ODINClassifier(ClassifierMixin, LabelledEstimator):
 
         Example:
             >>> from odin_fast import ODINClassifier, data
-            >>> run, hot = data.simulate_nv(300, kelvin=(243, 283)), data.simulate_nv(2, kelvin=(330, 343))
+            >>> run = data.simulate_nv(300, kelvin=(243, 283))
             >>> model = ODINClassifier().fit(run.values[:, ::8], run.temperature > 263)
-            >>> model.classify(hot.values[:, ::8]).is_unusual.tolist()
-            [True, True]
+            >>> model.classify(data.simulate_nv(2, kelvin=(330, 343)).values[:, ::8]).is_unusual
+            array([ True,  True])
         """
         result = classified(self, self._checked(X))
         warn_if_rough(base.model_of(self).limits)
@@ -148,7 +148,7 @@ class ODINClassifier(ClassifierMixin, LabelledEstimator):
         return ["it is far from every class"]
 
     def _outputs(self, x: Tensor) -> tuple[Tensor, list[Tensor]]:
-        blend, neighbourhood, _ = self._classification
+        blend, neighbourhood, *_ = self._classification
         ratios = (neighbourhood.distances(x) / neighbourhood.limit).square()
         return blend.predict(x).softmax(1), [ratios]
 

@@ -22,7 +22,6 @@ from odin_fast.rows.splitter import Arrangement, Numbers, Splitter, splitter_of
 
 _MOST_ROWS, _MOST_VALUES = 4096, 2**26
 FEWEST_SAMPLES = 3
-_ATTRIBUTES = "_ids", "_grouping", "_standards"
 _WHY = {
     Fate.GROSS: "a label far from what the spectrum predicts",
     Fate.WILD: "a spectrum that is blank, stuck at one value or far from all the others",
@@ -37,6 +36,11 @@ class Pool(NamedTuple):
     ids: list[int | str]
     numbers: Numbers  # as `set_aside_` counts them
     fates: NDArray[np.int8]
+
+
+class History(NamedTuple):
+    grouping: Literal["given", "ids", None]  # of the folds
+    standards: list[int]  # how many each transfer had
 
 
 class Checked(NamedTuple):
@@ -63,8 +67,7 @@ class Checked(NamedTuple):
 class LabelledEstimator(PrincipalEstimator):
     target_names_: list[str]
     _ids: list[int | str]  # of the rows in the records
-    _grouping: Literal["given", "ids", None]  # of the folds
-    _standards: list[int]  # how many each transfer had
+    _history: History
 
     def __init__(
         self,
@@ -98,15 +101,14 @@ class LabelledEstimator(PrincipalEstimator):
         """Fits the components, without wild spectra. `known` has all the ranks' labels."""
         (rows, device, seed), flat = fitting, intake.flattened(X)
         base.check_enough_rows(rows, 1)
-        self._standards = []
         numbers = intake.row_numbers(X, rows, np.arange(rows.total))
         ids = samples.ids_of(flat, y, rows, numbers)
         if groups is None:
             together = self._replicates(samples.replicates_among(ids, known.numpy()), known)
-            self._grouping = None if together is None else "ids"
+            self._history = History(None if together is None else "ids", [])
         else:
             together = samples.groups_of(groups, flat, rows)
-            self._grouping = "given"
+            self._history = History("given", [])
         splitter = splitter_of(rows, together, arrangement, device)
         fates = np.where(samples.are_among(ids, exclude), Fate.EXCLUDED, Fate.KEPT).astype(np.int8)
 
@@ -170,12 +172,12 @@ class LabelledEstimator(PrincipalEstimator):
         return [r._replace(rows=torch.tensor(places.searchsorted(r.rows))) for r in records]
 
     def _checked(self, X: Any, rows: Rows | None = None) -> Checked:
-        flat = intake.flattened(X)
+        flat = intake.flattened(X) if rows is None else X
         rows = base.model_and_rows(self, flat)[1] if rows is None else rows
         outputs, ratios = (np.concatenate(p) for p in zip(*self._blocks(rows), strict=True))
         checks = ["Q: it has something that the training spectra lack"]
         checks += ["T2: it has an extreme amount of something that they have", *self._checks()]
-        return Checked(*(base.with_holes(X, flat, part) for part in (outputs, ratios)), checks)
+        return Checked(base.with_holes(X, flat, outputs), base.with_holes(X, flat, ratios), checks)
 
     def _blocks(self, rows: Rows) -> Iterator[tuple[NDArray[np.float64], NDArray[np.float64]]]:
         model = base.model_of(self)
@@ -204,11 +206,11 @@ class LabelledEstimator(PrincipalEstimator):
 
     def _contents(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
         attributes, tensors = super()._contents()
-        return attributes | base.own(self, *_ATTRIBUTES), tensors
+        return attributes | base.own(self, "_ids", "_history"), tensors
 
     def _restore(self, saved: file.Saved) -> None:
         super()._restore(saved)
-        self.__dict__.update({name: saved.attributes[name] for name in _ATTRIBUTES})
+        self._ids, self._history = saved.attributes["_ids"], History(*saved.attributes["_history"])
 
 
 def _warn_of(pool: Pool, places: Numbers, why: str) -> None:
@@ -227,6 +229,10 @@ def _warn_of(pool: Pool, places: Numbers, why: str) -> None:
 def checked(estimator: LabelledEstimator, X: Any, rows: Rows | None = None) -> Checked:
     """`rows` are those of `X`, if the caller has them."""
     return estimator._checked(X, rows)
+
+
+def history_of(estimator: LabelledEstimator) -> History:
+    return estimator._history
 
 
 def ids_of(estimator: LabelledEstimator, record: Record) -> list[int | str]:

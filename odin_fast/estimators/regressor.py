@@ -127,7 +127,8 @@ class ODINRegressor(RegressorMixin, LabelledEstimator):
         factors, checked = factors_of(self, level), self._checked(X)
         warn_if_rough(base.model_of(self).limits)
         times_limit = checked.times_limit()
-        result = Prediction(*map(self._shaped, bounds(checked, factors)), times_limit > 1)
+        values, low, high = map(self._shaped, bounds(checked, factors))
+        result = Prediction(values, low, high, times_limit > 1)
         result.reason, result.times_limit = checked.reasons(), times_limit
         return result
 
@@ -172,8 +173,7 @@ class ODINRegressor(RegressorMixin, LabelledEstimator):
             raise ValueError("a transfer needs the standards' `original` spectra, or their `y`")
         transferring.take_axis(moved, new := intake.flattened(new_spectra))
         rows = base.model_and_rows(moved, new)[1]
-        known = np.full((len(rows), len(calibrations)), np.nan)
-        known = known if y is None else labels_for(self, new, y, rows)
+        known = labels_for(self, new, y, rows)
         pool, each = transferring.standards_of(self, new, rows, original, known)
         fits = [transferred(c, own) for c, own in zip(calibrations.values(), each, strict=True)]
         is_kept = torch.stack([fit.record.fates == Fate.KEPT for fit in fits]).all(0)
@@ -277,8 +277,11 @@ def bounds(checked: Checked, factors: NDArray[np.float64]) -> list[NDArray[np.fl
 
 def labels_for(regressor: ODINRegressor, X: Any, y: Any, rows: Rows) -> NDArray[np.float64]:
     """(N, targets). Columns that bear any of the targets' names go by those."""
+    if y is None:
+        return np.full((len(rows), len(regressor.target_names_)), np.nan)
     table, names, _ = targets.named_variables(samples.paired(y, X), rows)
-    if not set(names) & set(wanted := regressor.target_names_) or names[0] == "y1":
+    is_unnamed = names == [f"y{j + 1}" for j in range(len(names))]
+    if not set(names) & set(wanted := regressor.target_names_) or is_unnamed:
         if len(names) != len(wanted):
             raise ValueError(f"y must have a column for each of {wanted}, got {names}")
         return table.numpy()

@@ -29,7 +29,7 @@ def own_ids(X: Any) -> pd.Index | None:
         return None if X.index.equals(pd.RangeIndex(len(X))) else X.index
     labels = X.labels if isinstance(X, Spectra) else {}
     for name in sorted(labels, key=lambda name: not is_sample_name(name)):
-        ids = pd.Index(labels[name])
+        ids = pd.Index(labels[name], name=name)
         if is_sample_name(name) or (ids.is_unique and pd.api.types.is_string_dtype(ids)):
             return ids
     return None
@@ -68,10 +68,10 @@ def _values(column: Any) -> Any:
 
 
 def _as_text(ids: pd.Index) -> pd.Index:
-    return pd.Index([str(_plain(name)) for name in ids])
+    return pd.Index([str(as_name(name)) for name in ids])
 
 
-def _plain(name: Any) -> int | str:
+def as_name(name: Any) -> int | str:
     is_whole = isinstance(name, int | float | np.number) and float(name).is_integer()
     return int(name) if is_whole else str(name)
 
@@ -85,7 +85,7 @@ def ids_of(X: Any, y: Any, rows: Rows, numbers: Numbers) -> list[int | str]:
             numbers = rows.group.concatenate(torch.tensor(X.row_numbers())).numpy()
         return list(numbers.tolist())
     assert ids is not None
-    return of_all_ranks([_plain(name) for name in ids], rows.group)
+    return of_all_ranks([as_name(name) for name in ids], rows.group)
 
 
 def of_all_ranks(own: list[Any], group: Group) -> list[Any]:
@@ -100,7 +100,7 @@ def replicates_among(ids: list[int | str], labels: NDArray[np.float64]) -> Numbe
     """A number for each row's sample. Rows are of one sample if they have one ID, or IDs that
     differ only by a counter and all the same labels."""
     names = pd.Series(ids, dtype=object)
-    is_text = names.map(type) == str
+    is_text = [isinstance(name, str) for name in ids]
     stems = names[is_text].astype("string").str.extract(_STEM)[0].dropna()
     is_alike = (pd.DataFrame(labels).loc[stems.index].groupby(stems).transform("nunique") <= 1).all(
         axis=1

@@ -116,7 +116,9 @@ def move_components(moved: LabelledEstimator, standards: Standards) -> None:
     mean = (centre + standards.shift(centre)).numpy()
     moved.mean_ = mean.astype(moved.mean_.dtype)
     moved._summary = moved._summary._replace(mean=mean / moved._scale)
-    moved._standards = [*moved._standards, len(standards.y)]
+    moved._history = moved._history._replace(
+        standards=[*moved._history.standards, len(standards.y)]
+    )
 
 
 def _statistics(model: Model, x: Tensor) -> Tensor:

@@ -59,11 +59,11 @@ class Candidates:
     ) -> None:
         self.components, self.is_chosen, self.targets = components, is_chosen, targets[is_chosen]
         self.runs = np.unique(runs[is_chosen.numpy()], return_inverse=True)[1]
-        self._folds = dealt(self.runs, _FOLDS_OF_MANY if len(runs) > _MANY else RUNS)
+        self.folds = dealt(self.runs, _FOLDS_OF_MANY if len(runs) > _MANY else RUNS)
         scores = components.scores[is_chosen]
         self._leading = scores[:, :_SMOOTH_RANK]
         self._knots = components.scores[evenly(len(runs), _KNOTS), :_SMOOTH_RANK]
-        ridge = ridge_path(scores, self.targets, self._folds)
+        ridge = ridge_path(scores, self.targets, self.folds)
         self._linear = [ridge._replace(weights=components.axes @ ridge.weights)]
         self._smooth: dict[tuple[int, float], tuple[Tensor, Path]] = {}
         self._add(_FIRST_EVENED, [_LENGTH])
@@ -71,7 +71,7 @@ class Candidates:
     def complete(self) -> None:
         x = self.components.centred
         x = x if self.is_chosen.all() else x[self.is_chosen]
-        self._linear[:0] = pls_paths(x, self.targets, self._folds)
+        self._linear[:0] = pls_paths(x, self.targets, self.folds)
         self._add(_EVENED, [_LENGTH])
         errors = {e: p.misses.square().sum((1, 2)).min() for (e, _), (_, p) in self._smooth.items()}
         self._add(sorted(errors, key=lambda e: float(errors[e]))[:_TUNED], _OTHER_LENGTHS)
@@ -111,7 +111,7 @@ class Candidates:
                 metric = (variances + variances[key[0] - 1]).rsqrt()
                 metric /= length * (metric.square() @ variances).sqrt()
                 path = kernel_path(
-                    self._leading * metric, self._knots * metric, self.targets, self._folds
+                    self._leading * metric, self._knots * metric, self.targets, self.folds
                 )
                 self._smooth[key] = metric, path
 

@@ -13,7 +13,7 @@ from odin_fast.fitting.blending import Candidates, Components
 from odin_fast.fitting.compare import is_clear_gain
 from odin_fast.fitting.doubt import neighbourhood_of, spread_of
 from odin_fast.model.blend import Neighbourhood
-from odin_fast.model.calibration import Calibration, Classification, Fate, Record
+from odin_fast.model.calibration import Calibration, Classification, Fate, Record, fingerprints
 from odin_fast.rows.splitter import Numbers
 
 # In median errors of its kind, a miss past the first is suspect, and past the second gross. Clean
@@ -35,12 +35,18 @@ class Labelled(NamedTuple):
     scale: Tensor  # the channels' noise levels
     level: float  # of the limits
 
-    def start(self) -> "_Start":
+    def start(self, classes: Tensor) -> "_Start":
         is_kept = self.fates == Fate.KEPT
         x, runs = self.x if is_kept.all() else self.x[is_kept], self.runs[is_kept]
         components = Components.of(x, self.scale)
-        found = neighbourhood_of(components, runs, self.level)
+        found = neighbourhood_of(components, classes[is_kept], runs, self.level)
         return _Start(torch.from_numpy(is_kept), runs, components, *found)
+
+    def record(self, fates: Tensor, candidates: Candidates, *columns: Tensor) -> Record:
+        folds = torch.full((len(fates),), -1).masked_scatter(
+            fates == Fate.KEPT, torch.tensor(candidates.folds)
+        )
+        return Record(torch.tensor(self.places), fingerprints(self.x), fates, folds, *columns)
 
 
 class _Start(NamedTuple):
@@ -54,7 +60,8 @@ class _Start(NamedTuple):
 
 
 def calibrated(labelled: Labelled) -> Calibration:
-    x, y, fates, start = labelled.x, labelled.y, torch.tensor(labelled.fates), labelled.start()
+    x, y, fates = labelled.x, labelled.y, torch.tensor(labelled.fates)
+    start = labelled.start(torch.zeros_like(fates))
     candidates, unit = _without_gross_labels(start, y[start.is_kept])
     is_kept = start.is_kept.masked_scatter(start.is_kept, candidates.is_chosen)
     fates[start.is_kept & ~is_kept] = Fate.GROSS
@@ -67,14 +74,14 @@ def calibrated(labelled: Labelled) -> Calibration:
         x, is_kept, (ours, blend.predict), (by_pls, pls.predict), (far, around.distances)
     )
     ours, by_pls = unit * ours[:, 0], unit * by_pls[:, 0]
-    record = Record(torch.tensor(labelled.places), fates, y, ours, by_pls, spread.scale(ours, far))
+    record = labelled.record(fates, candidates, y, ours, by_pls, spread.scale(ours, far))
     span = torch.stack(y[is_kept].aminmax())
     return Calibration(blend.times(unit), around, spread, span, record, pls.times(unit))
 
 
 def classifying(labelled: Labelled, count: int) -> Classification:
     """A regression on a 0 or 1 for each of so many classes, made into their logits."""
-    codes, (is_kept, runs, components, neighbourhood, _) = labelled.y.long(), labelled.start()
+    is_kept, runs, components, neighbourhood, _ = labelled.start(codes := labelled.y.long())
     is_member = torch.nn.functional.one_hot(codes[is_kept], count).double()
     candidates = Candidates(components, is_member, runs, is_kept[is_kept])
     candidates.complete()
@@ -82,9 +89,10 @@ def classifying(labelled: Labelled, count: int) -> Classification:
     sharpness = _sharpness(ours, is_member)
     ours, by_pls = _for_all(labelled.x, is_kept, (ours, blend.predict), (by_pls, pls.predict))
     chance, guess = (sharpness * ours).softmax(1).max(1)
-    rows, fates = torch.tensor(labelled.places), torch.tensor(labelled.fates)
-    record = Record(rows, fates, codes, guess, by_pls.argmax(1), 1 - chance)
-    return Classification(blend.times(sharpness), neighbourhood, record)
+    record = labelled.record(
+        torch.tensor(labelled.fates), candidates, codes, guess, by_pls.argmax(1), 1 - chance
+    )
+    return Classification(blend.times(sharpness), neighbourhood, record, pls)
 
 
 def _for_all(

@@ -6,8 +6,9 @@ from scipy.optimize import nnls
 from torch import Tensor
 
 from odin_fast.fitting.blending import Components
+from odin_fast.fitting.compare import by_run
 from odin_fast.fitting.limits import limit
-from odin_fast.fitting.regression import members_of, principal_axes
+from odin_fast.fitting.regression import members_of
 from odin_fast.model.blend import Neighbourhood
 from odin_fast.model.calibration import Spread
 from odin_fast.rows.source import evenly
@@ -24,26 +25,23 @@ _CLIPPED, _ROUNDS = 4, 6  # an error counts as at most so many times its scale
 
 
 def neighbourhood_of(
-    components: Components, runs: Numbers, level: float
+    components: Components, classes: Tensor, runs: Numbers, level: float
 ) -> tuple[Neighbourhood, Tensor]:
-    """And each row's distance from those outside its fold."""
-    centre, gains, centred, axes, scores, variances = components
-    leading, lengths = scores[:, :_REFITTED], centred.norm(dim=1).square()
+    """And each row's distance from those outside its fold. For a quantity, all are of class 0."""
+    leading, lengths = components.scores[:, :_REFITTED], components.centred.norm(dim=1).square()
     parts = torch.stack([torch.zeros_like(lengths), lengths - leading.square().sum(1)])
     for held in members_of(dealt(runs, _FOLDS)):
-        rest = leading[np.delete(np.arange(len(leading)), held)]
-        own_axes, own_variances = principal_axes(rest - (mean := rest.mean(0)), _RANK)
-        others = _around(
-            mean, torch.ones_like(mean), own_axes, (rest - mean) @ own_axes, own_variances
-        )
-        parts[:, held] += torch.stack(others.parts(leading[held]))
-    floors = _ROUNDING * torch.stack([torch.ones(()).double(), variances.sum()])
+        rest = np.delete(np.arange(len(leading)), held)
+        others = Components.of(leading[rest], torch.ones_like(leading[0]))
+        near, off = _around(others, classes[rest]).parts(leading[held])
+        parts[:, held] += torch.stack([near, off / others.gains[0].square()])
+    floors = _ROUNDING * torch.stack([torch.ones(()).double(), components.variances.sum()])
     usual = parts.median(1).values.maximum(floors).clamp(min=1e-300)
     distances = (parts / usual[:, None]).mean(0).clamp(min=0).sqrt()
     near, off = usual.sqrt()
-    whole = _around(centre, gains, axes, scores, variances)
+    whole = _around(components, classes)
     found = whole._replace(
-        gains=gains / off,
+        gains=whole.gains / off,
         weights=whole.weights * off / near,
         knots=whole.knots / near,
         limit=distances.new_tensor(max(limit(distances.square().numpy(), level), 1) ** 0.5),
@@ -51,13 +49,25 @@ def neighbourhood_of(
     return found, distances
 
 
-def _around(
-    centre: Tensor, gains: Tensor, axes: Tensor, scores: Tensor, variances: Tensor
-) -> Neighbourhood:
-    rank = max(min(_RANK, len(scores) // _ROWS_A_COMPONENT), 1)
-    weights = (variances[:rank] + _ROUNDING * variances[0]).rsqrt().where(scores.any(), 0)
-    knots = scores[evenly(len(scores), _KNOTS), :rank] * weights
-    return Neighbourhood(centre, gains, axes[:, :rank], weights, knots, centre.new_ones(()))
+def _around(components: Components, classes: Tensor) -> Neighbourhood:
+    """Along the leading components, its unit is the spread within a class. By that of all the rows,
+    a spectrum half way between two classes would be near both."""
+    rank = max(min(_RANK, len(classes) // _ROWS_A_COMPONENT), 1)
+    scores, (_, own, counts) = components.scores[:, :rank], classes.unique(True, True, True)
+    within = scores - (by_run(scores, own.numpy()) / counts[:, None])[own]
+    variances, turn = torch.linalg.eigh(within.T @ within / len(within))
+    weights = (
+        (variances.clamp(min=0) + _ROUNDING * components.variances[0])
+        .rsqrt()
+        .where(scores.any(), 0)
+    )
+    knots, axes = (
+        scores[evenly(len(scores), _KNOTS)] @ turn * weights,
+        components.axes[:, :rank] @ turn,
+    )
+    return Neighbourhood(
+        components.centre, components.gains, axes, weights, knots, scores.new_ones(())
+    )
 
 
 def spread_of(misses: Tensor, predicted: Tensor, distances: Tensor) -> Spread:

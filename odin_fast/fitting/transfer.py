@@ -18,7 +18,7 @@ from torch.nn.functional import normalize, pad
 from odin_fast.fitting.calibration import GROSS
 from odin_fast.fitting.regression import principal_axes
 from odin_fast.model.blend import Blend, Neighbourhood
-from odin_fast.model.calibration import Calibration, Fate, Record, root_mean_square
+from odin_fast.model.calibration import Calibration, Fate, Record, fingerprints, root_mean_square
 from odin_fast.rows.splitter import Numbers
 
 # These were chosen on corn's instruments, and on simulated ones over four other sets of spectra.
@@ -98,7 +98,8 @@ def transferred(calibration: Calibration, standards: Standards) -> Calibration:
     columns.append(spread.scale(columns[0], around.distances(standards.new)))
     for column, out_of_fold in zip(columns, (predicted, by_pls, growth * scales), strict=True):
         column[is_kept] = out_of_fold
-    record = Record(torch.arange(len(fates)), fates, standards.y, *columns)
+    known_by = torch.arange(len(fates)), fingerprints(standards.new)
+    record = Record(*known_by, fates, torch.tensor(standards.runs), standards.y, *columns)
     span = torch.stack(torch.cat([calibration.span, kept.y[has]]).aminmax())
     return Calibration(blend, around, spread, span, record, pls)
 

@@ -57,14 +57,14 @@ class Blend(NamedTuple):
         )
 
     def mean_slopes(self) -> Tensor:
-        """(n,): how the first output changes with each channel, on average over the knots."""
-        total = self.slopes[:, 0]
+        """(n, d): how each output changes with each channel, on average over the knots."""
+        total = self.slopes
         for metric, heights in zip(self.metrics, self.heights, strict=True):
             knots = self.knots * metric
             distances = (5 * squared_distances(knots, knots)).sqrt()
-            pulls = -5 / 3 * (1 + distances) * (-distances).exp() * heights[:, 0]
-            along = (pulls.sum(1) - pulls.sum(0)) @ knots / len(knots)
-            total = total + self.axes @ (along * metric)
+            pulls = -5 / 3 * (1 + distances) * (-distances).exp()
+            of_each = (pulls @ knots - pulls.sum(1, keepdim=True) * knots) / len(knots)
+            total = total + self.axes @ ((of_each * metric).T @ heights)
         return total
 
 

@@ -49,7 +49,9 @@ class Record(NamedTuple):
     """The labelled rows, each predicted by a fit that did not see it. A class is its number."""
 
     rows: Tensor  # (N,) places among the estimator's IDs
+    fingerprints: Tensor
     fates: Tensor
+    folds: Tensor
     measured: Tensor
     predicted: Tensor
     by_pls: Tensor
@@ -87,6 +89,13 @@ class Classification(NamedTuple):
     blend: Blend  # whose outputs are the classes' logits
     neighbourhood: Neighbourhood
     record: Record
+    pls: Blend
+
+
+def fingerprints(x: Tensor) -> Tensor:
+    """A number for each preprocessed row, by which to know it again. Saved ones depend on this."""
+    mixers = torch.arange(1, 2 * x.shape[1], 2).pow(5) * 0x2545F4914F6CDD1D  # which wrap around
+    return (x.float().view(torch.int32) * mixers).sum(1)
 
 
 def root_mean_square(values: Tensor) -> float:

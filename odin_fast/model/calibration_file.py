@@ -11,17 +11,17 @@ from odin_fast.model.calibration import Calibration, Classification, Record, Spr
 # In the order of the fields. A part's key is the prefix of its own.
 _KEYS: dict[type, tuple[str, ...]] = {
     Calibration: ("", "near.", "spread.", "span", "record.", "pls."),
-    Classification: ("", "near.", "record."),
+    Classification: ("", "near.", "record.", "pls."),
     Blend: ("centre", "slopes", "offset", "axes", "knots", "metrics", "heights"),
     Neighbourhood: ("centre", "gains", "axes", "weights", "knots", "limit"),
     Spread: ("ends", "slopes", "sizes"),
-    Record: ("rows", "fates", "measured", "predicted", "by_pls", "doubt"),
+    Record: ("rows", "fingerprints", "fates", "folds", "measured", "predicted", "by_pls", "doubt"),
 }
 _Whole = TypeVar("_Whole")
 
 
 def tensors(whole: Any) -> dict[str, Tensor]:
-    found = {}
+    found: dict[str, Tensor] = {}
     for key, part in zip(_KEYS[type(whole)], whole, strict=True):
         found |= (
             {key: part} if isinstance(part, Tensor) else archive.with_prefix(key, tensors(part))

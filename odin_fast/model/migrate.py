@@ -36,7 +36,7 @@ def model(header: Header, tensors: Tensors) -> None:
     if kind in ("LinearODIN", "ODINRegressor"):
         tensors.setdefault("attribute._checked", torch.empty(0, 1, dtype=torch.float64))
     if kind == "ODINRegressor":
-        added |= {"_ids": [""], "_grouping": None, "_standards": []}
+        added |= {"_ids": [""], "_history": [None, []]}
         scale = tensors.get("attribute.scale_", torch.ones(()).double())
         for j in range(len(attributes["target_names_"])):
             own = {k: tensors.pop(f"network.target.{j}.{k}") for k in _OF_A_TARGET}
@@ -53,10 +53,9 @@ def _calibration(old: Tensors, attributes: Header, scale: Tensor) -> Tensors:
     new = old | {key: old[key][..., None] for key in ("slopes", "offset", "heights")}
     span, nothing = torch.stack(measured.aminmax()), torch.full_like(measured, torch.nan)
     spread = Spread(span, span.new_tensor([1, 0, 0, 0]), (measured - predicted).abs().sort().values)
-    rows, fates = torch.zeros(len(measured), dtype=torch.int64), torch.zeros(len(measured))
-    record = Record(
-        rows, fates.to(torch.int8), measured, predicted, nothing, torch.ones_like(nothing)
-    )
+    zeros = torch.zeros(len(measured), dtype=torch.int64)
+    unknown = zeros, zeros, zeros.to(torch.int8), zeros - 1
+    record = Record(*unknown, measured, predicted, nothing, torch.ones_like(nothing))
     pls = Blend.linear(centre, torch.zeros_like(new["slopes"]), span.new_tensor([torch.nan]))
 
     # Its distance is 1 at the limit of Q, and at the widest gap between two knots.

@@ -47,9 +47,10 @@ def _describe(file: Any, table: Table, dtype: np.dtype[Any]) -> None:
     if table.image and (corners := table.image.corners):
         attach(0, "grid_y", np.linspace(*corners[2:], table.image.shape[0]))
         attach(1, "grid_x", np.linspace(*corners[:2], table.image.shape[1]))
-    names = headings([name.replace("/", " ") for name in table.labels], list(file))
-    for name, cells in zip(names, table.labels.values(), strict=True):
-        file[name] = _label(cells, table.image, table.has_holes())
+    for beside in table.notes, table.labels:
+        names = headings([name.replace("/", " ") for name in beside], list(file))
+        for name, cells in zip(names, beside.values(), strict=True):
+            file[name] = _label(cells, table.image, table.has_holes())
 
 
 def _label(cells: NDArray[Any], image: Image | None, has_holes: bool) -> NDArray[Any]:

@@ -1,6 +1,7 @@
 """What is known of an output before its rows come."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +19,7 @@ class Table(NamedTuple):
     labels: dict[str, NDArray[Any]]
     unit: str | None = None
     image: Image | None = None  # for a cube; a CSV is always flat
+    notes: Mapping[str, NDArray[Any]] = MappingProxyType({})  # as labels, but after the values
 
     def shape(self) -> tuple[int, ...]:
         return *(self.image.shape if self.image else [self.length]), len(self.columns)
