@@ -167,7 +167,7 @@ def _confusion(rows: str, table: pd.DataFrame, classes: Any) -> Table:
     counts = pd.crosstab(table["measured"].to_numpy(object), table["predicted"].to_numpy(object))
     counts = counts.reindex(columns=classes, fill_value=0)
     cells = [[str(name), *(f"{n:,}" for n in row)] for name, row in counts.iterrows()]
-    caption = f"The confusion matrix of {rows}. Rows are true classes, and columns predictions."
+    caption = f"The confusion matrix ({rows}). Rows are true classes, and columns predictions."
     return Table(caption, ["", *map(str, classes)], cells)
 
 
@@ -188,7 +188,7 @@ def _to_check(rows: str, table: pd.DataFrame) -> Table:
         for row in [*noted[:_MOST_LISTED], *missed[: _MOST_LISTED // 2]]
     ]
     headings = ["Sample", *(column.capitalize() for column in columns), "Why"]
-    return Table(f"The first samples to check, of {rows}.", headings, cells)
+    return Table(f"The first samples to check ({rows}).", headings, cells)
 
 
 def _cell(value: Any) -> str:

@@ -59,7 +59,9 @@ class Checked(NamedTuple):
         for row in np.flatnonzero(self.times_limit() > 1):
             failed = sorted(zip(self.ratios[row], self.checks, strict=True), reverse=True)
             reasons[row] = "; ".join(
-                f"{check} ({ratio:,.2f} times the limit)" for ratio, check in failed if ratio > 1
+                f"{check} ({max(ratio, 1.01):,.2f} times the limit)"
+                for ratio, check in failed
+                if ratio > 1
             )
         return reasons
 

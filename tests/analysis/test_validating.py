@@ -132,7 +132,7 @@ def test_classes_from_a_shell(run, tmp_path):
     run("fit a.npy --meta a.csv --predict number --classes number -o numbered")
     accuracy = f"{np.mean(table['kind'] == kinds):.1%}"
     assert accuracy in run("report numbered b.npy --meta b.csv -o page.html")
-    assert "The confusion matrix of new samples" in Page(tmp_path / "page.html").text
+    assert "The confusion matrix (new samples)" in Page(tmp_path / "page.html").text
     assert "a model of their own" in run(
         "fit a.npy --meta a.csv --predict kind --predict number -o m", 1
     )
