@@ -252,12 +252,15 @@ def test_repeated_samples_and_stray_text_that_is_not_used(run, curved):
     table = {
         "heat": range(5, 45, 2),
         "salt": ["<0.5", *range(19)],
+        "trace": ["<0.5"] * 8 + [*range(12)],
         "batch": ["7b", *np.arange(19) % 6],
     }
     pd.DataFrame(table, ids.unique()).to_csv("meta.csv")
     fit = "fit repeats.csv --meta meta.csv -o model --predict"
-    assert "'sample' has 20 values for 60 spectra" in run(f"{fit} heat")
+    assert "'sample' has 20 values for 60 spectra" in run("fit repeats.csv --linear -o model")
+    assert "warning" not in run(f"{fit} heat")  # which groups them by itself
     assert "warning" not in run(f"{fit} heat --groups batch")
+    assert "but also '<0.5'" in run(f"{fit} trace", 1)
     assert "has '<0.5'" in run(f"{fit} salt --groups sample", 1)
 
 

@@ -9,7 +9,12 @@ import torch
 
 from odin_fast.analysis.subject import Fitted, subject
 from odin_fast.estimators import base, labelled, samples
-from odin_fast.estimators.classifier import ODINClassifier, classification_of, classified, names_in
+from odin_fast.estimators.classifier import (
+    ODINClassifier,
+    classes_for,
+    classification_of,
+    classified,
+)
 from odin_fast.estimators.regressor import (
     ODINRegressor,
     bounds,
@@ -152,7 +157,7 @@ def _of_rows(estimator: Predictor, X: Any, y: Any, level: float) -> list[pd.Data
     checked = labelled.checked(estimator, X, rows)
     if isinstance(estimator, ODINClassifier):
         result, pls = classified(estimator, checked), classification_of(estimator).pls
-        measured = None if y is None else names_in(samples.paired(y, X), rows).to_numpy(object)
+        measured = None if y is None else classes_for(estimator, X, y, rows)
         columns = [
             {
                 "measured": measured,
@@ -177,10 +182,13 @@ def _of_rows(estimator: Predictor, X: Any, y: Any, level: float) -> list[pd.Data
             for j, calibration in enumerate(calibrations_of(estimator).values())
         ]
     ids, prints = samples.ids_of(X, y, rows, np.arange(len(rows))), _over(rows, fingerprints)
-    reasons = checked.reasons()
+    reasons, seen = (
+        checked.reasons(),
+        (r.fingerprints[r.fates == Fate.KEPT] for r in records_of(estimator)),
+    )
     return [
-        pd.DataFrame(own | {"reason": reasons, "was_fitted": np.isin(prints, r.fingerprints)}, ids)
-        for own, r in zip(columns, records_of(estimator), strict=True)
+        pd.DataFrame(own | {"reason": reasons, "was_fitted": np.isin(prints, fitted)}, ids)
+        for own, fitted in zip(columns, seen, strict=True)
     ]
 
 

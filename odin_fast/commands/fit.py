@@ -34,6 +34,7 @@ from odin_fast.commands.steps import step_from
 from odin_fast.estimators.parameters import chosen_device
 from odin_fast.io.known import as_classes
 from odin_fast.io.reading.identifiers import is_sample_name
+from odin_fast.io.reading.numbers import with_either_mark
 from odin_fast.io.reading.variables import Columns
 from odin_fast.ops import backend
 from odin_fast.preprocessing.running import repairs
@@ -177,6 +178,14 @@ def _predictor(options: Namespace, regressor: Any, y: Columns) -> Any:
     classes = [
         n for n, column in y.items() if column.dtype == object or n in (options.classes or ())
     ]
+    for name in set(classes) - set(options.classes or ()):
+        cells = [cell for cell in dict.fromkeys(y[name]) if isinstance(cell, str)]
+        texts = [cell for cell in cells if with_either_mark(cell) is None]
+        if 0 < 2 * len(texts) < len(cells):
+            raise ValueError(
+                f"{name!r} holds numbers, but also {texts[0]!r}; leave a cell empty where the "
+                f"value is unknown, or add --classes {shlex.quote(name)} if they are classes"
+            )
     if classes and len(y) > 1:
         raise ValueError(f"{classes[0]!r} holds classes, which need a model of their own")
     return odin_fast.ODINClassifier(**regressor.get_params()) if classes else regressor

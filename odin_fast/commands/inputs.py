@@ -18,7 +18,7 @@ from odin_fast.estimators.classifier import ODINClassifier
 from odin_fast.estimators.gaps import too_little_left
 from odin_fast.estimators.intake import flattened
 from odin_fast.estimators.labelled import LabelledEstimator
-from odin_fast.estimators.samples import as_name, own_ids
+from odin_fast.estimators.samples import own_ids
 from odin_fast.io.reading import paths, read_with
 from odin_fast.io.reading.formats import workbook
 from odin_fast.io.reading.identifiers import is_sample_name
@@ -74,9 +74,6 @@ def known_targets(
     y = {name: known[name] for name in names if name in known}
     if required and not y:
         require_variables(names, known, options.meta)
-    if is_classes and y:  # a file does not say whether 7 is a number or a name
-        names = {as_name(name): name for name in model.classes_.tolist()}
-        y = {key: np.array([names.get(as_name(c), c) for c in y[key]], object) for key in y}
     return replace(spectra, labels=ids_among(spectra, known)), y or None
 
 

@@ -1,6 +1,7 @@
 """`odin-fast transfer`."""
 
 from argparse import Namespace
+from functools import partial
 
 import odin_fast
 from odin_fast.commands.inputs import is_spare_rank, known_targets, read_spectra
@@ -18,13 +19,9 @@ def run(options: Namespace) -> int:
     if not isinstance(model := odin_fast.load(options.model), ODINRegressor):
         raise ValueError(f"{options.model} predicts no quantity; fit one with --predict NAME")
     steps, names = chain_of(model).steps, model.target_names_
-    new, original = (
-        paths
-        and read_spectra(
-            Namespace(**vars(options) | {"data": paths}), steps, takes_gaps=False, variables=names
-        )
-        for paths in (options.data, options.original or None)
-    )
+    read = partial(read_spectra, steps=steps, takes_gaps=False, variables=names)
+    new, of_original = read(options), Namespace(**vars(options) | {"data": options.original})
+    original = read(of_original) if options.original else None
     new, y = known_targets(options, model, new, required=original is None or bool(options.meta))
     moved = model.transfer(new, original=original, y=y)
     moved.save(options.output)

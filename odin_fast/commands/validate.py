@@ -31,10 +31,10 @@ def run(options: Namespace) -> int:
     print("\nOn these samples:" if options.data else "\nCross-validated:")
     for name, row in figures.iterrows():
         keys = [key for key in row.index[1:] if not key.startswith("pls_")]
-        print(f"\n{f'{name}, {row.n:,.0f} spectra':<24}{'ODIN':>10}{'PLS':>10}")
+        print(f"\n{f'{name}, {row.n:,.0f} spectra':<24}{'ODIN':>12}{'PLS':>12}")
         for key in keys:
-            pls = f"{row[f'pls_{key}']:>10.4g}" if f"pls_{key}" in row else ""
-            print(f"  {key:<22}{row[key]:>10.4g}{pls}")
+            pls = f"{row[f'pls_{key}']:>12.4g}" if f"pls_{key}" in row else ""
+            print(f"  {key:<22}{row[key]:>12.4g}{pls}")
     if options.output:
         samples = analysis.predictions(model, *given, level=options.level).reset_index()
         cells = samples.astype(object).where(samples.notna(), "")

@@ -154,8 +154,7 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         """A copy as a plain `nn.Module` on the CPU, to fine-tune or to export.
 
         Called on (N, n) raw rows it gives their latents, and its `decode` gives preprocessed rows
-        from those. Of the preprocessing, it cannot hold `FillGaps`, `Despike`, `Baseline` or
-        `Resample`.
+        from those. Of the preprocessing, it cannot hold `FillGaps`, `Despike` or `Baseline`.
         It takes `given` if the fit did, and gaps and `weights` if the fit had either.
 
         Example:

@@ -17,9 +17,9 @@ from odin_fast.estimators.labelled import Checked, LabelledEstimator
 from odin_fast.estimators.parameters import require_real
 from odin_fast.fitting.calibration import classifying
 from odin_fast.model import calibration_file, file
-from odin_fast.model.calibration import Classification
+from odin_fast.model.calibration import Classification, Fate
+from odin_fast.model.exported_calibration import Predicting
 from odin_fast.model.limits import warn_if_rough
-from odin_fast.model.predicting import Predicting
 from odin_fast.rows.host import on_host
 from odin_fast.rows.source import Rows
 from odin_fast.rows.splitter import Arrangement, Numbers
@@ -81,7 +81,7 @@ class ODINClassifier(ClassifierMixin, LabelledEstimator):
         with self._fitting(X) as fitting:
             y, rows = samples.paired(y, X), fitting[0]
             with rows.group.failing_together("y"):
-                column = names_in(y, rows)
+                column = _names_in(y, rows)
             self.target_names_ = [column.name if isinstance(column.name, str) else "y1"]
             self.classes_ = _classes_of(column.dropna(), rows)
             codes = torch.tensor(pd.Index(self.classes_).get_indexer(column)).double()
@@ -89,6 +89,8 @@ class ODINClassifier(ClassifierMixin, LabelledEstimator):
             pool = self._screened(X, y, known, fitting, groups, arrangement, exclude)
             splitter = pool.splitter.stratified(known[:, 0].nan_to_num(-1).long().numpy())
             labelled = self._labelled(pool._replace(splitter=splitter), known[:, 0])
+            if len(labelled.y[labelled.fates == Fate.KEPT].unique()) < 2:
+                raise ValueError("only one class is left to fit")
             fit = classifying(labelled, len(self.classes_))
             (record,) = self._noted(pool, [fit.record])
             self._classification, kept = fit._replace(record=record), record.kept()
@@ -124,9 +126,9 @@ class ODINClassifier(ClassifierMixin, LabelledEstimator):
     def score(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> float:
         """The accuracy, on the rows whose class is known."""
         rows = base.model_and_rows(self, flat := intake.flattened(X))[1]
-        true = names_in(samples.paired(y, flat), rows)
-        has, weights = true.notna().to_numpy(), samples.paired(sample_weight, flat, "sample_weight")
-        is_right = true.to_numpy(object)[has] == self.predict(flat).astype(object)[has]
+        true = classes_for(self, flat, y, rows)
+        has, weights = pd.notna(true), samples.paired(sample_weight, flat, "sample_weight")
+        is_right = true[has] == self.predict(flat).astype(object)[has]
         weights = None if weights is None else np.asarray(rows.by_spectrum(weights))[has]
         return float(accuracy_score(is_right, np.ones_like(is_right), sample_weight=weights))
 
@@ -164,7 +166,7 @@ class ODINClassifier(ClassifierMixin, LabelledEstimator):
         self._classification = calibration_file.parts(Classification, saved.network)
 
 
-def names_in(y: Any, rows: Rows) -> pd.Series:
+def _names_in(y: Any, rows: Rows) -> pd.Series:
     """Each row's class, which may be missing."""
     y = rows.by_spectrum(on_host(y))
     if isinstance(y, dict | pd.DataFrame):
@@ -174,10 +176,21 @@ def names_in(y: Any, rows: Rows) -> pd.Series:
     if np.ma.is_masked(y):
         y = np.where(y.mask, np.array(None), y.data)
     elif not isinstance(y, pd.Series | pd.Categorical):
-        y = column_or_1d(np.array(y, object) if isinstance(y, list) else y, warn=True)
+        y = column_or_1d(np.array(y, object) if isinstance(y, list | tuple) else y, warn=True)
     if len(column := pd.Series(y)) != len(rows):
         raise ValueError(f"there are {len(rows):,} spectra, but {len(column):,} classes in y")
+    if isinstance(getattr(column.dtype, "categories", None), pd.IntervalIndex):
+        column = column.cat.rename_categories(str)
     return column.mask(column.isin([""])).reset_index(drop=True)
+
+
+def classes_for(classifier: ODINClassifier, X: Any, y: Any, rows: Rows) -> NDArray[Any]:
+    """As the classifier spells them, since a file does not say whether 7 is a number or a name."""
+    own = {
+        key: c for c in classifier.classes_.tolist() for key in (str(c), str(samples.as_name(c)))
+    }
+    column = _names_in(samples.paired(y, X), rows).astype(object)
+    return np.array([own.get(str(samples.as_name(c)), c) for c in column], object)
 
 
 def _classes_of(column: pd.Series, rows: Rows) -> NDArray[Any]:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
+import pandas as pd
 import torch
 from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
@@ -22,10 +23,7 @@ from odin_fast.rows.splitter import Arrangement, Numbers, Splitter, splitter_of
 
 _MOST_ROWS, _MOST_VALUES = 4096, 2**26
 FEWEST_SAMPLES = 3
-_WHY = {
-    Fate.GROSS: "a label far from what the spectrum predicts",
-    Fate.WILD: "a spectrum that is blank, stuck at one value or far from all the others",
-}
+_WILD = "a spectrum that is blank, stuck at one value or far from all the others"
 
 
 class Pool(NamedTuple):
@@ -112,6 +110,8 @@ class LabelledEstimator(PrincipalEstimator):
             together = samples.groups_of(groups, flat, rows)
             self._history = History("given", [])
         splitter = splitter_of(rows, together, arrangement, device)
+        if isinstance(exclude, pd.Series) and exclude.dtype == bool:
+            exclude = samples.paired(exclude, flat, "exclude")
         fates = np.where(samples.are_among(ids, exclude), Fate.EXCLUDED, Fate.KEPT).astype(np.int8)
 
         def fit_components() -> NDArray[np.bool_]:
@@ -163,15 +163,15 @@ class LabelledEstimator(PrincipalEstimator):
     def _noted(self, pool: Pool, records: list[Record]) -> list[Record]:
         """Keeps the IDs of the records' rows, which then count among those. Warns of any that were
         set aside."""
-        places = np.unique(np.concatenate([record.rows for record in records]))
+        places = torch.cat([record.rows for record in records]).unique().numpy()
         self._ids = [pool.ids[place] for place in places]
         aside = [np.flatnonzero(pool.fates == Fate.WILD)]
-        _warn_of(pool, aside[0], _WHY[Fate.WILD])
+        _warn_of(pool, aside[0], _WILD)
         for name, record in zip(self.target_names_, records, strict=True):
             aside.append(np.sort(record.rows[record.fates == Fate.GROSS].numpy()))
-            _warn_of(pool, aside[-1], f"{_WHY[Fate.GROSS]} for {name!r}")
+            _warn_of(pool, aside[-1], f"a value of {name!r} far from what the spectrum predicts")
         self.set_aside_ = pool.numbers[np.unique(np.concatenate(aside))]
-        return [r._replace(rows=torch.tensor(places.searchsorted(r.rows))) for r in records]
+        return [r._replace(rows=torch.tensor(places.searchsorted(r.rows.numpy()))) for r in records]
 
     def _checked(self, X: Any, rows: Rows | None = None) -> Checked:
         flat = intake.flattened(X) if rows is None else X

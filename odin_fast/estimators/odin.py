@@ -88,7 +88,7 @@ class ODIN(NeuralEstimator):
         set_aside_: the rows that the fit left out as blank, stuck, wild or hardly observed.
         axis_, axis_unit_: the input's spectral axis and its unit, or None.
         preprocessed_axis_: the axis that `preprocessing` leaves, and that decoded spectra are on.
-        repairs_: how many of the training values `FillGaps` and `Despike` changed.
+        repairs_: how many of the training values `FillGaps`, `Despike` and `Absorbance` changed.
         decoders_: for each prefix, `"ridge"`, `"network"` or `"linear"`.
         n_components_reason_: why `"auto"` chose as it did; otherwise None.
         explained_variance_ratio_: (k,) the share of the held-out variance that each latent adds.

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from odin_fast.estimators import parameters
 from odin_fast.estimators.neural import NeuralEstimator
 from odin_fast.estimators.samples import paired
-from odin_fast.fitting import judges, targets, train
+from odin_fast.fitting import held_out_scores, targets, train
 from odin_fast.fitting.held_out import HeldOut
 from odin_fast.fitting.problem import Problem
 from odin_fast.io.files import PathLike
@@ -86,7 +86,7 @@ class POLCA(NeuralEstimator):
             classes = targets.classes(paired(y, X), rows) if self.classification_weight else None
             codec, held_out = self._untrained(problem), HeldOut.of(problem, classes)
             objective = self._objective(problem, held_out.all_targets, codec)
-            judge = partial(judges.with_similarities, rows=int(self.batch_size))
+            judge = partial(held_out_scores.with_similarities, rows=int(self.batch_size))
             self._adopt(problem, train.unordered(problem, held_out, codec, objective, judge))
         return self
 

@@ -1,6 +1,7 @@
 """The model that predicts variables from spectra."""
 
 import copy
+import warnings
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -20,8 +21,8 @@ from odin_fast.fitting.transfer import transferred
 from odin_fast.io import archive
 from odin_fast.model import calibration_file, file
 from odin_fast.model.calibration import Calibration, Fate, root_mean_square
+from odin_fast.model.exported_calibration import Predicting
 from odin_fast.model.limits import warn_if_rough
-from odin_fast.model.predicting import Predicting
 from odin_fast.rows.source import Rows
 from odin_fast.rows.splitter import Arrangement
 
@@ -92,7 +93,8 @@ class ODINRegressor(RegressorMixin, LabelledEstimator):
                 One that has an index is paired with the spectra by their IDs.
             groups, arrangement: as for `ODIN.fit`. They say what the errors are to hold for. By
                 default, spectra that have one ID are one group.
-            exclude: the IDs of samples to leave out; or, if they have none, their row numbers.
+            exclude: the IDs of samples to leave out; or, if they have none, their row numbers. A
+                flag for each row will do too.
         """
         self._check_parameters()
         if y is None:
@@ -175,9 +177,12 @@ class ODINRegressor(RegressorMixin, LabelledEstimator):
         rows = base.model_and_rows(moved, new)[1]
         known = labels_for(self, new, y, rows)
         pool, each = transferring.standards_of(self, new, rows, original, known)
-        fits = [transferred(c, own) for c, own in zip(calibrations.values(), each, strict=True)]
+        gain = each[0].gain(base.model_of(self).affine.mean)
+        if not any(s.span(c, gain) for c, s in zip(calibrations.values(), each, strict=True)):
+            raise ValueError("the standards are too much alike; choose some that span the range")
+        fits = [transferred(c, s, gain) for c, s in zip(calibrations.values(), each, strict=True)]
         is_kept = torch.stack([fit.record.fates == Fate.KEPT for fit in fits]).all(0)
-        transferring.move_components(moved, each[0].where(is_kept))
+        transferring.move_components(moved, each[0].where(is_kept), gain)
         moved._take(pool, fits)
         # A few standards' own misses say little, so the error grows as the intervals do.
         for j, (before, fit) in enumerate(zip(calibrations.values(), fits, strict=True)):
@@ -280,10 +285,14 @@ def labels_for(regressor: ODINRegressor, X: Any, y: Any, rows: Rows) -> NDArray[
     if y is None:
         return np.full((len(rows), len(regressor.target_names_)), np.nan)
     table, names, _ = targets.named_variables(samples.paired(y, X), rows)
-    is_unnamed = names == [f"y{j + 1}" for j in range(len(names))]
-    if not set(names) & set(wanted := regressor.target_names_) or is_unnamed:
-        if len(names) != len(wanted):
-            raise ValueError(f"y must have a column for each of {wanted}, got {names}")
-        return table.numpy()
-    columns = dict(zip(names, table.numpy().T, strict=True))
-    return np.column_stack([columns.get(name, np.full(len(table), np.nan)) for name in wanted])
+    columns = {name.casefold(): column for name, column in zip(names, table.numpy().T, strict=True)}
+    wanted, numbered = regressor.target_names_, [f"y{j + 1}" for j in range(len(names))]
+    if names != numbered and any(name.casefold() in columns for name in wanted):
+        columns |= dict(zip(names, table.numpy().T, strict=True))  # which may differ only in case
+        unknown = np.full(len(table), np.nan)
+        return np.column_stack([columns.get(n, columns.get(n.casefold(), unknown)) for n in wanted])
+    if len(names) != len(wanted):
+        raise ValueError(f"y must have a column for each of {wanted}, got {names}")
+    if numbered not in (names, wanted):
+        warnings.warn(f"y has {names}, which is taken for the model's {wanted}", stacklevel=3)
+    return table.numpy()

@@ -64,7 +64,7 @@ def standards_of(
     numbers = np.arange(len(rows))
     ids = samples.ids_of(new, None, rows, numbers)
     splitter = Splitter.in_order(len(rows)).grouped(samples.replicates_among(ids, known))
-    if splitter.n_places < FEWEST_SAMPLES:  # std_1, std_2, ... are not one sample
+    if splitter.n_places == 1:  # std_1, std_2, ... need not be one sample
         splitter = Splitter.in_order(len(rows)).grouped(pd.factorize(pd.Series(ids))[0])
     before = (
         None if original is None else _paired(model, new, len(rows), intake.flattened(original))
@@ -83,7 +83,11 @@ def standards_of(
 def _paired(model: LabelledEstimator, new: Any, count: int, original: Any) -> Tensor:
     """By their IDs if the two share any, and otherwise in order."""
     x = _gathered(base.model_and_rows(model, original)[1])
-    places = samples.paired(pd.Series(range(len(x)), samples.own_ids(original)), new, "original")
+    ids, theirs = samples.own_ids(new), samples.own_ids(original)
+    if ids is not None and theirs is not None and not (theirs.is_unique or theirs.equals(ids)):
+        means = pd.DataFrame(x.numpy()).groupby(theirs.to_numpy()).mean()  # of its replicates
+        x, theirs = torch.tensor(means.to_numpy()), means.index
+    places = samples.paired(pd.Series(range(len(x)), theirs), new, "original")
     if len(places) != count:
         raise ValueError(f"there are {count:,} new spectra, but {len(x):,} original ones")
     if places.isna().any():
@@ -99,10 +103,11 @@ def _gathered(rows: Rows) -> Tensor:
     return x
 
 
-def move_components(moved: LabelledEstimator, standards: Standards) -> None:
+def move_components(moved: LabelledEstimator, standards: Standards, gain: float) -> None:
     """They keep their axes, about the new mean. Each limit grows as the standards' mean does."""
     model, level = base.model_of(moved), float(moved.limit_level)
     centre, width = model.affine.mean, model.n_features
+    standards = standards._replace(new=gain * standards.new)
     after = _statistics(model, standards.shifted_back(centre))
     usual = torch.tensor([moved.prefix_errors_[-1] * width, moved.n_components_]).double()
     if standards.original is not None:  # which shows how odd these samples are anyway
@@ -113,7 +118,7 @@ def move_components(moved: LabelledEstimator, standards: Standards) -> None:
     moved.prefix_errors_ = moved.prefix_errors_ + moved.prefix_errors_[-1] * (growth[0] - 1)
     assert moved._limits is not None
     moved._limits = moved._limits._replace(q=moved.q_limit_, t2=moved.t2_limit_)
-    mean = (centre + standards.shift(centre)).numpy()
+    mean, moved.scale_ = (centre + standards.shift(centre)).numpy() / gain, moved._scale / gain
     moved.mean_ = mean.astype(moved.mean_.dtype)
     moved._summary = moved._summary._replace(mean=mean / moved._scale)
     moved._history = moved._history._replace(

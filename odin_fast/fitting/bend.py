@@ -15,7 +15,6 @@ from odin_fast.fitting.regression import averaged, penalised_path
 from odin_fast.nn.closed_form import Bumps
 from odin_fast.ops import bumps
 from odin_fast.ops.backend import native_cpu
-from odin_fast.rows.source import evenly
 from odin_fast.rows.splitter import Numbers
 
 _MOST_DIRECTIONS = 32
@@ -83,7 +82,9 @@ def _centres(points: Tensor) -> Tensor:
     wanted = min(wanted, _CENTRES_ON_A_LINE * points.shape[1] ** 2)
     if wanted >= len(points):
         return torch.arange(len(points))
-    even, kernels = torch.from_numpy(evenly(len(points), wanted // 2)), native_cpu()
+    # Should this stride fall in step with the data, the other half covers what it misses.
+    spaced = np.linspace(0, len(points) - 1, wanted // 2).round().astype(np.intp)
+    even, kernels = torch.from_numpy(spaced), native_cpu()
     chosen: Tensor = (kernels.farthest if kernels else bumps.farthest)(
         points, even, wanted
     ).unique()

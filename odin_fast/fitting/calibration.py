@@ -11,7 +11,7 @@ from torch import Tensor
 
 from odin_fast.fitting.blending import Candidates, Components
 from odin_fast.fitting.compare import is_clear_gain
-from odin_fast.fitting.doubt import neighbourhood_of, spread_of
+from odin_fast.fitting.intervals import neighbourhood_of, spread_of
 from odin_fast.model.blend import Neighbourhood
 from odin_fast.model.calibration import Calibration, Classification, Fate, Record, fingerprints
 from odin_fast.rows.splitter import Numbers
@@ -19,6 +19,7 @@ from odin_fast.rows.splitter import Numbers
 # In median errors of its kind, a miss past the first is suspect, and past the second gross. Clean
 # real sets had 1 row in 400 past the first; and past the second, only rows that also lay far out.
 _SUSPECT, GROSS = 10, 20
+_APART, _UNPREDICTED = 2, 0.05  # times the range of the others; and a share of that gap
 _FAR = 3  # a distance that few fresh spectra pass
 _FEWEST_TO_JUDGE, _MOST_ROUNDS = 12, 8
 _ROUNDING = 1e-7  # of the largest label
@@ -117,6 +118,10 @@ def _without_gross_labels(start: _Start, y: Tensor) -> tuple[Candidates, Tensor]
         return candidates, unit, (candidates.targets - candidates.blended()[1])[:, 0]
 
     best, unit, misses = tried(torch.ones_like(y, dtype=torch.bool))
+    if (is_placeholder := _placeholders(y, misses * unit)).any() and len(
+        np.unique(start.runs[~is_placeholder.numpy()])
+    ) > 1:
+        best, unit, misses = tried(~is_placeholder)
     for _ in range(_MOST_ROUNDS if len(y) >= _FEWEST_TO_JUDGE else 0):
         distances = start.distances[best.is_chosen]
         sizes = _sizes(misses, best.targets[:, 0] - misses, distances)
@@ -133,6 +138,19 @@ def _without_gross_labels(start: _Start, y: Tensor) -> tuple[Candidates, Tensor]
             break
         best, unit, misses = rival, own_unit, own_misses
     return best, unit
+
+
+def _placeholders(y: Tensor, misses: Tensor) -> Tensor:
+    """Labels such as -999: one value, far beyond all the others, that the spectra do not predict.
+    Many of them spoil every prediction, so that none stands out by its own miss."""
+    values = y.unique()
+    for value, others in (values[0], values[1:]), (values[-1], values[:-1]):
+        if len(others) >= _FEWEST_TO_JUDGE:
+            gap, is_own = (others - value).abs().min(), y == value
+            is_apart = gap > _APART * (others[-1] - others[0]) and is_own.sum() > 1
+            if is_apart and misses[is_own].abs().mean() > _UNPREDICTED * gap:
+                return is_own
+    return torch.zeros_like(y, dtype=torch.bool)
 
 
 def _sizes(misses: Tensor, predicted: Tensor, distances: Tensor) -> Tensor:

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from odin_fast.fitting import judges, train
+from odin_fast.fitting import held_out_scores, train
 from odin_fast.fitting.anchors import Anchoring, read_anchors
 from odin_fast.fitting.held_out import HeldOut
 from odin_fast.fitting.problem import Fitted, Problem
@@ -119,11 +119,11 @@ def _trained(
     codec = Codec.untrained(*pair, k, anchoring.units(start.mixing))
     objective = _objective(problem, anchoring, start, codec).to(options.device)
     if not is_corrected:
-        judge = partial(judges.by_prefixes, held_out, codec, objective, weights)
+        judge = partial(held_out_scores.by_prefixes, held_out, codec, objective, weights)
         return codec, train.descend(problem, held_out, objective, judge)
     # Anchors may rightly cost some error; and where decoders are solved later, those are judged.
     is_guarded = options.solver == "adam" and not anchoring.latents
-    against = judges.AgainstStart(held_out, codec, objective, weights, is_guarded)
+    against = held_out_scores.AgainstStart(held_out, codec, objective, weights, is_guarded)
     is_worth_it = not is_exact(problem, start.errors)
     return codec, train.descend(problem, held_out, objective, against, is_worth_it)
 

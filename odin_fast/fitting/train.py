@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
-from odin_fast.fitting import judges, limits
+from odin_fast.fitting import held_out_scores, limits
 from odin_fast.fitting.held_out import HeldOut
 from odin_fast.fitting.problem import Fitted, Problem
 from odin_fast.linear.scatter import peak_signs
@@ -87,7 +87,7 @@ def unordered(
     held_out: HeldOut,
     codec: Codec,
     objective: Objective,
-    judge: Callable[..., loop.Judgement] = judges.by_objective,
+    judge: Callable[..., loop.Judgement] = held_out_scores.by_objective,
 ) -> Fitted:
     """The whole fit of a model that starts at random, and is judged by its own objective."""
     outcome = descend(problem, held_out, objective, lambda: judge(held_out, codec, objective))

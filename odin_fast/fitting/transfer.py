@@ -22,9 +22,11 @@ from odin_fast.model.calibration import Calibration, Fate, Record, fingerprints,
 from odin_fast.rows.splitter import Numbers
 
 # These were chosen on corn's instruments, and on simulated ones over four other sets of spectra.
-_WHOLE_RIDGE, _WINDOW_RIDGES, _REACH = 1e-2, (1e-2, 1e-3), 5
+_WHOLE_RIDGE, _SLOPE_RIDGE, _WINDOW_RIDGES, _REACH = 1e-2, 1e-2, (1e-2, 1e-3), 5
 # How weak a direction of the training rows counts as free, as a share of them all; and a ridge.
 _FOR_DIFFERENCES, _FOR_LABELS = ((1e-7, 0.1), (1e-5, 1)), ((1e-6, 3), (1e-6, 0.3))
+_SAME_SHAPE = 0.99  # a correlation
+_LEAST_SPREAD = 0.02  # of the labels' range, where ordinary samples have about 0.2
 _LEVEL = 0.9  # at which the intervals allow for how few the standards are
 
 
@@ -44,6 +46,26 @@ class Standards(NamedTuple):
         """Each run's rows, and the others."""
         for run in np.unique(self.runs):
             yield (is_held := torch.from_numpy(self.runs == run)), self.where(~is_held)
+
+    def gain(self, centre: Tensor) -> float:
+        """What brings the new spectra into the old units. The methods are for smaller changes.
+
+        The typical spectrum tells it best, if that has kept its shape. Otherwise only pairs do.
+        """
+        old = centre if self.original is None else self.original.median(0).values
+        new, old = (x - x.mean() for x in (self.new.median(0).values, old))
+        gain = old.norm() / new.norm()
+        if not torch.cosine_similarity(new, old, 0, eps=1e-300) > _SAME_SHAPE:
+            both = self.new, self.new if self.original is None else self.original
+            new, old = ((x - x.median(0).values).norm(dim=1) for x in both)
+            gain = (old / new).nanmedian()
+        return float(gain) if 0 < gain < math.inf else 1.0
+
+    def span(self, calibration: Calibration, gain: float) -> bool:
+        """Whether they differ by more than repeated scans of one sample would."""
+        x = self.new * gain if self.original is None else self.original
+        spread = calibration.blend.predict(x).std() / (calibration.span[1] - calibration.span[0])
+        return not spread < _LEAST_SPREAD
 
     def shift(self, centre: Tensor) -> Tensor:
         """Of the mean spectrum. With no pairs, the standards stand for the training rows."""
@@ -75,8 +97,10 @@ class _Cloud(NamedTuple):
         return free.T @ _solved(free @ rows.T, wanted, ridge)
 
 
-def transferred(calibration: Calibration, standards: Standards) -> Calibration:
+def transferred(calibration: Calibration, standards: Standards, gain: float) -> Calibration:
     """Its record is of the standards."""
+    known_by = torch.arange(len(standards.y)), fingerprints(standards.new)
+    standards = standards._replace(new=gain * standards.new)
     old, spread = calibration.blend, calibration.spread
     fates = torch.where(_are_gross(calibration, standards), Fate.GROSS, Fate.KEPT).to(torch.int8)
     kept = standards.where(is_kept := fates == Fate.KEPT)
@@ -98,9 +122,13 @@ def transferred(calibration: Calibration, standards: Standards) -> Calibration:
     columns.append(spread.scale(columns[0], around.distances(standards.new)))
     for column, out_of_fold in zip(columns, (predicted, by_pls, growth * scales), strict=True):
         column[is_kept] = out_of_fold
-    known_by = torch.arange(len(fates)), fingerprints(standards.new)
     record = Record(*known_by, fates, torch.tensor(standards.runs), standards.y, *columns)
     span = torch.stack(torch.cat([calibration.span, kept.y[has]]).aminmax())
+    blend, pls = (
+        b._replace(centre=b.centre / gain, slopes=b.slopes * gain, axes=b.axes * gain)
+        for b in (blend, pls)
+    )
+    around = around._replace(centre=around.centre / gain, gains=around.gains * gain)
     return Calibration(blend, around, spread, span, record, pls)
 
 
@@ -125,8 +153,8 @@ def _are_gross(calibration: Calibration, standards: Standards) -> Tensor:
 
 def _averaged(old: Blend, standards: Standards) -> tuple[Blend, Tensor]:
     """And each standard's prediction without its run."""
-    # Labels count if some are left without any one run.
-    is_labelled = len(np.unique(standards.runs[standards.y.isfinite().numpy()])) > 1
+    # Of fewer than three labels, nothing would show one to be wrong.
+    is_labelled = len(np.unique(standards.runs[standards.y.isfinite().numpy()])) > 2
     each = list(_moved(old, cloud := _Cloud.of(old), standards, is_labelled))
     predicted = old.centre.new_empty(len(each), len(standards.y))
     for is_held, others in standards.folds():
@@ -165,6 +193,9 @@ def _moved(old: Blend, cloud: _Cloud, standards: Standards, is_labelled: bool) -
     for blend in maps if is_labelled else ():
         yield (blend := _raised(blend, new[has], y[has].mean()))
         misses, centred = y[has, None] - blend.predict(new[has]), new[has] - new[has].mean(0)
+        own = y[has, None] - misses - y[has].mean()
+        slope = 1 + float(_solved(own.T @ own, own.T @ misses, _SLOPE_RIDGE))
+        yield _raised(blend.times(slope), new[has], y[has].mean())
         for floor, ridge in _FOR_LABELS:
             slopes = blend.slopes + cloud.sparing(centred, misses, floor, ridge)
             yield _raised(blend._replace(slopes=slopes), new[has], y[has].mean())

@@ -13,6 +13,8 @@ from odin_fast.preprocessing.completion import OPTIONAL, Completion, is_faint, i
 from odin_fast.preprocessing.conditions import Conditions, columns, whitened
 from odin_fast.preprocessing.formula import Formula
 from odin_fast.preprocessing.given import later_codes
+from odin_fast.preprocessing.regridding import WeightedSums
+from odin_fast.preprocessing.resample import Resample
 
 
 def as_modules(chain: Chain, k: int, dtype: torch.dtype) -> list[nn.Module]:
@@ -85,7 +87,9 @@ def _steps(plan: Plan) -> list[nn.Module]:
             modules.append(_Filtering(stage.run))
         elif isinstance(stage.run, Formula):
             modules.append(_Calculating(stage.run))
-        else:
+        elif isinstance(stage.run, WeightedSums):
+            modules.append(_Summing(stage.run))
+        elif not isinstance(step, Resample):  # with no axis of its own, which changes nothing
             raise ValueError(
                 f"to_module cannot export {type(step).__name__}; fit another model to "
                 "model.preprocess(X), and export that"
@@ -104,6 +108,20 @@ class _Calculating(nn.Module):
         constants = (constant.double() for constant in self.buffers())
         result: Tensor = self.function(torch, x.double(), torch.finfo(x.dtype).eps, *constants)
         return result.to(x.dtype)
+
+
+class _Summing(nn.Module):
+    sources: Tensor
+    weights: Tensor
+
+    def __init__(self, sums: WeightedSums) -> None:
+        super().__init__()
+        self.register_buffer("sources", torch.tensor(sums.sources))
+        self.register_buffer("weights", torch.tensor(sums.weights))
+
+    def forward(self, x: Tensor) -> Tensor:
+        values = x[:, self.sources]
+        return values[..., 0] + ((values - values[..., :1]) * self.weights.to(x.dtype)).sum(2)
 
 
 class _Filtering(nn.Module):

@@ -36,7 +36,8 @@ def regridding(
         lows, highs = _cells(wanted, known, is_bridged, usual[below])
         for j in np.flatnonzero(highs > lows):
             sources[j], weights[j] = _mean_between(known, lows[j], highs[j])
-    return _weighted_sums(wanted, [firsts[own] for own in sources], weights)
+    sums = WeightedSums([firsts[own] for own in sources], weights)
+    return Stage(sums, Channels(wanted, True), sums.sources)
 
 
 def half_steps(positions: Array) -> Array:
@@ -75,16 +76,22 @@ def _mean_between(known: Array, low: float, high: float) -> tuple[Array, Array]:
     return own, np.append(parts * (1 - middles), 0) + np.append(0, parts * middles)
 
 
-def _weighted_sums(wanted: Array, sources: list[Array], weights: list[Array]) -> Stage:
-    counts = np.array([len(own) for own in sources])
-    taken, edges = np.concatenate(sources), np.r_[0, counts.cumsum()]
-    summing = sparse.csr_array((np.concatenate(weights), np.arange(len(taken)), edges))
+class WeightedSums:
+    """Each new channel from a few of the old. `sources` and `weights` are padded to one length."""
 
-    def run(rows: Array) -> Array:
-        values = np.ascontiguousarray(rows.T)[taken]
-        levels = np.nan_to_num(values[edges[:-1]], posinf=0, neginf=0)
-        values -= levels.repeat(counts, 0)  # so that a flat stretch picks up no rounding
-        return np.ascontiguousarray((levels + summing.astype(rows.dtype) @ values).T)
+    def __init__(self, sources: list[Array], weights: list[Array]) -> None:
+        self._counts = counts = np.array([len(own) for own in sources])
+        self._taken, self._edges = np.concatenate(sources), np.r_[0, counts.cumsum()]
+        values, places = np.concatenate(weights), np.arange(counts.max())
+        self._summing = sparse.csr_array((values, np.arange(len(values)), self._edges))
+        padded = self._edges[:-1, None] + np.minimum(places, counts[:, None] - 1)
+        self.sources, self.weights = (
+            self._taken[padded],
+            values[padded] * (places < counts[:, None]),
+        )
 
-    padded = edges[:-1, None] + np.minimum(np.arange(counts.max()), counts[:, None] - 1)
-    return Stage(run, Channels(wanted, True), taken[padded])
+    def __call__(self, rows: Array) -> Array:
+        values = np.ascontiguousarray(rows.T)[self._taken]
+        levels = np.nan_to_num(values[self._edges[:-1]], posinf=0, neginf=0)
+        values -= levels.repeat(self._counts, 0)  # so that a flat stretch picks up no rounding
+        return np.ascontiguousarray((levels + self._summing.astype(rows.dtype) @ values).T)

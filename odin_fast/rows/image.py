@@ -39,7 +39,7 @@ class Image(NamedTuple):
             return values
         if hasattr(values, "iloc") and len(values) == size:
             return values.iloc[self.pixels].reset_index(drop=True)
-        array = np.asarray(values)
+        array = np.asanyarray(values)
         return array.reshape(size, *shape[1 if shape[0] == size else 2 :])[self.pixels]
 
 

@@ -11,7 +11,7 @@ from scipy.spatial import cKDTree
 from torch import Tensor
 
 from odin_fast.rows.affine import AffineMap
-from odin_fast.rows.source import Rows, evenly
+from odin_fast.rows.source import Rows
 
 _GAP = 3.0  # the next row, and a typical one, are this many times as far as the farthest replicate
 _MOST_REPLICATES = 24  # of one row; exact copies have no limit
@@ -73,7 +73,7 @@ def _near_pairs(points: Tensor, tree: int) -> Pairs:
     count = len(points)
     if count < 3:
         return np.empty((2, 0), np.int64)
-    few = points[evenly(count, 256)].double()
+    few = points[:: count // 256 + 1].double()
     ceiling = float(torch.pdist(few).median() / _GAP) ** 2
     order, own, around = _windows(points, few, tree)
     points = _at(points, order)

@@ -70,3 +70,12 @@ def test_sorted_classes_with_a_rare_one_named_by_class_and_partly_known():
     assert model.predict_proba(frame).max() < 0.999
     with pytest.raises(ValueError, match="Unknown label type"):
         model.fit(x, x[:, 0])
+
+
+def test_a_masked_image_of_numbered_classes():
+    x, names = grades(60, 0)
+    numbers = np.ma.masked_equal(np.unique(names, return_inverse=True)[1], 0)
+    model = ODINClassifier().fit(x.reshape(6, 10, 40), numbers.reshape(6, 10))
+    assert model.classes_.tolist() == [1, 2]
+    has = ~numbers.mask
+    assert model.score(x[has], numbers.data[has].astype(str)) == model.score(x, numbers) > 0.8

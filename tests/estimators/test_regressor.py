@@ -12,6 +12,7 @@ from sklearn.utils.estimator_checks import check_estimator
 
 from odin_fast import ODIN, ODINRegressor, analysis, load
 from odin_fast.data import simulate_nv
+from odin_fast.estimators.samples import paired
 from odin_fast.fitting import pls, regression
 from odin_fast.preprocessing import EMSC, Crop
 from odin_fast.rows.spectra import Spectra
@@ -146,7 +147,7 @@ def clean():
 @pytest.mark.parametrize("fault", ["times 10", "placeholders", "spectrum times 100", "times 3"])
 def test_a_faulty_sample_is_set_aside_and_named(fault, clean):
     (x, y), (fresh, true) = mixtures(80), mixtures(500, 1)
-    bad = [7, 30, 31] if fault == "placeholders" else [7]
+    bad = [*range(7, 15)] if fault == "placeholders" else [7]
     y[bad] = {"times 10": 10 * y[7], "placeholders": -999}.get(fault, y[bad])
     x[bad] *= {"spectrum times 100": 100, "times 3": 3}.get(fault, 1)
     with pytest.warns(UserWarning, match="set aside samples? S7[, ]"):
@@ -167,9 +168,10 @@ def test_samples_are_excluded_by_id_or_by_row():
         ODINRegressor().fit(x, y, exclude=4),
     )
     without = ODINRegressor().fit(np.delete(x, 4, 0), np.delete(y, 4))
-    for model in by_id, by_row:
+    for model in by_id, by_row, ODINRegressor().fit(x, y, exclude=y == y[4]):
         np.testing.assert_allclose(model.predict(x), without.predict(x), 1e-6)
     assert analysis.predictions(by_id).loc[104, "set_aside"] == "excluded"
+    assert analysis.predictions(by_id, named)["was_fitted"].tolist() == [j != 4 for j in range(30)]
     with pytest.raises(ValueError, match="no sample '4' to exclude; the IDs are 100, 101"):
         ODINRegressor().fit(named, y, exclude=[4])
 
@@ -188,8 +190,35 @@ def test_labels_are_paired_by_their_index(clean):
     assert len(analysis.predictions(ODINRegressor().fit(frame, shuffled[:20]))) == 20
     anchored = ODIN(2, anchors=[0]).fit(frame, shuffled)
     assert error(anchored.transform(frame)[:, 0], y) < 0.2
-    with pytest.raises(ValueError, match="indexed differently"):
-        model.fit(frame, shuffled.rename(str.lower))
+    with pytest.raises(ValueError, match="share no ID"):
+        model.fit(frame, shuffled.rename(lambda name: f"T{name}"))
+    with pytest.raises(ValueError, match="row numbers in another order"):
+        model.fit(pd.DataFrame(x).sample(frac=1, random_state=0), pd.Series(y))
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs", "places"),
+    [
+        (["s01.csv", "s02.csv", "s03.csv"], ["S3", "S1", "S2"], [1, 2, 0]),
+        (["A_1", "A_2", "B_1"], ["B", "A"], [1, 1, 0]),
+        (None, ["2", "0", "1"], [1, 2, 0]),
+        (None, [0, 2], [0, np.nan, 1]),
+        (None, [10, 5, 7], [0, 1, 2]),
+        (["a", None, None], [None, "a"], [1, np.nan, np.nan]),
+        ([2, 0, 1], [0, 1, 2, 3], [2, 0, 1]),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:y has no row")
+def test_which_row_goes_with_which_spectrum(ours, theirs, places):
+    found = paired(pd.Series(range(len(theirs)), theirs), pd.DataFrame(np.eye(3), ours))
+    np.testing.assert_array_equal(found, places)
+
+
+def test_blanks_far_below_the_other_labels_are_no_placeholders():
+    x, y = mixtures(60)
+    x[:8] -= np.outer(y[:8] + 15, np.exp(-(((np.linspace(0, 1, 40) - 0.3) / 0.12) ** 2)))
+    y[:8] = -15
+    assert not len(ODINRegressor().fit(x, y).set_aside_)
 
 
 @pytest.mark.parametrize(

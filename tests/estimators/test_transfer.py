@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 
 from odin_fast import ODINRegressor, analysis, load
 from odin_fast.preprocessing import SavitzkyGolay
@@ -56,6 +57,16 @@ def test_ten_standards_restore_the_error_the_intervals_and_the_limits(given, axi
     assert moved.predict_interval(later[:5] + 9 * (np.arange(len(axis)) == 9)).is_unusual.all()
     np.testing.assert_array_equal(moved.predict(later.to_numpy()), values)
     np.testing.assert_array_equal(model.predict(fresh), before)
+    exported = moved.to_module(torch.float64)(torch.tensor(later.to_numpy()))
+    np.testing.assert_allclose(exported, values, 1e-7)
+
+
+@pytest.mark.parametrize("given", ["original", "y"])
+def test_other_units_are_no_loss(given, model):
+    (few, y), (fresh, true) = first(10, 1), first(200, 2)
+    moved = model.transfer(1000 * few, **{given: few if given == "original" else y})
+    assert error(moved.predict(1000 * fresh), true) < 1.4 * error(model.predict(fresh), true)
+    assert moved.predict_interval(1000 * fresh).is_unusual.mean() < 0.06
 
 
 def test_a_mistyped_standard_is_set_aside(model):
@@ -69,7 +80,9 @@ def test_a_mistyped_standard_is_set_aside(model):
 
 def test_what_a_transfer_refuses(model):
     few, y = first(10, 1)
+    scans = pd.DataFrame(few.to_numpy()[0] + 0.01 * np.eye(5, 40), [f"A_{j}" for j in range(5)])
     for new, given, message in [
+        (scans, {"original": scans}, "too much alike"),
         (few, {}, "needs the standards' `original` spectra, or their `y`"),
         (few[:2], {"y": y[:2]}, "at least 3 standards"),
         (few, {"original": few[1:]}, "no original spectrum of S1000"),
