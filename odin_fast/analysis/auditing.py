@@ -92,13 +92,8 @@ def _section(model: Predictor, place: int, tables: dict[str, pd.DataFrame]) -> S
         pictures = list(_of_residuals(name, counted)) if counted else []
         if not figures:
             detail = "The transfer had no labels, so that is from how well the instruments agree."
-            findings.append(
-                Finding(
-                    "note",
-                    f"The error in {name} should be about {short(model.cv_errors_[place])}.",
-                    detail,
-                )
-            )
+            headline = f"The error in {name} should be about {short(model.cv_errors_[place])}."
+            findings.append(Finding("note", headline, detail))
     shown += [table for rows, each in tables.items() if (table := _to_check(rows, each)).rows]
     pictures.append(_of_slopes(name, slopes))
     return Section(
@@ -113,16 +108,14 @@ def _on_the_data(table: pd.DataFrame) -> Finding:
     if is_many := len(flagged) > 0.2 * len(table):
         detail += "With so many, the intervals may not hold; a transfer may be needed. "
     if seen:
-        detail += (
-            f"The model was fitted to {seen:,} of the spectra, so those are not counted as new."
-        )
+        detail += f"The fit saw {seen:,} of the spectra, so those are not counted as new."
     headline = f"{len(flagged):,} of the {len(table):,} spectra given here are flagged as unusual."
     return Finding("warning" if is_many else "note", headline, detail)
 
 
 def _on_figures(name: str, rows: str, figures: pd.Series) -> Finding:
     where = {
-        _FRESH: f"On {figures['n']:,.0f} new spectra",
+        _FRESH: f"On {figures['n']:,.0f} new {'spectra' if figures['n'] > 1 else 'spectrum'}",
         "cross-validation": "In cross-validation",
     }
     start = where.get(rows, f"On {rows}, each left out in turn")
@@ -132,7 +125,7 @@ def _on_figures(name: str, rows: str, figures: pd.Series) -> Finding:
     detail = f"PLS has {short(figures['pls_rmsep'], 3)}. " * bool(np.isfinite(figures["pls_rmsep"]))
     if rows == _FRESH:
         detail += f"{figures['coverage']:.0%} of the measured values lie in their 90% intervals."
-    if is_useless := not figures["r2"] > 0:
+    if is_useless := figures["n"] > 1 and figures["r2"] <= 0:
         detail += " The mean of those measured values would do as well or better."
     headline = f"{start}, {name} is predicted with an error of {short(figures['rmsep'], 3)}."
     return Finding("warning" if is_useless else "note", headline, detail)

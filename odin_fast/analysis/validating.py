@@ -54,7 +54,7 @@ def validation(model: Fitted, X: Any = None, y: Any = None, *, level: float = 0.
         )
     if X is not None and (seen := table["was_fitted"] & table["measured"].notna()).any():
         warnings.warn(
-            f"the model was fitted to {table.index[seen].nunique():,} of these samples, which "
+            f"the fit saw {table.index[seen].nunique():,} of these samples, which "
             "flatters it; without X, the figures are cross-validated",
             stacklevel=2,
         )
@@ -184,7 +184,7 @@ def _of_rows(estimator: Predictor, X: Any, y: Any, level: float) -> list[pd.Data
     ids, prints = samples.ids_of(X, y, rows, np.arange(len(rows))), _over(rows, fingerprints)
     reasons, seen = (
         checked.reasons(),
-        (r.fingerprints[r.fates == Fate.KEPT] for r in records_of(estimator)),
+        (r.fingerprints[r.fates != Fate.EXCLUDED] for r in records_of(estimator)),
     )
     return [
         pd.DataFrame(own | {"reason": reasons, "was_fitted": np.isin(prints, fitted)}, ids)

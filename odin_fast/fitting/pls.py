@@ -41,20 +41,17 @@ def _of_one(x: Tensor, y: Tensor, folds: Tensor, filters: list[Tensor], count: i
         for pull, taps in zip(pulls[1:, :, None], filters, strict=True):
             pull.copy_(conv_transpose1d(conv1d(pull, taps), taps))
         pulls = normalize(pulls, dim=2, eps=1e-300)
+        # Only the last fit needs its directions; the others are known by their scores.
         score, direction, earlier = pulls @ x.T, pulls[:, -1:], scores[:, :, :j]
         score = (score - (score * shares).sum(2, keepdim=True))[:, :, None]
         for _ in range(2):
             overlaps = (score * is_seen[:, None]) @ earlier.mT
-            score, direction = (
-                score - overlaps @ earlier,
-                direction - overlaps[:, -1] @ directions[:, :j],
-            )
+            score = score - overlaps @ earlier
+            direction = direction - overlaps[:, -1] @ directions[:, :j]
         length = (score[:, :, 0] * is_seen).norm(dim=2, keepdim=True)
         inverse = length.reciprocal().where(length > least, 0)
-        scores[:, :, j], directions[:, j] = (
-            score[:, :, 0] * inverse,
-            direction[:, 0] * inverse[:, -1],
-        )
+        scores[:, :, j] = score[:, :, 0] * inverse
+        directions[:, j] = direction[:, 0] * inverse[:, -1]
         steps = (scores[:, :, j] * left * is_seen).sum(2, keepdim=True)
         left = left - steps * scores[:, :, j]
         weights[:, j] = steps[:, -1] * directions[:, j]

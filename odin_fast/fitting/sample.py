@@ -57,9 +57,8 @@ class Sample:
     def stated(self, given_errors: Tensor, errors: Tensor) -> Tensor:
         """(k + 1,) what to expect of a fresh row, from 0 latents up. The solve's errors never rise,
         so where allowing for its directions would make them, that is only noise."""
-        first = self.pca_errors(0) * (
-            given_errors.sum() / self.errors(self.values).sum()
-        ).nan_to_num(1)
+        left = (given_errors.sum() / self.errors(self.values).sum()).nan_to_num(1)
+        first = left * self.pca_errors(0)
         return torch.cat([first, self.as_fresh(errors).mean(1)]).cummin(0).values
 
     def pca_errors(self, k: int) -> Tensor:

@@ -50,7 +50,7 @@ def test_without_spectra_they_are_cross_validated_and_the_fits_own_are_known_aga
     assert [row["rmsep"], row["pls_rmsep"]] == pytest.approx(
         [*model.cv_errors_, *model.pls_errors_]
     )
-    with pytest.warns(UserWarning, match="fitted to 60 of these samples"):
+    with pytest.warns(UserWarning, match="fit saw 60 of these samples"):
         assert analysis.validation(model, *mixtures(60))["rmsep"].iloc[0] < row["rmsep"]
     with pytest.raises(ValueError, match="needs y"):
         analysis.validation(model, mixtures(5)[0])
@@ -91,6 +91,7 @@ def test_a_calibration_from_a_shell(run, tmp_path):
     assert table["set_aside"].dropna().to_dict() == {"S0005": "gross label", "S0009": "excluded"}
     assert set(table["target"]) == {"'=fat"}
 
+    assert "On 1 new spectrum" in run("report model a.csv --meta meta.csv -o page.html")  # S0009
     assert "40 of the 40 spectra" in run("report model later.csv --meta meta.csv -o page.html")
     run("transfer model new.csv --original few.csv -o moved")
     assert "80% intervals" in run("predict moved later.csv --level 0.8 -o out.csv")

@@ -5,10 +5,11 @@ from pathlib import Path
 from unittest import mock
 
 import numpy as np
+import pandas as pd
 import torch
 import torch.distributed as dist
 
-from odin_fast import ODIN, POLCA, BetaVAE, LinearODIN, ODINRegressor
+from odin_fast import ODIN, POLCA, BetaVAE, LinearODIN, ODINClassifier, ODINRegressor
 from odin_fast.nn import MLP, DendriticDecoder, OrthogonalityPenalty
 from odin_fast.nn.objectives import Batch, OdinObjective
 from odin_fast.preprocessing import SNV, Despike, FillGaps
@@ -105,16 +106,12 @@ def preprocessed(x, rank):
     values[::50, 7], values[5::60, 20] = np.nan, 1e6
     whole, results = Spectra(values, axis, positions=np.c_[np.divmod(np.arange(600.0), 30)]), {}
     shards = whole.shard(rank, 2), whole.shard(0, 1 if rank else 601)
-    results["calibrated"] = (
-        ODINRegressor(2)
-        .fit(
-            *(
-                np.split(a[:150], [40])[rank] if dist.is_initialized() else a[:150]
-                for a in (x, x.max(1))
-            )
-        )
-        .predict(x[-5:])
-    )
+    own = np.split(np.arange(150), [40])[rank] if dist.is_initialized() else np.arange(150)
+    named, tops = pd.DataFrame(x[own], [f"S{row // 2}" for row in own]), x[own].max(1)
+    calibration = ODINRegressor(2).fit(named, np.where(own == 100, -999, tops), exclude="S3")
+    results["calibrated"] = np.r_[calibration.predict(x[-5:]), calibration.set_aside_]
+    kinds = np.where(own < 140, np.where(tops > 150, "high", "low"), "late")
+    results["classified"] = ODINClassifier(2).fit(named, kinds).predict_proba(x[-5:]).ravel()
     for name, own in zip(
         ("halves", "empty"), shards if dist.is_initialized() else [whole] * 2, strict=True
     ):
