@@ -1,4 +1,9 @@
-"""The three ops, forward plus backward in float32, through the public functions."""
+"""The three ops, forward plus backward in float32, through the public functions.
+
+The data are random, except "at the optimum", where they are spectra with their principal axes as
+the weights. GB/s and GFLOP/s are shares of the machine's ceilings, which each round measures anew.
+The losses count the textbook form's 4 N n k operations.
+"""
 
 from collections.abc import Callable
 from functools import partial

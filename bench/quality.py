@@ -1,6 +1,8 @@
 """`ODIN` at its defaults beside PCA, on fresh rows of real spectra.
 
-docs/benchmarks.md defines the terms.
+docs/benchmarks.md defines the terms. In the tables, "By blocks" has two unbroken tenths as its
+fresh rows. "Halves" is the median correlation of latents 2 to 5 between fits to two halves of a
+set. "Seeds" is any latent's least correlation between three seeds, and "Their modes" the cosine.
 """
 
 import argparse

@@ -1,4 +1,7 @@
-"""The image data sets, as rows of pixels from 0 to 1."""
+"""The image data sets, as rows of pixels from 0 to 1.
+
+MedMNIST's layout has been tested on simulated files only.
+"""
 
 import gzip
 from pathlib import Path

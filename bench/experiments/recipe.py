@@ -1,4 +1,8 @@
-"""The manual's recipes for a model of your own: plain, with the penalty, and tethered."""
+"""The manual's recipes for a model of your own: plain, with the penalty, and tethered.
+
+The weights were chosen on other images than the test's, which are scored. "Overlap" is the root
+mean square correlation between different latents.
+"""
 
 from collections.abc import Sequence
 from typing import NamedTuple

@@ -23,8 +23,9 @@ class StiefelLinear(nn.Module):
 
     Such weights form the Stiefel manifold. The least `loss` is at PCA's axes, in order, and
     `ScaledStep` finds them. Within a larger model, train it with geoopt's `RiemannianAdam` or
-    `RiemannianSGD`: a plain optimiser would leave the manifold without a word. The weight must stay
-    float32 or float64; autocast is fine.
+    `RiemannianSGD`: a plain optimiser would leave the manifold without a word. Those keep one
+    scale for the whole matrix, so they want a large rate, and weak components move slowly. The
+    weight must stay float32 or float64; autocast is fine.
 
     Args:
         retraction: how a step is brought back to the manifold: `"qr"`, or `"canonical"`, which

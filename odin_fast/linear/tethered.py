@@ -1,4 +1,4 @@
-"""An autoencoder of your own, held near PCA so that every run finds the same latents."""
+"""An autoencoder of your own, held near PCA so that every seed finds the same latents."""
 
 import math
 
@@ -25,12 +25,15 @@ class Tethered(WithExactBuffers):
 
     Call it on a batch for the loss, which draws a prefix for each sample in either mode. It is the
     squared error as a share of PCA's at that prefix, plus the tether and an `OrthogonalityPenalty`.
+    For a loss of your own, use `encode` and `decode`, and add a multiple of the mean square of
+    `encode(x) - scores(x)`. Components of nearly equal variance repeat between seeds but, as in
+    PCA, need not repeat between data sets.
 
     Args:
         encoder, decoder: from (N, ...) samples to (N, k), and back. They work in centred and scaled
             units, so neither should end in a sigmoid or a ReLU. They are held, and not copied.
         data: (N, ...) training samples, or enough of them for PCA.
-        tether: its weight. More makes the runs agree better, and the error larger.
+        tether: its weight. More makes the seeds agree better, and the error larger.
 
     Example:
         >>> import torch

@@ -35,6 +35,10 @@ class DendriticDecoder(WithExactBuffers):
     a first `nn.Linear` is then fused, and a last one is applied only once where that is cheaper.
     With more dimensions or with keywords, it and any criterion see the shapes that you gave.
 
+    Layers with hooks are never fused. With batch normalisation, the exact loss calls the decoder
+    once for each prefix, as in the paper. Each chunk of rows is decoded again in the backward pass
+    if there are hooks, a layer class of your own, float16, keywords or a criterion.
+
     Args:
         sizes: the lengths of the prefixes, rising, such as `[64, 256, 4096]`; by default 1 to k.
             Time and memory follow their number.

@@ -2,7 +2,9 @@
 // Z = X W, Z'R and R W that is wanted.
 //
 // An error that is alike in every row adds up over the rows, and would bury a small residual. There
-// are two such, and both are taken out in double afterwards, at O(n k^2) operations.
+// are two such, and both are taken out in double afterwards, at O(n k^2) operations. Under the
+// shim, `small_residual 4096 256 16 0.5 4` then finds |R|^2, Z'R and R W each within 1.1e-5, where
+// the residual is 1e-4 of the signal.
 #pragma once
 
 #include "absorb.cuh"
