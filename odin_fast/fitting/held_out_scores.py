@@ -31,7 +31,8 @@ def with_similarities(
     held_out: HeldOut, codec: Codec, objective: PolcaObjective, rows: int
 ) -> Judgement:
     """Also notes the cosines between the gradients of POLCA's losses, on about so many rows."""
-    judged, some = by_objective(held_out, codec, objective), evenly(len(held_out.runs), rows)
+    judged, own = by_objective(held_out, codec, objective), len(held_out.inputs)
+    some = evenly(own, -(-rows * own // len(held_out.runs)))  # this rank's share
     batch = Batch(*(part[some] for part in _batch(held_out, objective)))
     judged.details["similarities"] = objective.gradient_similarities(batch, held_out.group)
     return judged
