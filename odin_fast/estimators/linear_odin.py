@@ -154,7 +154,8 @@ class LinearODIN(PrincipalEstimator):
         Earlier batches are remembered by their leading max(128, 2k) components. That is exact up to
         128 channels, and very nearly so for spectra. Of an earlier `fit`, only the components that
         its solver saw are remembered. The first batch settles `scale_`, and if it has gaps or
-        `weights`, how all are completed. Prefer `fit` alone, which also streams.
+        `weights`, how all are completed. The errors and limits come from an even sample of all the
+        rows so far. Prefer `fit` alone, which also streams.
 
         Example:
             >>> from odin_fast import LinearODIN, data

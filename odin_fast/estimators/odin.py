@@ -96,7 +96,9 @@ class ODIN(NeuralEstimator):
             see.
         q_limit_, t2_limit_: the outlier limits, from the held-out rows; see `analysis.outliers`.
         history_: a dict for each validation: step, learning_rate, loss, score, and the network's
-            errors. A validation measures the held-out rows, every so many steps of training.
+            errors, before any decoder is solved. The loss is in the network's own units, and with
+            a linear start the score is the mean of the errors over that start's. A validation
+            measures the held-out rows, every so many steps. Without training there is one entry.
         best_step_: the step whose weights were kept; 0 if no training was.
         stop_reason_: `"finished"`, `"plateau"`, `"diverged"`, `"interrupted"`, or `"stopped"` by
             the callback.
@@ -149,16 +151,17 @@ class ODIN(NeuralEstimator):
                 instrument, or numbers such as the temperature. A dict, DataFrame or array with a
                 row for each spectrum, or the names of labels that `read` found, such as `"file"`.
             weights: inverse variances, for each value, row or channel. A weight of 0, a NaN and a
-                masked value are all gaps, which the model fills in.
-            groups: a label for each row, such as its sample or batch. A group is held out whole.
+                masked value are all gaps, which the model fills in. Only their ratios matter, and
+                none counts for over 20 times its row's mean. A DataFrame is matched by its labels.
+            groups: each row's group, such as its sample or batch. A group is held out whole.
                 Near-identical rows count as a group in any case.
-            arrangement: `"series"` holds out runs of neighbouring rows; `"unordered"`, rows that do
-                not depend on their order; and an image's `(height, width)`, tiles. By default a
-                cube or a map is an image, and all else a series.
+            arrangement: `"series"` holds out stretches of neighbouring rows; `"unordered"`, rows
+                that do not depend on their order; and an image's `(height, width)`, tiles. By
+                default a cube or a map is an image, and all else a series.
             start_from: an earlier model, whose signs are kept, and the order of any two latents of
                 like strength.
-            checkpoint: a file to keep the run's state in.
-            resume: carry on from that file if it exists, to the same model as an unbroken run.
+            checkpoint: a file to keep the training's state in.
+            resume: carry on from that file if it exists, to the same model as an unbroken fit.
             callback: called after each validation with its entry of `history_`. If it returns
                 True, the training stops there and keeps the best state so far.
         """

@@ -38,7 +38,7 @@ class POLCA(NeuralEstimator):
         mass_weight: beta, on the centre of mass of the latents' variances.
         variance_weight: gamma, on their total variance.
         classification_weight: on the cross entropy of a linear classifier of the latents, whose
-            classes or labels are `fit`'s `y`. The paper's supervised form has 1.
+            classes are `fit`'s `y`. The paper's supervised form has 1.
         linear_decoder: replace the network's decoder by one matrix.
 
     Attributes:
@@ -79,7 +79,7 @@ class POLCA(NeuralEstimator):
         callback: Callback | None = None,
     ) -> Self:
         """As `ODIN.fit`. `y` is for the class loss, with NaN where unknown: one column of classes,
-        or a column of 0 and 1 for each label, where a row may have several."""
+        or a column of 0 and 1 for each class, where a row may have several."""
         self._check_parameters()
         with self._posing(X, groups, arrangement, checkpoint, resume, callback) as problem:
             rows = problem.split.rows

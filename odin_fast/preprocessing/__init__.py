@@ -1,6 +1,6 @@
 """Steps that a model applies to every spectrum, and saves: `ODIN(preprocessing=[SNV()])`.
 
-Ranges are in the units of the spectral axis, whichever way it runs. Without an axis they count
+Ranges are in the units of the spectral axis, whether it rises or falls. Without an axis they count
 channels from 0.
 """
 

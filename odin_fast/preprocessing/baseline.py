@@ -16,7 +16,7 @@ _NEXT_TO_NOTHING = 1e-8  # a gap's weight: at 0, an empty row would have no solu
 
 @dataclass(frozen=True)
 class Baseline(Step):
-    """Subtracts a smooth curve that runs under the peaks.
+    """Subtracts a smooth curve that lies under the peaks.
 
     It is a penalised spline, fitted by asymmetric least squares (Eilers and Boelens 2005).
 

@@ -24,7 +24,8 @@ class Despike(Step):
     """Replaces narrow upward spikes, such as cosmic rays leave, with a straight line.
 
     The fit learns the narrow lines that 5% of the spectra or more have, whether they stay in place
-    or move. Such a line is kept, unless it stands four times as high as in those.
+    or move. Such a line is kept, unless it stands four times as high as in those. A rarer line
+    is cut, and so is a faint or very narrow one that moves across nearly the whole axis.
 
     Args:
         threshold: a spike's least height, in standard deviations of its spectrum's noise.

@@ -9,7 +9,7 @@ from odin_fast.preprocessing.step import Array, Channels, Stage, Step, in_place
 
 @dataclass(frozen=True)
 class FillGaps(Step):
-    """Draws a straight line across each run of NaN or infinity. At an end, it repeats a value.
+    """Draws a straight line across NaN and infinity. At an end, it repeats a value.
 
     Args:
         most: the share of a spectrum that may be missing. One with more is still an error.

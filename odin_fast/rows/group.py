@@ -1,4 +1,9 @@
-"""The processes that fit one model together. A lone process is a group of one."""
+"""The processes that fit one model together. A lone process is a group of one.
+
+They exchange sums after each pass, samples of rows, and the weights at each validation. Once, they
+gather each row's sketch and, if one rank is to take all the steps, its place in the subspace. Only
+ranks that share out each batch exchange anything at every step: their gradients and moments.
+"""
 
 import contextlib
 from collections.abc import Iterator, Sequence

@@ -24,7 +24,7 @@ Arrangement = Literal["series", "unordered"] | tuple[int, int] | None
 Numbers = NDArray[np.int64]
 
 RUNS = 20
-MOST_SEARCHED = 2**18  # rows, for replicates
+MOST_SEARCHED = 2**18  # rows, for replicates; among more, one that leaks does little harm
 _FEWEST_GROUPS = 10  # fewer than this may well be kinds of sample, not replicates
 _LONGEST_CHAIN = 4
 
@@ -130,7 +130,7 @@ def dealt(runs: Numbers, folds: int) -> Numbers:
     """Each run's fold. They are dealt out in rounds, so that each fold covers the whole line.
 
     Each round's start skips one more fold than the last did. At any regular stride, one fold could
-    hold the same stretch of every sweep of a repeated experiment, and the others nothing like it.
+    hold the same stretch of every cycle of a repeated experiment, and the others nothing like it.
     """
     rounds = runs // folds
     return (runs + rounds * (rounds + 1) // 2) % folds
