@@ -257,8 +257,10 @@ def test_repeated_samples_and_stray_text_that_is_not_used(run, curved):
     }
     pd.DataFrame(table, ids.unique()).to_csv("meta.csv")
     fit = "fit repeats.csv --meta meta.csv -o model --predict"
-    assert "'sample' has 20 values for 60 spectra" in run("fit repeats.csv --linear -o model")
-    assert "warning" not in run(f"{fit} heat")  # which groups them by itself
+    for groups in "", "--groups sample":
+        run(f"fit repeats.csv --linear -o linear{len(groups)} {groups}")
+    assert load("linear0").q_limit_ == load("linear15").q_limit_
+    assert "warning" not in run(f"{fit} heat")
     assert "warning" not in run(f"{fit} heat --groups batch")
     assert "but also '<0.5'" in run(f"{fit} trace", 1)
     assert "has '<0.5'" in run(f"{fit} salt --groups sample", 1)

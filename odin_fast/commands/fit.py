@@ -4,7 +4,6 @@ import contextlib
 import os
 import shlex
 import time
-import warnings
 from argparse import Namespace
 from collections.abc import Iterator
 from dataclasses import replace
@@ -33,7 +32,6 @@ from odin_fast.commands.printing import print_calibration, print_errors, print_t
 from odin_fast.commands.steps import step_from
 from odin_fast.estimators.parameters import chosen_device
 from odin_fast.io.known import as_classes
-from odin_fast.io.reading.identifiers import is_sample_name
 from odin_fast.io.reading.numbers import with_either_mark
 from odin_fast.io.reading.variables import Columns
 from odin_fast.ops import backend
@@ -74,8 +72,6 @@ def run(options: Namespace) -> int:
             check_is_no_data_file(options.output)
         takes_gaps = get_tags(model).input_tags.allow_nan
         spectra = read_spectra(options, model.preprocessing or (), takes_gaps=takes_gaps)
-        if group.rank == 0 and not (options.groups or options.predict):
-            _warn_of_repeated_samples(spectra)
         model.set_params(scaling=_scaling(options, spectra))
         if (weights := read_weights(options, spectra)) is not None:
             how["weights"] = Spectra(weights).shard(group.rank, group.size).values
@@ -226,20 +222,8 @@ def _variables(options: Namespace, spectra: Spectra) -> Columns:
     known = known_variables(options, spectra, quantities.__contains__) if names else {}
     chosen = chosen_variables(names, known, spectra, options.meta)
     numbered = [name for name in given or options.predict or () if name in classes]
-    ids = ids_among(spectra, known) if options.predict else {}
+    ids = ids_among(spectra, known)
     return ids | chosen | {name: as_classes(chosen[name]) for name in numbered}
-
-
-def _warn_of_repeated_samples(spectra: Spectra) -> None:
-    for name, column in spectra.labels.items():
-        count = len(set(map(str, column))) if is_sample_name(name) else 0
-        if 1 < count < len(column):
-            warnings.warn(
-                f"{name!r} has {count:,} values for {len(column):,} spectra. If those that share "
-                f"one are of one sample, add --groups {shlex.quote(name)}, or the errors will be "
-                "too low",
-                stacklevel=2,
-            )
 
 
 @contextlib.contextmanager

@@ -15,7 +15,7 @@ from sklearn.exceptions import ConvergenceWarning
 from torch import Tensor
 
 from odin_fast.estimators import base, chaining, intake, parameters
-from odin_fast.estimators.samples import groups_of
+from odin_fast.estimators.samples import groups_of, samples_of
 from odin_fast.fitting import wild
 from odin_fast.fitting.options import Options
 from odin_fast.fitting.prepare import prepared
@@ -133,6 +133,7 @@ class NeuralEstimator(base.Estimator):
                 "device": device,
                 "show_progress": rows.group.rank == 0 and _is_watched(self.verbose),
                 "groups": groups_of(groups, X, rows),
+                "samples": samples_of(X, rows),
                 "arrangement": arrangement,
                 "checkpoint": checkpoint,
                 "callback": callback,

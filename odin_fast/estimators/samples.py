@@ -16,7 +16,7 @@ from odin_fast.io.reading.identifiers import is_sample_name, loosely
 from odin_fast.rows.group import Group
 from odin_fast.rows.source import Rows
 from odin_fast.rows.spectra import Spectra
-from odin_fast.rows.splitter import Numbers
+from odin_fast.rows.splitter import FEWEST_GROUPS, Numbers
 
 Name = int | str
 # What is left of Y001_2.csv, Y001-b, Y001 (2) or Y001rep2 without its counter.
@@ -110,6 +110,16 @@ def _texts(ids: Iterable[Any]) -> pd.Index:
 
 def groups_of(groups: Any, X: Any, rows: Rows) -> Numbers | None:
     return None if groups is None else targets.groups(paired(groups, X, "groups"), rows)
+
+
+def samples_of(X: Any, rows: Rows) -> Numbers | None:
+    """A number for each of all the ranks' rows, if some have one ID. A few IDs name kinds."""
+    ids = own_ids(X) if rows.image is None else None
+    if rows.group.any(ids is None) or (ids is not None and rows.group.size == 1 and ids.is_unique):
+        return None
+    names = np.array(ids_of(X, None, rows, np.arange(rows.total)), object)
+    samples = np.where(names == "", -1 - np.arange(len(names)), pd.factorize(names)[0])
+    return samples if FEWEST_GROUPS <= len(np.unique(samples)) < len(samples) else None
 
 
 def ids_of(X: Any, y: Any, rows: Rows, numbers: Numbers) -> list[Name]:

@@ -35,6 +35,7 @@ class Options:
     seed: int
     show_progress: bool
     groups: Numbers | None
+    samples: Numbers | None  # rows that have one ID, which stand in for those
     arrangement: Arrangement
     checkpoint: Checkpoint
     callback: Callback | None

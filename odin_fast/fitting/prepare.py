@@ -24,7 +24,8 @@ USUAL_K = 8  # to complete rows and look for wild ones with, before k is known
 def prepared(rows: Rows, options: Options) -> Problem:
     """On resuming, it is the one that the checkpoint's weights were trained on."""
     searched, checkpoint = MOST_SEARCHED * options.seeks_replicates, options.checkpoint
-    splitter = splitter_of(rows, options.groups, options.arrangement, options.device, searched)
+    groups = options.samples if options.groups is None else options.groups
+    splitter = splitter_of(rows, groups, options.arrangement, options.device, searched)
     split, reason = Split.of(rows, splitter, 0, 0).keeping(usable(rows)), None
     if saved := checkpoint.saved("start."):
         k = len(saved["errors"]) - 1

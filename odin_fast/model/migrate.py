@@ -92,6 +92,7 @@ def checkpoint(header: Header, tensors: Tensors) -> dict[str, Any]:
         "seed": run.pop("seed"),
         "solver": "auto" if is_solved else "adam",
         "seeks_replicates": not had_no_solve,
+        "samples": None,
         "most_steps": 2000,
         "insists_on_training": True,
         "keeps_ties": False,

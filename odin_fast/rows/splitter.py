@@ -25,7 +25,7 @@ Numbers = NDArray[np.int64]
 
 RUNS = 20
 MOST_SEARCHED = 2**18  # rows, for replicates; among more, one that leaks does little harm
-_FEWEST_GROUPS = 10  # fewer than this may well be kinds of sample, not replicates
+FEWEST_GROUPS = 10  # fewer than this may well be kinds of sample, not replicates
 _LONGEST_CHAIN = 4
 
 
@@ -88,10 +88,10 @@ class Splitter:
         if self.has_groups:  # chance pairs could chain all the given groups into one
             return self._joining(np.hstack([copies, near]), most=_LONGEST_CHAIN, fewest=2) or self
         copied = self._joining(copies, most=self.n_places, fewest=2) or self
-        joined = copied._joining(near, most=self.n_places, fewest=_FEWEST_GROUPS)
-        if joined is None and len(np.unique(near)) > copied.n_places / 2 >= _FEWEST_GROUPS:
+        joined = copied._joining(near, most=self.n_places, fewest=FEWEST_GROUPS)
+        if joined is None and len(np.unique(near)) > copied.n_places / 2 >= FEWEST_GROUPS:
             warnings.warn(
-                f"the spectra fall into under {_FEWEST_GROUPS} tight clusters, so the held-out "
+                f"the spectra fall into under {FEWEST_GROUPS} tight clusters, so the held-out "
                 "errors and limits hold only for more spectra of those. If they are replicates of "
                 "so few samples, say so with `groups`.",
                 stacklevel=2,

@@ -174,3 +174,11 @@ def test_auto_needs_fewer_latents_where_the_decoders_can_bend(tmp_path):
     assert Autoencoder("auto", epochs=1).fit(x).n_components_ == linear.n_components_
     assert model.set_params(n_components=2).fit(x).n_components_reason_ is None
     assert errors(model, x).shape == (2,)
+
+
+@pytest.mark.parametrize("kind", [ODIN, LinearODIN])
+def test_noisy_replicates_that_have_one_id_do_not_leak(kind):
+    random, samples = np.random.default_rng(0), np.arange(90) % 30
+    x = random.normal(size=(30, 200))[samples] + 0.5 * random.normal(size=(90, 200))
+    named = pd.DataFrame(x, [f"S{sample}" for sample in samples])
+    assert kind(10).fit(x).prefix_errors_[-1] < 1 < kind(10).fit(named).prefix_errors_[-1]
