@@ -205,6 +205,17 @@ def test_what_was_never_written_is_missing(dtype, chunks, file):
         assert_clean(closed_and_read(file, drop_bad_rows=True))
 
 
+@pytest.mark.parametrize("rows", [np.s_[5:25], np.s_[1::2], [0, 1, 2, *range(23, 40)]])
+def test_what_no_source_is_mapped_to_is_missing(rows, file):
+    file["raw"], layout = VALUES, h5py.VirtualLayout((40, 9), VALUES.dtype)
+    layout[rows] = h5py.VirtualSource(file["raw"])
+    file.create_virtual_dataset("entry/data/data", layout)
+    expected = np.full((40, 9), np.nan)
+    expected[rows] = VALUES
+    values = closed_and_read(file).values
+    np.testing.assert_array_equal(np.r_[values[:13], values[13:]], expected)
+
+
 def test_a_data_set_that_was_only_created_is_all_missing(file):
     file.create_dataset("data", (20, 9), "f4")
     assert np.isnan(closed_and_read(file).values).all()
