@@ -66,7 +66,16 @@ def _on_a_grid(positions: NDArray[np.float64]) -> Image | None:
     height, width = int(rows.max()) + 1, int(columns.max()) + 1
     if min(height, width) < 2 or height * width > _SPARSEST * len(positions):
         return None
+    is_sparse = height * width > 2 * len(positions)
+    if is_sparse and not (_is_evenly_spaced(x, columns) and _is_evenly_spaced(y, rows)):
+        return None
     return Image((height, width), rows * width + columns, (x.min(), x.max(), y.min(), y.max()))
+
+
+def _is_evenly_spaced(coordinates: NDArray[np.float64], numbers: NDArray[np.int64]) -> bool:
+    """Scattered points stray from any grid by about 0.3 of its step."""
+    step, start = np.polyfit(numbers, coordinates, 1)
+    return bool(np.std(coordinates - start - step * numbers) < 0.1 * step)
 
 
 def _grid_numbers(coordinates: NDArray[np.float64]) -> NDArray[np.int64]:

@@ -13,6 +13,7 @@ from odin_fast import LinearODIN, load, read
 from odin_fast.io import writing
 from odin_fast.io.reading import entry
 from odin_fast.rows.image import Image, image_of
+from odin_fast.rows.spectra import Spectra
 from tests.io.test_instruments import CUBE, VALUES, envi
 from tests.test_cli import AXIS, run  # noqa: F401
 
@@ -99,6 +100,15 @@ def test_ids_times_and_positions_are_in_csv_and_hdf5_alike(command, is_map, run,
     for name in ("time", "x", "y"):
         np.testing.assert_allclose(back.labels[name][rows].astype(float), labels[name])
         np.testing.assert_allclose(flat[name], labels[name])
+
+
+def test_a_few_scattered_positions_are_no_image_but_a_few_on_a_grid_are():
+    random = np.random.default_rng(0)
+    for count in random.integers(8, 60, 100):
+        scattered = random.random((count, 2))
+        assert image_of(Spectra(scattered, positions=scattered)) is None
+    steps = np.r_[np.c_[np.arange(9), np.arange(9)], [[0, 8], [8, 0]]]
+    assert image_of(Spectra(steps, positions=2.5 * steps)).shape == (9, 9)
 
 
 @pytest.mark.parametrize("name", [*CUBES, "a.csv"])
