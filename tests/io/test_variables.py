@@ -237,3 +237,13 @@ def test_a_few_references_go_to_the_nearest_points_of_a_map(read):
     with pytest.warns(UserWarning, match="no row for 4"):
         known = read("x,y,heat\n2.1,0.9,7\n0,0,8\n", labelled(x="012012", y="000111"))
     np.testing.assert_array_equal(known["heat"], [8, *[np.nan] * 4, 7])
+
+
+def test_an_opus_files_number_is_its_suffix(read):
+    def named(label):
+        return Spectra(THREE.values, labels={label: np.array(["s1.0", "s1.1", "s2.0"], object)})
+
+    assert list(read("sample,heat\ns2,2\ns1,1\n", named("file"))["heat"]) == [1, 1, 2]
+    assert list(read("id,heat\ns2.0,3\nS1.1,2\ns1.0,1\n", named("file"))["heat"]) == [1, 2, 3]
+    with pytest.raises(ValueError, match="no IDs in common"):
+        read("sample,heat\ns2,2\ns1,1\n", named("title"))

@@ -81,6 +81,16 @@ def loosely(text: str) -> str:
     return re.sub(r"(?<![\d.,])0+(?=\d)", "", text)
 
 
+def as_in(table: Texts, files: list[str]) -> list[str]:
+    """Files' names, less the number that OPUS gives as a suffix unless the table has it too. Only
+    a file's is taken off, as `pH7.4` is not `pH7.0`."""
+    stems = [re.sub(r"\.\d+$", "", file) for file in files]
+    if stems == files:
+        return files
+    cells = {loosely(cell) for column in table.values() for cell in column}
+    return max(files, stems, key=lambda names: sum(loosely(name) in cells for name in names))
+
+
 def are_namesakes(first: str, second: str) -> bool:
     return _plain(first) == _plain(second) != ""
 

@@ -24,6 +24,8 @@ class Pairing(NamedTuple):
 
 def pair(table: Texts, spectra: Spectra) -> Pairing:
     labels = {n: list(map(as_cell, c)) for n, c in spectra.labels.items() if n != "row"}
+    if "file" in labels:
+        labels["file"] = identifiers.as_in(table, labels["file"])
     links = identifiers.links(labels, table)
     identifying = [link for link in links if link.identifies()]
     coordinates = shared_coordinates(labels, table)
