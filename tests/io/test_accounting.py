@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 
 from odin_fast import read
+from odin_fast.io.reading.tables.separator import sample_of
 from tests.io.test_tables import (  # noqa: F401
     AXIS,
     COLUMNS,
@@ -221,3 +222,76 @@ def test_too_many_cells_are_refused_before_they_are_split(separator, tmp_path):
 def test_a_gzip_file_is_judged_by_its_start(tmp_path):
     (path := tmp_path / "huge.csv.gz").write_bytes(gzip.compress(b"0,0\n" * 2**20) * 1024)
     assert peak_while_refused(path, "the limit is") < 2**27
+
+
+def test_unnamed_columns_of_several_kinds_are_not_joined(tmp_path):
+    def write(columns):
+        for number, own in enumerate(columns):
+            (tmp_path / f"{number}.xy").write_text(text_of(np.c_[AXIS, own.T].tolist(), " "))
+
+    write(np.stack([VALUES, VALUES / 2], 1))
+    with pytest.raises(ValueError, match=r"2 unlike columns.*key="):
+        read(tmp_path)
+    assert_clean(read(tmp_path, key="1"))
+    write(repeats := np.stack([VALUES, VALUES + 0.5], 1))
+    assert_clean(read(tmp_path), repeats.reshape(-1, 12))
+
+
+def test_the_same_many_names_in_every_file_are_samples(tmp_path):
+    wells = [f"{row}{column}" for row in "ABC" for column in (1, 2, 3)]
+    for day in "12":
+        columns = np.c_[AXIS, VALUES.T, VALUES[:2].T].tolist()
+        (tmp_path / f"{day}.csv").write_text(text_of([["nm", *wells], *columns]))
+    assert read(tmp_path).labels["name"].tolist() == wells * 2
+
+
+@pytest.mark.parametrize("axis", [AXIS[3:7], [900, 902, 903, 905]])
+def test_the_axis_of_a_few_channels_is_no_data(axis, load):
+    values = VALUES[:, 3:7] + 3 * np.arange(7)[:, None]
+    for table in np.c_[axis, values.T], np.c_[[20] * 4, axis, values[0]]:
+        with pytest.raises(ValueError, match="layout='columns'"):
+            load(text_of(table.tolist()))
+    assert_clean(load(text_of(np.c_[axis, values.T].tolist()), layout="columns"), values, axis)
+
+
+def test_labels_of_two_spectra_are_no_data(load):
+    assert_clean(load(text_of(beside([1, 2], table=ROWS[1:3]))), VALUES[:2], None)
+    assert_clean(load(text_of(beside(["fat", 19.5, 23], table=ROWS[:3]))), VALUES[:2])
+
+
+def test_a_corner_on_the_axis_is_a_channel(load):
+    decays = VALUES.copy()
+    decays[:, 0] = 2.0 ** -np.arange(7)
+    for axis in AXIS, AXIS - AXIS[0]:
+        assert_clean(load(text_of([axis, *decays])), decays, axis)
+
+
+def test_an_axis_in_the_last_row_is_no_spectrum(load):
+    text = text_of([*ROWS[1:], ROWS[0]])
+    with pytest.raises(ValueError, match=r"line 8.*header=False"):
+        load(text)
+    assert len(load(text, header=False)) == 8
+
+
+@pytest.mark.parametrize("names", [["pos_x", "pos_y"], ["x", "y"]])
+@pytest.mark.parametrize("count", [2, 3])
+def test_a_few_values_for_each_pixel_are_no_long_table(names, count, load):
+    y, x = np.divmod(np.arange(28), 7)
+    scores = VALUES.reshape(28, 3)[:, :count]
+    spectra = load(text_of([[*names, *["z1", "z2", "z3"][:count]], *np.c_[x, y, scores].tolist()]))
+    np.testing.assert_array_equal(spectra.values, scores)
+    np.testing.assert_array_equal(spectra.positions, np.c_[x, y])
+
+
+def test_a_sample_of_lines_does_not_fall_in_step_with_them():
+    sample = sample_of("name\n1.5,2\n" * 100 + "name\n")
+    assert min(sample.count("name"), sample.count("1.5,2")) > 20
+
+
+def test_too_many_points_are_refused_before_they_are_split(tmp_path, monkeypatch):
+    monkeypatch.setattr("odin_fast.io.reading.formats.text._MOST_CELLS", 500)
+    (path := tmp_path / "tall.csv").write_text("nm,y\n" + text_of(enumerate([0.5] * 600)))
+    with pytest.raises(ValueError, match="over the limit"):
+        read(path)
+    path.write_text(text_of([point[1:] for point in POINTS] * 7))
+    assert len(read(path)) == 49

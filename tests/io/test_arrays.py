@@ -207,3 +207,11 @@ def test_pickles_and_vendor_files_are_refused(tmp_path):
     (tmp_path / "scan.SIF").write_bytes(b"\0K")
     with pytest.raises(ValueError, match=r"vendor format.*sif_parser"):
         read(tmp_path / "scan.SIF")
+
+
+@pytest.mark.parametrize("stored", [np.r_[VALUES, [AXIS]], np.c_[VALUES.T, AXIS]])
+def test_an_axis_on_the_last_edge_is_no_data(stored, tmp_path):
+    np.save(tmp_path / "data.npy", stored)
+    with pytest.raises(ValueError, match=r"its last .*header=False"):
+        read(tmp_path / "data.npy")
+    np.testing.assert_array_equal(read(tmp_path / "data.npy", header=False).values, stored)

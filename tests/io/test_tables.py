@@ -34,6 +34,13 @@ TABLES = {
     "ids": beside(["id", *NAMES]),
     "time-under-an-empty-corner": beside(["", *TIMES]),
     "zero-in-the-corner": beside([0, *TIMES]),
+    "zero-above-measurements": beside([0, *np.take(TIMES, [3, 1, 6, 2, 5, 0, 4])]),
+    "zero-above-the-axis": [[0, *range(1, 8)], *COLUMNS],
+    "two-zeros-above-the-axis": [[0, *TIMES], *COLUMNS],
+    "a-count-in-the-corner": beside([12, *TIMES]),
+    "nan-in-the-corner": beside(["NaN", *TIMES]),
+    "column-numbers-above-the-axis": beside(["", *range(8)], table=[range(12), *ROWS]),
+    "an-axis-called-index": beside(["", *range(12)], table=[["index", *NAMES], *COLUMNS]),
     "id-time-class": beside(["Sample", *NAMES], ["t (s)", *TIMES], ["kind", *"1212121"]),
     "class-at-the-end": [[*row, c] for row, c in zip(ROWS, ["kind", *"1212121"], strict=True)],
     "no-corner-cell": [ROWS[0], *beside(NAMES, table=ROWS[1:])],
@@ -183,10 +190,10 @@ def assert_clean(spectra, values=VALUES, axis=AXIS):
     np.testing.assert_array_equal(spectra.axis, axis)
 
 
-@pytest.mark.parametrize("spell", SPELLINGS.values(), ids=SPELLINGS)
 @pytest.mark.parametrize("table", TABLES.values(), ids=TABLES)
-def test_every_layout_in_every_spelling(table, spell, load):
-    assert_clean(load(spell(table)))
+def test_every_layout_in_every_spelling(table, load):
+    for spell in SPELLINGS.values():
+        assert_clean(load(spell(table)))
 
 
 @pytest.mark.parametrize("name", ["id-time-class", "unit-row", "columns-with-units"])

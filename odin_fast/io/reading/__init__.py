@@ -1,4 +1,4 @@
-"""`read`: the one way from files to `Spectra`. docs/files.md has the rules."""
+"""`read`: the one way from files to `Spectra`."""
 
 import os
 import re
@@ -20,6 +20,7 @@ from odin_fast.rows.source import Rows
 from odin_fast.rows.spectra import Spectra, axis_difference, only_rows, taken
 
 _MOST_MISSING = 0.25  # of a spectrum, for it to be worth filling
+_MOST_SIGNALS = 8  # that an instrument writes for one sample; more are samples, as a plate's are
 _COORDINATES = [
     [re.compile(rf"(.*/)?#?\s*({name})\s*([(\[/].*)?", re.IGNORECASE) for name in pair]
     for pair in (
@@ -94,7 +95,9 @@ def read_with(given: list[Path], options: Options) -> Spectra:
         )
     parts = [read_file(file, options) for file in files]
     spectra = parts[0] if files == given[:1] else _joined(files, parts)
-    spectra = _without_signal_names(spectra, parts, options)
+    if len(parts) > 1 and options.key is None and options.layout is None:
+        _require_one_signal(parts)
+    spectra = _without_a_shared_heading(spectra, parts)
     behind = (file for part in parts for file in part.files)
     spectra = replace(
         spectra, positions=_positions(spectra), files=tuple(dict.fromkeys([*files, *behind]))
@@ -104,27 +107,39 @@ def read_with(given: list[Path], options: Options) -> Spectra:
     return spectra
 
 
-def _without_signal_names(spectra: Spectra, parts: list[Spectra], options: Options) -> Spectra:
-    """A heading that comes in every file, or over every column, says what was measured and not of
-    what. If there are several, and no numbered series, their columns may not be comparable."""
-    label = parts[0]._headings
-    if label is None or len(spectra) == 1 or any(part._headings != label for part in parts):
-        return spectra
-    names, *others = {tuple(dict.fromkeys(part.labels.get(label, ()))) for part in parts}
-    if others:
-        return spectra
-    if len(names) == 1:
-        return replace(spectra, labels={n: c for n, c in spectra.labels.items() if n != label})
-    kinds = {re.sub(r"[-+]?[\d.,]+", "", name) for name in names}
-    if len(parts) > 1 and len(kinds) > 1 and options.key is None and options.layout is None:
+def _require_one_signal(parts: list[Spectra]) -> None:
+    """A few columns that come in every file say what was measured, and not of what. They may not
+    be comparable if their headings are no numbered series or, having none, if a column's place
+    explains most of how the spectra differ."""
+    label, count = parts[0]._headings, len(parts[0])
+    if label is None or not 1 < count <= _MOST_SIGNALS:
+        return
+    if any(part._headings != label or len(part) != count for part in parts):
+        return
+    if label:
+        names, *others = {tuple(dict.fromkeys(part.labels.get(label, ()))) for part in parts}
+        differ = not others and len({re.sub(r"[-+]?[\d.,]+", "", name) for name in names}) > 1
+        found = f"the columns {paths.listed([*map(repr, names)])}"
+    else:
+        values = np.ma.masked_invalid([part.values for part in parts])
+        differ = values.mean(0).var(0).mean() > 3 * values.var(0).mean()
+        found = f"{count} unlike columns beside its axis, which go by their positions from 0"
+    if differ:
         raise OptionError(
-            f"every file has the columns {paths.listed([*map(repr, names)])}; choose one with ",
+            f"every file has {found}; choose one with ",
             Option("key"),
             ", or use ",
             Option("layout", "columns"),
             " if they are all spectra of one kind",
         )
-    return spectra
+
+
+def _without_a_shared_heading(spectra: Spectra, parts: list[Spectra]) -> Spectra:
+    """One heading over every column, such as "counts", names no sample."""
+    label, *others = {part._headings for part in parts}
+    if others or len(spectra) == 1 or len(set(spectra.labels.get(label or "", ()))) != 1:
+        return spectra
+    return replace(spectra, labels={n: c for n, c in spectra.labels.items() if n != label})
 
 
 def _joined(files: list[Path], parts: list[Spectra]) -> Spectra:

@@ -1,4 +1,8 @@
-"""Finds the spectra, the axis and the labels among a file's named arrays."""
+"""Finds the spectra, the axis and the labels among a file's named arrays.
+
+The surest sign of the axis comes first: what the file declares, then a vector beside the spectra,
+then a matrix's own edge. Channels are the last dimension unless one of these says otherwise.
+"""
 
 import math
 import re

@@ -93,16 +93,47 @@ def is_erratic(values: NDArray[Any]) -> bool:
 
 
 def is_smooth_ramp(values: NDArray[Any]) -> bool:
-    """As a calibrated axis is, and a measurement never."""
-    steps = np.diff(values.astype(np.float64))
-    is_long = len(values) >= 8 and one_way_share(values) == 1
-    return is_long and bool((np.abs(np.diff(steps)) <= 0.05 * np.abs(steps[1:])).all())
+    """As a calibrated axis is, and a measurement never. A short one must be all but exact."""
+    if len(values) < 4 or one_way_share(values) < 1:
+        return False
+    steps, change = np.diff(values.astype(np.float64)), 0.05 if len(values) >= 8 else 0.005
+    return bool((np.abs(np.diff(steps)) <= change * np.abs(steps[1:])).all())
 
 
-def smooth_columns(table: NDArray[Any]) -> list[int]:
+def stands_out(line: NDArray[Any], others: NDArray[Any]) -> bool:
+    """As an axis does from the lines of values beside it: it runs one way much further from them
+    than they spread, or is a smooth ramp where none of them runs one way."""
+    if len(line) < 4 or not is_axis_like(line) or not np.isfinite(near := others[:20]).any():
+        return False
+    low, high = np.nanmin(near), np.nanmax(near)
+    is_far = bool(max(line.min() - high, low - line.max()) > 3 * (high - low))
+    return is_far or (is_smooth_ramp(line) and not any(map(is_axis_like, near)))
+
+
+def ends_with_an_axis(lines: NDArray[Any]) -> bool:
+    is_large = len(lines) > 2 and lines.shape[1] >= 8
+    return is_large and is_smooth_ramp(lines[-1]) and stands_out(lines[-1], lines[:-1])
+
+
+def ramp_columns(table: NDArray[Any]) -> list[int]:
     """Of the few at either side, where an axis or times would be."""
-    outer = np.unique(np.r_[-4:4] % table.shape[1]).tolist()
-    return [column for column in outer if is_smooth_ramp(table[:, column])]
+    outer = {c: table[:, c] for c in np.unique(np.r_[-4:4] % table.shape[1]).tolist()}
+    return [
+        place
+        for place, column in outer.items()
+        if is_axis_like(column)
+        if is_smooth_ramp(column)
+        or stands_out(column, np.array([v for c, v in outer.items() if c != place]))
+    ]
+
+
+def is_a_map(columns: NDArray[np.float64]) -> bool:
+    """Two columns that name most of the points of a grid, each once."""
+    if columns.shape[1] != 2:
+        return False
+    across, down = (len(np.unique(column)) for column in columns.T)
+    is_grid = min(across, down) > 1 and across * down < 1.5 * len(columns)
+    return is_grid and len(np.unique(columns, axis=0)) == len(columns)
 
 
 def shape_runs_down(table: NDArray[Any]) -> bool:

@@ -24,6 +24,7 @@ def axis_on_edge(entry: Entry, dimensions: list[int], header: bool | None) -> Ed
     """With one of those dimensions as the channels, what would be the first spectrum."""
     found = {d: lines for d in dimensions if (lines := _lines(entry, d, header)).size}
     if not found:
+        _refuse_a_last_edge(entry, dimensions)
         return None
     channels = next(iter(found))
     first, others = found[channels][0], found[channels][1:]
@@ -49,6 +50,19 @@ def axis_on_edge(entry: Entry, dimensions: list[int], header: bool | None) -> Ed
         return Edge(channels, first, values, {})
     label = np.concatenate([block[:, 0].numpy().copy() for block in Rows.of(values).blocks()])
     return Edge(channels, first[1:], mapped(values, lambda rows: rows[:, 1:]), {"label": label})
+
+
+def _refuse_a_last_edge(entry: Entry, dimensions: list[int]) -> None:
+    if entry.shape[dimensions[0]] > MOST_CHANNELS:  # which is refused unread
+        return
+    corner = entry.corner(-64).astype(np.float64)
+    for channels in dimensions:
+        if clues.ends_with_an_axis(corner if channels else corner.T):
+            raise OptionError(
+                f"its last {['column', 'row'][channels]} runs as an axis or times do; save that as "
+                "a vector of its own, or keep it as data with ",
+                Option("header", False),
+            )
 
 
 def _lines(entry: Entry, channels: int, header: bool | None) -> NDArray[np.float64]:

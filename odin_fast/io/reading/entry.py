@@ -74,7 +74,8 @@ class Entry(NamedTuple):
         return self._read(())
 
     def corner(self, size: int) -> NDArray[Any]:
-        return self._read((slice(size),) * len(self.shape))
+        """The first so many along each dimension, or the last if the size is negative."""
+        return self._read((slice(size) if size > 0 else slice(size, None),) * len(self.shape))
 
     def _read(self, key: tuple[slice, ...]) -> NDArray[Any]:
         array: NDArray[Any] = self.packing.applied_to(np.array(self.open()[key]))

@@ -26,6 +26,7 @@ from odin_fast.io.reading.numbers import (
 )
 from odin_fast.io.reading.pairing import pair
 from odin_fast.io.reading.tables.separator import find_separator, is_comma_number, sample_of, split
+from odin_fast.rows.source import evenly
 from odin_fast.rows.spectra import Spectra
 
 Columns = dict[str, NDArray[Any]]
@@ -149,7 +150,7 @@ def _is_units(body: list[list[str]]) -> bool:
 
 
 def _numbers(texts: Sequence[str], decimal: str | None) -> list[float | None]:
-    decimal = decimal or decimal_mark([[*texts[:: len(texts) // 200 + 1], "0"]])
+    decimal = decimal or decimal_mark([[*(texts[row] for row in evenly(len(texts), 200)), "0"]])
     if decimal == "." and "_" not in "".join(texts):
         with contextlib.suppress(ValueError):  # plain numbers convert all at once
             return [float(cell or "nan") for cell in texts]

@@ -1,4 +1,8 @@
-"""Sorts a table's cells into spectra, the axis and labels."""
+"""Sorts a table's cells into spectra, the axis and labels.
+
+It is long if one column goes through the axis again and again; if not, its edges and the shape of
+its values say whether spectra are rows or columns. A number that then fits nowhere is refused.
+"""
 
 import re
 from typing import Any
@@ -10,6 +14,7 @@ from odin_fast.errors import Option, OptionError
 from odin_fast.io.reading.clues import is_counter
 from odin_fast.io.reading.options import Options, cannot_apply
 from odin_fast.io.reading.tables import strays
+from odin_fast.io.reading.tables.fillers import without_fillers
 from odin_fast.io.reading.tables.grid import Grid, Table
 from odin_fast.io.reading.tables.labels import label_columns, labels_in
 from odin_fast.io.reading.tables.layout import find_layout
@@ -37,6 +42,8 @@ def interpret(grid: Grid, headings: int, options: Options) -> Spectra:
         raise cannot_apply(Option("header", True), "the table does not start with an axis")
     elif options.header is None and len(values) == 1:
         strays.refuse_header(values[0], body, channels)
+    elif options.header is None:
+        strays.refuse_last_row(values, body, channels)
     has_axis &= not (axis[0] == 0 and is_counter(axis))
     if not has_axis and options.layout is None:
         strays.refuse_ramp(values, body, channels)
@@ -50,6 +57,8 @@ def interpret(grid: Grid, headings: int, options: Options) -> Spectra:
 
 
 def _wide(grid: Grid, headings: int, options: Options) -> Table:
+    if options.header is not False:
+        grid, headings = without_fillers(grid, headings)
     if (options.layout or find_layout(grid, headings, options)) == "columns":
         table = by_columns(grid, headings, options.header, options.key)
     elif options.key is None:

@@ -64,4 +64,4 @@ class Table(NamedTuple):
     positions: NDArray[np.float64]  # on the axis; NaN where a heading gives none
     labels: list[str | int]  # columns that are known to be no channels
     unit: str | None
-    headings: str | None = None  # the label that the headings of columns became
+    headings: str | None = None  # the label that the headings of columns became; empty if none

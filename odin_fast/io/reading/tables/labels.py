@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from odin_fast.errors import Option, OptionError
-from odin_fast.io.reading.clues import LABEL_NAME, continues, is_axis_like, is_counter
+from odin_fast.io.reading.clues import LABEL_NAME, is_a_map, is_counter
 from odin_fast.io.reading.options import Options, cannot_apply
 from odin_fast.io.reading.tables.grid import Table
 
@@ -22,7 +22,7 @@ def label_columns(table: Table, options: Options) -> NDArray[np.bool_]:
     ]:
         raise cannot_apply(Option("labels", unknown), "there is no such column")
     chosen = [names.index(label) if isinstance(label, str) else label for label in given]
-    is_label = _beside_an_axis(table) if has_position.any() else _without_an_axis(table)
+    is_label = ~has_position if has_position.any() else _without_an_axis(table)
     is_label[chosen] = True
     channels = np.flatnonzero(~is_label)
     if not len(channels):
@@ -47,10 +47,8 @@ def label_columns(table: Table, options: Options) -> NDArray[np.bool_]:
 
 def labels_in(table: Table, is_label: NDArray[np.bool_]) -> dict[str, NDArray[Any]]:
     names = {column: table.names[column] for column in np.flatnonzero(is_label).tolist()}
-    unnamed = [
-        c for c, name in names.items() if name in ("", "0") and table.body.is_number[:, c].all()
-    ]
-    if _is_a_map(table.body.values[:, unnamed]):
+    unnamed = [c for c, name in names.items() if not name and table.body.is_number[:, c].all()]
+    if is_a_map(table.body.values[:, unnamed]):
         names |= dict(zip(unnamed, "xy", strict=True))
     labels = {}
     for column, heading in names.items():
@@ -60,34 +58,15 @@ def labels_in(table: Table, is_label: NDArray[np.bool_]) -> dict[str, NDArray[An
     return labels
 
 
-def _beside_an_axis(table: Table) -> NDArray[np.bool_]:
-    is_label = ~np.isfinite(table.positions)
-    on_axis = np.flatnonzero(~is_label)
-    axis, under = table.positions[on_axis], table.body.values[:, on_axis[:2]]
-    # Under a filler, such as 0, there may be times, and under two a map's positions.
-    if len(axis) > (3 if axis[0] == 0 else 8) and not continues(axis[0], axis[1:]):
-        is_label[on_axis[0]] = is_axis_like(under[:, 0])
-        is_label[on_axis[:2]] |= axis[0] == axis[1] and _is_a_map(under)
-    return is_label
-
-
 def _without_an_axis(table: Table) -> NDArray[np.bool_]:
     body, count, numeric = table.body, len(table.body.values), table.body.numeric_columns()
     is_label = np.array([bool(LABEL_NAME.fullmatch(name)) for name in table.names])
     for column in np.setdiff1d(range(len(is_label)), numeric):
         is_inside = len(numeric) and numeric[0] < column < numeric[-1]
         is_label[column] |= not is_inside or 2 * np.count_nonzero(body.ids[:, column]) > count
-    if len(numeric) > 2 and count > 3:
-        is_label[numeric[0]] |= is_counter(body.values[:, numeric[0]])
+    if len(numeric) > 2 and count > 1:
+        first, second = body.values[:, numeric[:2]].T
+        is_label[numeric[0]] |= is_counter(first) and (count > 3 or (second % 1).all())
         # Two channels of low counts may fill a smaller grid by chance.
-        is_label[numeric[:2]] |= count > 8 and _is_a_map(body.values[:, numeric[:2]])
+        is_label[numeric[:2]] |= count > 8 and is_a_map(body.values[:, numeric[:2]])
     return is_label
-
-
-def _is_a_map(columns: NDArray[np.float64]) -> bool:
-    """Two columns that name most of the points of a grid, each once."""
-    if columns.shape[1] != 2:
-        return False
-    across, down = (len(np.unique(column)) for column in columns.T)
-    is_grid = min(across, down) > 1 and across * down < 1.5 * len(columns)
-    return is_grid and len(np.unique(columns, axis=0)) == len(columns)

@@ -27,15 +27,15 @@ def find_layout(grid: Grid, headings: int, options: Options) -> Layout:
     start = left + 1 + int(grid.is_number[0, left + 1 :].argmax())  # after any more labels
     across = grid.values[0, numeric[numeric >= start]]
     rest = body.values[max(body.is_number[:, left].argmax(), 1) :, numeric[numeric >= start]]
-    has_top_axis = is_axis_like(across) and not is_axis_like(rest[-1])
-    if has_top_axis and not headings and body.is_number[0, left]:
-        if clues.continues(body.values[0, left], across) and not clues.is_smooth_ramp(down[1:]):
-            return "rows"  # the corner is part of the axis, so the column under it is a channel
-        down = down[1:]
+    has_top_axis = is_axis_like(across) and (
+        not is_axis_like(rest[-1]) or clues.stands_out(across, rest)
+    )
+    if has_top_axis and not headings and clues.continues(body.values[0, left], across):
+        return "rows"  # the corner is part of the axis, so the column under it is a channel
     # Labels come first: a column of text, or a second that has no place on the top axis.
     has_text = len(np.setdiff1d(np.flatnonzero(body.ids[-1, : numeric[1]]), numeric)) > 0
     has_labels = has_top_axis and start > left + 1 and not _starts_a_series(across)
-    if has_text or has_labels or not clues.may_be_axis(down):
+    if has_text or has_labels or len(down) < 3 or not clues.may_be_axis(down):
         return "rows"
     if len(numeric) == 2:
         return "columns"  # one spectrum, and not many of one channel
@@ -97,7 +97,11 @@ def axis_column(grid: Grid, headings: int) -> int | None:
             return column
         is_indexed = not is_last and column == filled[0] + 1 and headings and is_counter(first)
         is_alone = is_last and not (has_top_axis or clues.may_be_axis(first) or is_counter(known))
-        is_likely = (is_indexed or is_alone) and not LABEL_NAME.search(" ".join(names))
+        is_likely = (is_indexed or is_alone) and not any(
+            LABEL_NAME.search(name)
+            for name in names
+            if name != "index"  # as pandas calls an axis
+        )
         if is_likely and rest.size and clues.is_smooth_ramp(known) and clues.shape_runs_down(rest):
             return column
     return None
@@ -128,5 +132,5 @@ def _by_shape(
     is_steady = len(down) > 5 and steps.max() < 3 * np.median(steps)
     if clues.shape_runs_down(rest):
         return "columns" if is_steady and not is_counter(down) else None
-    is_chance = len(down) <= 5
+    is_chance = len(down) <= 5 and not clues.stands_out(down, rest.T)
     return "rows" if len(positions) or is_counter(down) or is_chance else None

@@ -1,5 +1,6 @@
 """Long tables, which have a line for each point, and spectra stacked one under another."""
 
+import re
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from odin_fast.io.reading.paths import listed
 from odin_fast.io.reading.tables.grid import Grid, Table
 from odin_fast.io.reading.tables.long_axis import Column, repeated_axis
 
+_POSITION = re.compile(r"(pos_?)?[xy](_?pos)?", re.IGNORECASE)
 _OR_ROWS = Option("layout", "rows"), " if each line is a spectrum"
 
 
@@ -41,7 +43,11 @@ def pivoted(grid: Grid, headings: int, options: Options) -> Table | None:
         )
         for c, name in enumerate(names)
     ]
-    if (axis := repeated_axis(columns)) is None:
+    # With several values for each x and y, a line is a pixel.
+    place = [c for c in numeric.tolist() if _POSITION.fullmatch(names[c])]
+    if (len(numeric) > 3 and clues.is_a_map(body.values[:, place])) or (
+        axis := repeated_axis(columns)
+    ) is None:
         return None
     if options.header is False:
         raise cannot_apply(Option("header", False), "it is a long table, a line for each point")

@@ -5,15 +5,20 @@ import re
 from collections.abc import Iterable, Iterator
 
 from odin_fast.io.reading.numbers import numerals
+from odin_fast.rows.source import evenly
 
 _SEPARATORS = "\t;,| "  # the surest first
+_SAMPLED = 200
 _COMMA_NUMBER = re.compile(r"\s*[-+]?\d+,\d+([eE][-+]?\d+)?\s*")
 
 
 def sample_of(text: str) -> list[str]:
-    """The starts of some 200 lines, evenly spread."""
-    between = text.count("\n") // 200
-    return list(filter(str.strip, re.findall(rf"(.{{0,400}}).*(?:\n.*){{0,{between}}}+\n?", text)))
+    """The starts of the first line and of some 200 others, from all over the text."""
+    if text.count("\n") <= _SAMPLED:
+        return [line[:400] for line in text.split("\n") if line.strip()]
+    starts = {0, *(text.rfind("\n", 0, place) + 1 for place in evenly(len(text), _SAMPLED))}
+    lines = (text[start : start + 400].partition("\n")[0] for start in sorted(starts))
+    return list(filter(str.strip, lines))
 
 
 def find_separator(sample: list[str], decimal: str | None) -> str:

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from odin_fast.errors import Option, OptionError
-from odin_fast.io.reading.clues import restart_of, smooth_columns
+from odin_fast.io.reading.clues import ends_with_an_axis, ramp_columns, restart_of
 from odin_fast.io.reading.tables.grid import Grid
 from odin_fast.io.reading.tables.layout import ask_for_layout
 
@@ -37,10 +37,19 @@ def refuse_in_axis(axis: NDArray[Any], body: Grid, channels: Any, header: bool |
 
 def refuse_ramp(values: NDArray[Any], body: Grid, channels: Any) -> None:
     """An axis, or times, in one of the outer columns of a table that seemed to have neither."""
-    if len(ramps := smooth_columns(values)) == 1 < len(channels):
+    if len(ramps := ramp_columns(values)) == 1 < len(channels):
         column = int(channels[ramps[0]])
         raise ask_for_layout(
-            f"the column under {body.place(0, column)} runs smoothly, so it", column
+            f"the column under {body.place(0, column)} runs one way, so it", column
+        )
+
+
+def refuse_last_row(values: NDArray[Any], body: Grid, channels: Any) -> None:
+    if ends_with_an_axis(values):
+        raise OptionError(
+            f"the spectrum from {body.place(len(values) - 1, channels[0])} runs as an axis does; "
+            "move it before the others, or keep it as data with ",
+            Option("header", False),
         )
 
 

@@ -37,7 +37,7 @@ def by_rows(grid: Grid, headings: int, header: bool | None) -> Table:
     named = clues.axis_in_names(names, grid.decimal)
     is_named = np.isfinite(named).any() and not is_counter(named[np.isfinite(named)])
     if len(known) > width / 2:
-        if header is False or not (header or is_axis_like(known[1:]) or clues.may_be_axis(known)):
+        if header is False or not (header or clues.may_be_axis(known)):
             return Table(grid, [""] * width, np.full(width, np.nan), [], None)
     elif header or (header is None and not is_named and _starts_with_axis(body, bool(headings))):
         top = body.row_text(0)
@@ -55,28 +55,23 @@ def _starts_with_axis(body: Grid, has_headings: bool) -> bool:
     numeric = np.flatnonzero(np.isfinite(numbers))
     if len(body.values) < 2 or len(numeric) < 2:
         return False
-    if len(numeric) > 8 and not is_axis_like(numbers[numeric]):
-        numeric = numeric[1 + (numbers[numeric[0]] == numbers[numeric[1]]) : -1]  # less fillers
-    if not is_axis_like(numbers[numeric]):
+    if not is_axis_like(numbers[numeric]) and clues.may_be_axis(numbers[numeric]):
+        numeric = numeric[1:-1]
+    row, others = numbers[numeric], body.values[1:20, numeric]
+    if not is_axis_like(row):
         # Rounding, or detectors that overlap, may leave an axis far from running one way.
-        row, others = numbers[numeric], body.values[1:20, numeric]
         is_apart = not ((others >= row.min()) & (others <= row.max())).any()
-        if (
-            is_apart
-            and len(row) > 8
-            and np.ptp(row)
-            and abs(np.corrcoef(row, np.arange(len(row)))[0, 1]) > 0.95
-        ):
+        if is_apart and len(row) > 8 and abs(np.corrcoef(row, np.arange(len(row)))[0, 1]) > 0.95:
             raise OptionError(*_MAY_BE_THE_AXIS)
         return False
     names_a_column = any(
         LABEL_NAME.fullmatch(body.text(0, column)) or body.is_number[1:, column].all()
         for column in np.flatnonzero(~body.is_number[0, : numeric[0]]).tolist()
     )
-    alike = np.mean([is_axis_like(row[numeric]) for row in body.values[1:20]])
-    steps = np.diff(numbers[numeric])
-    is_even = len(numeric) > 3 and np.ptp(steps) <= 0.02 * np.abs(steps).max()
-    if names_a_column or (alike == 0 and len(numeric) > 5) or (is_even and alike < 1):
+    alike, steps = np.mean([*map(is_axis_like, others)]), np.diff(row)
+    is_even = len(row) > 3 and np.ptp(steps) <= 0.02 * np.abs(steps).max()
+    is_alone = (alike == 0 and len(row) > 5) or (is_even and alike < 1)
+    if names_a_column or is_alone or clues.stands_out(row, others):
         return True
     if has_headings:
         return False
@@ -120,7 +115,7 @@ def by_columns(grid: Grid, headings: int, header: bool | None, key: str | None) 
     first = None if header is False else axis_column(grid, headings)
     if first is None:
         first = min(numeric, default=0)
-        ramps = [c for c in clues.smooth_columns(body.values) if not is_counter(body.values[:, c])]
+        ramps = [c for c in clues.ramp_columns(body.values) if not is_counter(body.values[:, c])]
         left = body.values[np.isfinite(body.values[:, first]), first]
         if (
             len(ramps) == 1
@@ -141,7 +136,7 @@ def by_columns(grid: Grid, headings: int, header: bool | None, key: str | None) 
     unit = clues.unit_in(names[: max(headings, 1)])
     if header is None:
         known = positions[np.isfinite(positions)]
-        header = len(turned.values) > 1 and (clues.may_be_axis(known) or is_axis_like(known[1:]))
+        header = len(turned.values) > 1 and clues.may_be_axis(known)
     if header:
         turned, is_spectrum, is_paired = _spectra_beside_axis(turned, headings)
     else:
@@ -154,7 +149,7 @@ def by_columns(grid: Grid, headings: int, header: bool | None, key: str | None) 
             names[row] = title
     if not headings and AXIS_NAME.search(names[0]):
         names[0] = "name"
-    top = names[0] if headings and not turned.is_number[1:, 0].any() else None
+    top = (None if turned.is_number[1:, 0].any() else names[0]) if headings else ""
     return Table(turned.only(is_spectrum), names, positions, list(range(headings)), unit, top)
 
 
