@@ -120,7 +120,7 @@ class Spectra:
     """All that it was read from, with any that they point to."""
     _numbers: NDArray[np.intp] | None = None  # of its rows, among those that were read
     _dropped_labels: dict[str, NDArray[Any]] = field(default_factory=dict)
-    _headings: str | None = None  # the label that a table's headings of columns became
+    _headings: str | None = None  # the label that a table's headings of columns became, or ""
     _quantity: str = ""  # such as "absorbance", if the file says
     _georeference: dict[Any, Any] | None = None  # ENVI's fields by name, or TIFF's tags by number
 

@@ -264,6 +264,8 @@ def test_a_corner_on_the_axis_is_a_channel(load):
     decays[:, 0] = 2.0 ** -np.arange(7)
     for axis in AXIS, AXIS - AXIS[0]:
         assert_clean(load(text_of([axis, *decays])), decays, axis)
+    delays = np.r_[0, 0.1, 1:11]
+    assert_clean(load(text_of([delays, *VALUES])), axis=delays)
 
 
 def test_an_axis_in_the_last_row_is_no_spectrum(load):
@@ -295,3 +297,39 @@ def test_too_many_points_are_refused_before_they_are_split(tmp_path, monkeypatch
         read(path)
     path.write_text(text_of([point[1:] for point in POINTS] * 7))
     assert len(read(path)) == 49
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        [["nm", "x", *NAMES], *([r[0], 1e7 / r[0] - 2e4, *r[1:]] for r in COLUMNS)],
+        [["nm", "Wavenumber", *NAMES], *([r[0], r[0] ** 2, *r[1:]] for r in COLUMNS)],
+        beside(["id", "Wavenumber", *NAMES], table=[ROWS[0], (AXIS**2).tolist(), *ROWS[1:]]),
+        beside(["plot", 2, 4, 6, 8, 2, 4, 6], table=[[f"X{a}" for a in AXIS], *ROWS[1:]]),
+        [[f"X{a}" for a in AXIS] + ["ppm"], *np.c_[VALUES, TIMES].tolist()],
+        [["Frequency offset", *np.add(TIMES, 20)], *COLUMNS],
+        [["id", "wavelength", "y"], *sorted(POINTS, key=lambda p: (p[0], p[1] * 7 % 11))],
+    ],
+    ids=["shifts", "named", "named-row", "cycling-label", "ppm", "weak-name", "shuffled"],
+)
+def test_what_stands_beside_the_spectra_is_none_of_them(table, load):
+    assert_clean(load(text_of(table)))
+
+
+def test_a_setting_beside_one_spectrum_is_none(load):
+    lines = np.c_[AXIS, VALUES[0], [1] * 12, [0.25] * 12].tolist()
+    assert_clean(load(text_of([["nm", "counts", "Frame", "Exposure"], *lines])), VALUES[:1])
+
+
+@pytest.mark.parametrize(
+    ("table", "cause"),
+    [
+        ([["nm", "Abs"] * 2, *np.c_[AXIS, VALUES[0], AXIS + 1, VALUES[1]]], "another axis"),
+        ([*beside(["id", *NAMES]), ["blank", 1.5, 2.5]], "line 9, column 4 is empty"),
+        ([ROWS[1], ["over"] * 12, *ROWS[2:]], "has 'over'"),
+    ],
+    ids=["pairs-on-two-axes", "a-named-row-cut-short", "a-bad-second-row"],
+)
+def test_what_fits_nowhere_is_refused(table, cause, load):
+    with pytest.raises(ValueError, match=cause):
+        load(text_of(table))

@@ -57,8 +57,7 @@ def interpret(grid: Grid, headings: int, options: Options) -> Spectra:
 
 
 def _wide(grid: Grid, headings: int, options: Options) -> Table:
-    if options.header is not False:
-        grid, headings = without_fillers(grid, headings)
+    grid, headings = without_fillers(grid, headings, options.header)
     if (options.layout or find_layout(grid, headings, options)) == "columns":
         table = by_columns(grid, headings, options.header, options.key)
     elif options.key is None:

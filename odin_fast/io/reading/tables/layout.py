@@ -97,11 +97,8 @@ def axis_column(grid: Grid, headings: int) -> int | None:
             return column
         is_indexed = not is_last and column == filled[0] + 1 and headings and is_counter(first)
         is_alone = is_last and not (has_top_axis or clues.may_be_axis(first) or is_counter(known))
-        is_likely = (is_indexed or is_alone) and not any(
-            LABEL_NAME.search(name)
-            for name in names
-            if name != "index"  # as pandas calls an axis
-        )
+        words = " ".join(names[names != "index"])  # which is what pandas calls any axis
+        is_likely = (is_indexed or is_alone) and not LABEL_NAME.search(words)
         if is_likely and rest.size and clues.is_smooth_ramp(known) and clues.shape_runs_down(rest):
             return column
     return None

@@ -28,6 +28,9 @@ def pivoted(grid: Grid, headings: int, options: Options) -> Table | None:
     positions = clues.axis_in_names(names, grid.decimal)
     if np.isfinite(positions).any() and not is_counter(positions[np.isfinite(positions)]):
         return None
+    place = [c for c in numeric.tolist() if _POSITION.fullmatch(names[c])]
+    if len(numeric) > 3 and clues.is_a_map(body.values[:, place]):
+        return None  # each line is a pixel, with several values
     # Less any text between blocks.
     is_point = (np.count_nonzero(body.ids, 1) > 1) & body.is_number[:, numeric].any(1)
     if is_point.sum() < 4:
@@ -43,11 +46,7 @@ def pivoted(grid: Grid, headings: int, options: Options) -> Table | None:
         )
         for c, name in enumerate(names)
     ]
-    # With several values for each x and y, a line is a pixel.
-    place = [c for c in numeric.tolist() if _POSITION.fullmatch(names[c])]
-    if (len(numeric) > 3 and clues.is_a_map(body.values[:, place])) or (
-        axis := repeated_axis(columns)
-    ) is None:
+    if (axis := repeated_axis(columns)) is None:
         return None
     if options.header is False:
         raise cannot_apply(Option("header", False), "it is a long table, a line for each point")

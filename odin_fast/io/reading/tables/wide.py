@@ -81,7 +81,7 @@ def _starts_with_axis(body: Grid, has_headings: bool) -> bool:
 def _without_axis_rows(body: Grid, names: list[str], positions: NDArray[np.float64]) -> Grid:
     """The axis may follow in a second unit, or come again where files were joined."""
     on_axis = np.flatnonzero(np.isfinite(positions))
-    if len(on_axis) < 4 or len(body.values) < 2:
+    if len(on_axis) < 4:
         return body
     axis, rows = positions[on_axis], body.values[:, on_axis]
     is_spectrum = (rows != axis).any(1)
