@@ -24,7 +24,7 @@ __all__ = [
     "load",
     "read",
 ]
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # Loaded on first use, so that `functional` and `nn` import only torch and NumPy.
 _HOMES = {
