@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from odin_fast.errors import Option, OptionError
 from odin_fast.ops.completing import Expectation, capped
 from odin_fast.ops.threads import lapack_on_one_thread
 from odin_fast.preprocessing.completion import Completion, least_prior, most_axes, priors_of, solve
@@ -24,7 +25,11 @@ def learned(x: Tensor, weights: Tensor | None, columns: Tensor, k: int) -> Compl
     if weights is not None:
         is_observed &= (weights > 0) & (weights < torch.inf)
     if not is_observed.any():
-        raise ValueError("the data has no observed value: all are NaN, or have a weight of 0")
+        raise OptionError(
+            "rows from all over the data have no observed value: all are NaN, or have a weight of "
+            "0; if only a few rows were written, read it with ",
+            Option("drop_bad_rows", True),
+        )
     u, typical = is_observed.to(x.dtype), 0.0
     if weights is not None:
         u, typical = _relative(weights.where(is_observed, 0), x.dtype)

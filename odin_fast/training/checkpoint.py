@@ -73,7 +73,7 @@ class Checkpoint:
 
     @staticmethod
     def refusal(changed: str) -> ValueError:
-        return ValueError(f"the checkpoint is from a run with different {changed}")
+        return ValueError(f"the checkpoint is from a fit with different {changed}")
 
     def keep_start(self, start: dict[str, Tensor]) -> None:
         """What the weights were trained against, which goes into every save."""
