@@ -8,7 +8,7 @@ the latents z1, z2, ... `odin_fast.analysis.plots` draws them.
 
 from odin_fast.analysis.associating import association
 from odin_fast.analysis.dark import dark_variables
-from odin_fast.analysis.judging import verdicts
+from odin_fast.analysis.latent_verdicts import verdicts
 from odin_fast.analysis.monitoring import contributions, cross_encode, outliers
 from odin_fast.analysis.reconstructing import ablation, modes, prefix_errors, sweep
 from odin_fast.analysis.refitting import stability

@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 
 from odin_fast.analysis import blocked
+from odin_fast.analysis.inputs import Fitted, in_full, subject
 from odin_fast.analysis.known import as_numbers
+from odin_fast.analysis.one_pass import Array, latent_index, latents_of, spreads
 from odin_fast.analysis.order import Order, order_of
-from odin_fast.analysis.subject import Fitted, in_full, subject
-from odin_fast.analysis.survey import Array, latent_index, latents_of, spreads
 from odin_fast.rows.splitter import Arrangement
 
 _CONFOUNDED = 0.5

@@ -9,8 +9,8 @@ from scipy.signal import find_peaks
 
 from odin_fast import __version__
 from odin_fast.analysis import page, plots
+from odin_fast.analysis.one_pass import spectra_table
 from odin_fast.analysis.page import Finding, Picture, new_axes, picture, short
-from odin_fast.analysis.survey import spectra_table
 from odin_fast.analysis.validating import Predictor, figures_of, predictions, records_of
 from odin_fast.estimators import labelled
 from odin_fast.estimators.base import chain_of

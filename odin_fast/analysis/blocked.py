@@ -4,7 +4,7 @@ import itertools
 
 import numpy as np
 
-from odin_fast.analysis.survey import Array
+from odin_fast.analysis.one_pass import Array
 from odin_fast.rows.splitter import Numbers, Splitter
 
 _FOLDS = 5

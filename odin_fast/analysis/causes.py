@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from odin_fast.analysis.survey import Array
+from odin_fast.analysis.one_pass import Array
 from odin_fast.fitting.bend import fitted_bend
 from odin_fast.fitting.compare import is_clear_gain
 from odin_fast.fitting.coordinates import Coordinates, read

@@ -11,8 +11,8 @@ from torch import Tensor
 from odin_fast.analysis import blocked, explaining, noise
 from odin_fast.analysis.associating import usable
 from odin_fast.analysis.causes import Surface, surface_of, with_readings
-from odin_fast.analysis.subject import Fitted, subject
-from odin_fast.analysis.survey import Array, Survey, spectra_table, standardised, survey
+from odin_fast.analysis.inputs import Fitted, subject
+from odin_fast.analysis.one_pass import Array, Survey, spectra_table, standardised, survey
 from odin_fast.fitting.coordinates import drifts, less_cubic
 from odin_fast.fitting.regression import principal_axes
 from odin_fast.rows.source import CPU, evenly

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from odin_fast.analysis import blocked
-from odin_fast.analysis.survey import Array, spreads, standardised
+from odin_fast.analysis.one_pass import Array, spreads, standardised
 from odin_fast.linear.polynomial import monomials
 from odin_fast.rows.source import evenly
 

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from odin_fast.analysis.survey import Array
+from odin_fast.analysis.one_pass import Array
 from odin_fast.io.known import are_class_numbers, as_classes, lined_up, numbers_of
 from odin_fast.io.reading.clues import any_word
 from odin_fast.io.reading.identifiers import is_id_name

@@ -8,9 +8,8 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from odin_fast.analysis.reconstructing import modes_of
-from odin_fast.analysis.subject import Fitted, in_full, subject
-from odin_fast.analysis.survey import (
+from odin_fast.analysis.inputs import Fitted, in_full, subject
+from odin_fast.analysis.one_pass import (
     Array,
     latent_index,
     row_index,
@@ -19,6 +18,7 @@ from odin_fast.analysis.survey import (
     stored,
     survey,
 )
+from odin_fast.analysis.reconstructing import modes_of
 from odin_fast.estimators.base import Estimator, model_and_rows, model_of
 from odin_fast.estimators.gaps import warn_of_lacking
 from odin_fast.model.limits import warn_if_rough

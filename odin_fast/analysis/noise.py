@@ -7,7 +7,7 @@ from scipy.optimize import minimize_scalar
 from torch import Tensor
 
 from odin_fast.analysis.blocked import cosine
-from odin_fast.analysis.survey import Array, Survey
+from odin_fast.analysis.one_pass import Array, Survey
 from odin_fast.estimators.base import chain_of
 from odin_fast.fitting.regression import principal_axes
 from odin_fast.linear import krylov

@@ -12,7 +12,7 @@ from matplotlib.colors import Normalize
 from matplotlib.ticker import MaxNLocator
 from scipy.ndimage import median_filter
 
-from odin_fast.analysis.survey import Array, latent_index
+from odin_fast.analysis.one_pass import Array, latent_index
 from odin_fast.estimators.intake import flattened
 from odin_fast.rows.host import on_host
 from odin_fast.rows.image import image_of

@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 import torch
 
-from odin_fast.analysis.subject import Fitted, in_full, subject
-from odin_fast.analysis.survey import (
+from odin_fast.analysis.inputs import Fitted, in_full, subject
+from odin_fast.analysis.one_pass import (
     Survey,
     latent_index,
     latents_of,

@@ -8,8 +8,8 @@ import pandas as pd
 from scipy.linalg import orth, svdvals
 from sklearn.base import clone
 
-from odin_fast.analysis.subject import Fitted, subject
-from odin_fast.analysis.survey import Array, Survey, latent_index, survey
+from odin_fast.analysis.inputs import Fitted, subject
+from odin_fast.analysis.one_pass import Array, Survey, latent_index, survey
 from odin_fast.estimators.parameters import is_count
 from odin_fast.rows.source import numbers_in
 from odin_fast.rows.spectra import LazyArray, joined

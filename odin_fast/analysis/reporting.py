@@ -4,16 +4,16 @@ from typing import Any
 
 import pandas as pd
 
-from odin_fast.analysis import dark, findings, page, pictures
+from odin_fast.analysis import dark, page, report_figures, report_text
 from odin_fast.analysis.associating import association_of
 from odin_fast.analysis.auditing import audit
-from odin_fast.analysis.judging import verdicts_of
+from odin_fast.analysis.inputs import Fitted, in_full, subject
 from odin_fast.analysis.known import as_numbers
+from odin_fast.analysis.latent_verdicts import verdicts_of
 from odin_fast.analysis.monitoring import outliers_of
+from odin_fast.analysis.one_pass import Survey, row_index, survey_of
 from odin_fast.analysis.reconstructing import prefix_errors, prefix_errors_of
 from odin_fast.analysis.refitting import require_counts, stability_of
-from odin_fast.analysis.subject import Fitted, in_full, subject
-from odin_fast.analysis.survey import Survey, row_index, survey_of
 from odin_fast.analysis.validating import Predictor
 from odin_fast.io.files import PathLike, check_writable
 from odin_fast.io.reading.variables import own_variables
@@ -82,25 +82,27 @@ def report(
     )
 
     classes = [column for columns in variables.classes.values() for column in columns]
-    on_dark = findings.on_dark_variables(seen, hidden, list(variables.columns))
+    on_dark = report_text.on_dark_variables(seen, hidden, list(variables.columns))
     others = [
-        *findings.on_gaps(rows),
-        *findings.on_preprocessing(model, rows),
-        *findings.on_given(seen),
-        findings.on_pca(model, errors),
-        *findings.on_outliers(fitted, None if outliers is None else outliers.set_axis(names)),
-        *findings.on_variables(seen, links, variables),
+        *report_text.on_gaps(rows),
+        *report_text.on_preprocessing(model, rows),
+        *report_text.on_given(seen),
+        report_text.on_pca(model, errors),
+        *report_text.on_outliers(fitted, None if outliers is None else outliers.set_axis(names)),
+        *report_text.on_variables(seen, links, variables),
     ]
     verdicts.attrs["dark"] = on_dark.headline
     verdicts.attrs["warnings"] = [f.headline for f in others if f.kind == "warning"]
 
     sections = {
-        "What each latent is": list(pictures.of_latents(seen, verdicts)),
-        "Maps": list(pictures.maps(seen, X, outliers)),
-        "Known variables": list(pictures.of_variables(links, classes)),
-        "Dark variables": list(pictures.of_dark_variables(seen, X, hidden)),
-        "How far to trust it": list(pictures.of_trust(seen, errors, stability)),
-        "Outliers": [] if outliers is None else list(pictures.of_outliers(seen, outliers, names)),
+        "What each latent is": list(report_figures.of_latents(seen, verdicts)),
+        "Maps": list(report_figures.maps(seen, X, outliers)),
+        "Known variables": list(report_figures.of_variables(links, classes)),
+        "Dark variables": list(report_figures.of_dark_variables(seen, X, hidden)),
+        "How far to trust it": list(report_figures.of_trust(seen, errors, stability)),
+        "Outliers": []
+        if outliers is None
+        else list(report_figures.of_outliers(seen, outliers, names)),
     }
     evidence = verdicts.assign(**errors.set_axis(verdicts.index)).reset_index()
     page.write(
@@ -109,7 +111,7 @@ def report(
         title=title or "Latents report",
         model=type(model).__name__,
         shape=(len(rows), rows.width),
-        latent_findings=[*findings.on_latents(verdicts), on_dark],
+        latent_findings=[*report_text.on_latents(verdicts), on_dark],
         other_findings=others,
         sections=sections,
         evidence=evidence.to_dict("records"),

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import torch
 
-from odin_fast.analysis.subject import Fitted, subject
+from odin_fast.analysis.inputs import Fitted, subject
 from odin_fast.estimators import base, labelled, samples
 from odin_fast.estimators.classifier import ODINClassifier, classification_of, classified, names_in
 from odin_fast.estimators.regressor import (

@@ -8,13 +8,13 @@ import pandas as pd
 import torch
 from matplotlib.axes import Axes
 
-from odin_fast.analysis import findings, plots
+from odin_fast.analysis import plots, report_text
 from odin_fast.analysis.dark import DarkVariables
-from odin_fast.analysis.judging import FOLLOWS, UNEXPLAINED
+from odin_fast.analysis.latent_verdicts import FOLLOWS, UNEXPLAINED
 from odin_fast.analysis.monitoring import contributions_of
+from odin_fast.analysis.one_pass import Survey, spectra_table
 from odin_fast.analysis.page import Picture, new_axes, picture
 from odin_fast.analysis.reconstructing import ablation_of, modes_of, sweep_of
-from odin_fast.analysis.survey import Survey, spectra_table
 
 _MOST_DRAWN = 12  # latents, and variables
 _TOO_FAINT = 0.05  # a latent with less of the variance hardly moves the whole spectrum
@@ -55,7 +55,7 @@ def of_variables(links: pd.DataFrame, classes: list[str]) -> Iterator[Picture]:
         plots.correlations(drawn, ax=new_axes(max(2.8, 0.8 + 0.35 * len(best)))),
         "Correlations. Chance, or two unrelated drifts, could give those in brackets.",
     )
-    for name in best.index[(best >= findings.BARELY) & ~best.index.isin(classes)][:3]:
+    for name in best.index[(best >= report_text.BARELY) & ~best.index.isin(classes)][:3]:
         yield picture(
             plots.regression_errors(links, name, ax=new_axes()),
             f"The error in predicting {name} from the first latents, in its own units.",
@@ -88,7 +88,7 @@ def of_outliers(seen: Survey, outliers: pd.DataFrame, names: pd.Index) -> Iterat
         "right of the other, it has an extreme amount of something that it can.",
     )
     for statistic, label, _ in _STATISTICS:
-        worst = outliers[statistic].nlargest(findings.WORST).index
+        worst = outliers[statistic].nlargest(report_text.WORST).index
         values = torch.cat([seen.rows.read((row, row + 1)).cpu() for row in worst]).double()
         rows = [f"row {name}" for name in names[worst]]
         table = np.r_[seen.model.as_decoded(values).numpy(), [seen.mean]]

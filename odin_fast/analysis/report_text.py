@@ -5,10 +5,10 @@ import pandas as pd
 from scipy.stats import rankdata
 
 from odin_fast.analysis import dark
-from odin_fast.analysis.judging import DEPENDENT, FOLLOWS, NOISE, UNEXPLAINED
 from odin_fast.analysis.known import Known
+from odin_fast.analysis.latent_verdicts import DEPENDENT, FOLLOWS, NOISE, UNEXPLAINED
+from odin_fast.analysis.one_pass import Array, Survey
 from odin_fast.analysis.page import Finding, short
-from odin_fast.analysis.survey import Array, Survey
 from odin_fast.estimators.base import Estimator, chain_of
 from odin_fast.estimators.gaps import filled_in
 from odin_fast.estimators.principal import PrincipalEstimator

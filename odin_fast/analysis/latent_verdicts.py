@@ -7,9 +7,9 @@ import pandas as pd
 
 from odin_fast.analysis import blocked, explaining, noise
 from odin_fast.analysis.associating import association_of, usable
+from odin_fast.analysis.inputs import Fitted, subject
+from odin_fast.analysis.one_pass import Array, Survey, latent_index, row_index, survey
 from odin_fast.analysis.order import Order
-from odin_fast.analysis.subject import Fitted, subject
-from odin_fast.analysis.survey import Array, Survey, latent_index, row_index, survey
 from odin_fast.fitting.counting import LEAST_NEW
 from odin_fast.rows.splitter import Arrangement
 

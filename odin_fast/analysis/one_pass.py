@@ -10,8 +10,8 @@ import pandas as pd
 import torch
 from numpy.typing import NDArray
 
+from odin_fast.analysis.inputs import in_full
 from odin_fast.analysis.order import Order, order_of
-from odin_fast.analysis.subject import in_full
 from odin_fast.estimators.base import Estimator, chain_of, scores_of
 from odin_fast.model.model import Encoded, Model
 from odin_fast.nn import Conv
