@@ -1,4 +1,5 @@
 import csv
+import re
 import signal
 
 import numpy as np
@@ -201,14 +202,15 @@ def test_info(run):
     assert "cpu backend: " in run("info")
 
 
-def test_the_demo_finds_intensity_and_temperature_and_overwrites_nothing(run, tmp_path):
+def test_the_demo_gives_each_cause_a_latent_and_overwrites_nothing(run, tmp_path):
     (tmp_path / "odin-demo.html").write_text("mine")
     output = run("demo")
     assert (tmp_path / "odin-demo.html").read_text() == "mine"
-    assert "Latent 2 follows temperature" in (tmp_path / "odin-demo-2.html").read_text()
-    assert "There is 1 dark variable." in output
-    assert "Latent 1 follows intensity" in output
-    assert "Latent 2 follows temperature" in output
+    assert "Latent 2 follows temperature (K)" in (tmp_path / "odin-demo-2.html").read_text()
+    for number, cause in enumerate(["laser power", "temperature", "background"], 1):
+        assert f"Latent {number} follows {cause}" in output
+    ours, pca = map(float, re.search(r"background.* r = (\S+).* r = (\S+)", output).groups())
+    assert ours > 0.9 > 0.5 > pca
 
 
 def test_fit_says_what_took_the_steps(run):

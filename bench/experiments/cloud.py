@@ -59,7 +59,7 @@ def run(
     )
     training |= settings | ({"epochs": 2} if quick else {})
     model = MODELS[name](3, validation_fraction=0, random_state=seed, **training).fit(x)
-    modes, z = analysis.modes(model, x).to_numpy(), model.transform(x)
+    modes, z = analysis.cross_encode(model, x).modes.to_numpy(), model.transform(x)
     return {
         "modes": modes,
         "error": alignment_error(modes, x),

@@ -86,7 +86,7 @@ def assess(model: Any, data: images.Images) -> Result:
     return {
         "errors": analysis.prefix_errors(model, data.test)["model"].to_numpy(),
         "auc": max(auc, 1 - auc),
-        "modes": analysis.modes(model, data.train).to_numpy(),
+        "modes": analysis.cross_encode(model, data.train).modes.to_numpy(),
         "latents": z,
         "minutes": minutes,
     }

@@ -10,10 +10,10 @@ from odin_fast.analysis import blocked
 from odin_fast.analysis.inputs import Fitted, in_full, subject
 from odin_fast.analysis.known import as_numbers
 from odin_fast.analysis.one_pass import Array, latent_index, latents_of, spreads
-from odin_fast.analysis.order import Order, order_of
+from odin_fast.analysis.order import Declared, Order, order_of
 from odin_fast.rows.splitter import Arrangement
 
-_CONFOUNDED = 0.5
+_CONFOUNDED = 0.5  # of a variable's variance, so that it mostly drifts
 _COLUMNS = "variable", "latent", "correlation", "changes", "error", "r2", "confounded"
 
 
@@ -40,12 +40,13 @@ def association(
     Columns:
         correlation: of the variable with this latent.
         changes: `"quick"` if their ups and downs agree, `"slow"` if only their course through
-            the run does, and `"none"` if chance, or two unrelated drifts, could explain it.
+            the rows does, and `"none"` if chance, or two unrelated drifts, are not ruled out.
         error, r2: of a linear regression on the latents up to this one, in the variable's units.
             They are validated on contiguous blocks with a gap, so r2 can be negative.
             They are NaN if one block holds nearly all of the variable's variation.
-        confounded: a smooth trend in row order explains half of the variable, so anything else
-            that drifted during the run will seem to go with it.
+        confounded: a smooth trend explains half of the variable, so anything else that drifted
+            will seem to go with it. The trend is in the times that were read, or else in the
+            order of the rows. It is never said of those times themselves.
 
     Example:
         >>> from odin_fast import LinearODIN, analysis, data
@@ -61,7 +62,8 @@ def association(
     columns = usable(known, X, len(latents))
     if not columns:
         raise ValueError("known has no variable that can be used")
-    return association_of(latents, columns, order_of(rows, latents, groups, arrangement))
+    order = order_of(X, rows, latents, Declared(known, groups, arrangement))
+    return association_of(latents, columns, order)
 
 
 def usable(known: Any, X: Any, count: int) -> dict[str, Array]:
@@ -72,14 +74,16 @@ def usable(known: Any, X: Any, count: int) -> dict[str, Array]:
 
 
 def association_of(latents: Array, columns: dict[str, Array], order: Order) -> pd.DataFrame:
-    records, k = [], latents.shape[1]
+    records, k, times = [], latents.shape[1], order.times
     latents = (latents * (spreads(latents) > 0))[order.rows]
     for name, column in columns.items():
         rows = np.flatnonzero(np.isfinite(column[order.rows]))
         z, values, places = latents[rows], column[order.rows][rows], order.places[rows]
         errors = blocked.held_out_errors(z, values, list(range(1, k + 1)), places)
-        trend = blocked.trend_share(values, order.times[rows].astype(np.float64))
-        confounded = order.kind != "unordered" and trend >= _CONFOUNDED
+        trend = blocked.trend_share(values, times[rows])
+        confounded = (
+            order.kind != "unordered" and trend >= _CONFOUNDED and not order.is_the_time(name)
+        )
         for label, own, error in zip(latent_index(k), z.T.copy(), errors, strict=True):
             link = (
                 blocked.correlation(own, values),

@@ -3,15 +3,18 @@
 import itertools
 
 import numpy as np
+from scipy.signal import fftconvolve
 
 from odin_fast.analysis.one_pass import Array
 from odin_fast.rows.splitter import Numbers, Splitter
 
 _FOLDS = 5
-_GAP = 0.02
+_GAP = 0.02  # of the rows, on each side of a fold, as its neighbours nearly copy it
 _BLOCKS, _QUICK_BLOCKS = 20, (60, 200, 1000)
-# Far above the usual 2: differencing correlates neighbours, and many pairs are tested.
-_PLAIN_T, _QUICK_T, _SLOW_T = 5.0, 8.0, 6.0
+# In standard errors. Far above the usual 2: many pairs are tested, and differencing correlates
+# neighbours.
+_PLAIN_T, _QUICK_T, _SLOW_T = 4.0, 8.0, 6.0
+_FEWEST_INDEPENDENT = 12  # values; two drifts amount to about 5, however many rows they have
 
 
 def held_out_errors(
@@ -64,8 +67,9 @@ def shared_changes(first: Array, second: Array) -> str:
     Two unrelated random walks often correlate strongly, but their changes do not.
     """
     sign, count = np.sign(correlation(first, second)), len(first)
-    has_memory = (correlation(s[1:], s[:-1]) > 1.5 / count**0.5 for s in (first, second))
-    if not all(has_memory) and abs(_t(first - first.mean(), second - second.mean())) >= _PLAIN_T:
+    independent = _independent_values(first, second)
+    plain = _t(first - first.mean(), second - second.mean()) * np.sqrt(independent / count)
+    if independent >= _FEWEST_INDEPENDENT and abs(plain) >= _PLAIN_T:
         return "quick"
     for size in {1, *(max(1, count // blocks) for blocks in _QUICK_BLOCKS)}:
         if sign * _t(*(np.diff(_means(s, size), 2) for s in (first, second))) >= _QUICK_T:
@@ -81,7 +85,12 @@ def step_row(values: Array) -> int | None:
     jumps = np.abs(levels[2:] - levels[:-2])
     if len(jumps) < 4 or jumps.max() <= max(values.std(), 8 * np.median(jumps)):
         return None
-    start = int(jumps.argmax()) * size
+    place = int(jumps.argmax())
+    # A steep rise that levels off is still moving just before or after.
+    beside = [other for other in (place - 2, place + 2) if 0 <= other < len(jumps)]
+    if jumps[beside].max() > jumps[place] / 3:
+        return None
+    start = place * size
     near = values[start : start + 3 * size]
     row = start + 1 + int(np.abs(np.cumsum(near - near.mean())).argmax())
     step = (np.arange(len(values)) >= row).astype(np.float64)
@@ -99,6 +108,13 @@ def trend_share(values: Array, times: Array) -> float:
     """The share of the variance that a cubic in time explains, beyond what chance would give it."""
     misses = values - np.polynomial.Polynomial.fit(times, values, 3)(times)
     return float(1 - misses.var(ddof=4) / values.var(ddof=1))
+
+
+def _independent_values(first: Array, second: Array) -> float:
+    """How many the rows amount to for a correlation, given each series' memory (Bartlett 1935)."""
+    centred = [series - series.mean() for series in (first, second)]
+    ours, theirs = (fftconvolve(s, s[::-1]) / (s @ s or 1) for s in centred)
+    return len(first) / max(float(ours @ theirs), 1)
 
 
 def _means(values: Array, size: int) -> Array:

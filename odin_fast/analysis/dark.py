@@ -13,6 +13,7 @@ from odin_fast.analysis.associating import usable
 from odin_fast.analysis.causes import Surface, surface_of, with_readings
 from odin_fast.analysis.inputs import Fitted, subject
 from odin_fast.analysis.one_pass import Array, Survey, spectra_table, standardised, survey
+from odin_fast.analysis.order import Declared
 from odin_fast.fitting.coordinates import drifts, less_cubic
 from odin_fast.fitting.regression import principal_axes
 from odin_fast.rows.source import CPU, evenly
@@ -20,7 +21,7 @@ from odin_fast.rows.splitter import Arrangement, Splitter
 
 MOST = 3
 FEWEST_ROWS = 50
-_MOST_ROWS, _RANK = 2000, 48
+_MOST_ROWS, _RANK = 2000, 48  # rows and principal components, which bound the search's time
 _STRONG = 0.01  # a latent's share of the variance
 _DETERMINED = 0.7  # held-out R²
 _SAME = 0.8  # correlation with a known variable
@@ -51,7 +52,7 @@ def dark_variables(
     groups: Any = None,
     arrangement: Arrangement = None,
 ) -> DarkVariables:
-    """Finds up to three causes that show in the spectra and are not `known`, the strongest first.
+    """Finds up to three causes that show in the spectra and are not `known`.
 
     Such a dark variable is what is left once the known ones are regressed out, and is neither noise
     nor a function of them. The result has their `scores`, (N, d), and their `modes`, (d, n): how
@@ -72,11 +73,16 @@ def dark_variables(
         True
     """
     model, X = subject(model, X)
-    seen = survey(model, X, given, weights, groups=groups, arrangement=arrangement)
+    seen = survey(model, X, given, weights, Declared(known, groups, arrangement))
     columns = {} if known is None else usable(known, X, len(seen.latents))
     if known is not None and not columns:
         raise ValueError("known has no variable that can be used")
     return dark_variables_of(seen, columns)
+
+
+def causes_among(known: dict[str, Array], seen: Survey) -> dict[str, Array]:
+    """Time is none: whatever drifts is a function of it, and was still not measured."""
+    return {name: column for name, column in known.items() if not seen.order.is_the_time(name)}
 
 
 def strong_latents(seen: Survey) -> list[int]:
@@ -91,6 +97,7 @@ def strong_latents(seen: Survey) -> list[int]:
 @torch.no_grad()
 def dark_variables_of(seen: Survey, known: dict[str, Array]) -> DarkVariables:
     (count, _), order, scale = seen.latents.shape, seen.order, seen.model.affine.scale
+    known = causes_among(known, seen)
     if count < FEWEST_ROWS:
         raise ValueError(f"dark variables need at least {FEWEST_ROWS} spectra, got {count}")
     places = evenly(count, min(_MOST_ROWS, 4 * seen.rows.largest_sample))

@@ -10,8 +10,8 @@ from odin_fast.linear.polynomial import monomials
 from odin_fast.rows.source import evenly
 
 _MOST_ROWS, _FEWEST_ROWS = 20_000, 20
-_MOST_BENT = 6
-_BLUR = 0.07
+_MOST_BENT = 6  # columns; a cubic in more has too many terms to fit
+_BLUR = 0.07  # standard deviations
 _MORE_THAN_A_TRACE = 0.03  # of a latent's variance
 
 
@@ -71,10 +71,19 @@ def from_variables(latent: Array, known: dict[str, Array]) -> Joint:
     return Joint(best, blocked.shared_changes(values, _fitted(terms, values)), chosen)
 
 
+def shares_explained(latents: Array, columns: list[Array]) -> Array:
+    """Of each latent's variance, by a straight line in one variable, or by its classes' means."""
+    table = np.column_stack([_sampled(column) for column in columns])
+    rows = np.isfinite(table).all(1)
+    if not rows.any():
+        return np.zeros(latents.shape[1])
+    return np.asarray(_fitted(table[rows], standardised(_sampled(latents)[rows])).var(0))
+
+
 def _fitted(terms: Array, values: Array) -> Array:
     """By least squares on all the rows, about the means."""
     terms = terms - terms.mean(0)
-    return np.asarray(terms @ np.linalg.lstsq(terms, values - values.mean(), rcond=None)[0])
+    return np.asarray(terms @ np.linalg.lstsq(terms, values - values.mean(0), rcond=None)[0])
 
 
 def _sampled(values: Array) -> Array:

@@ -12,10 +12,10 @@ from odin_fast.io.reading.identifiers import is_id_name
 from odin_fast.io.reading.variables import own_variables
 from odin_fast.rows.spectra import Spectra
 
-_MOST_CLASSES = 50
+_MOST_CLASSES = 50  # text with more values is names or notes
 _COUNT_NAME = any_word(r"id ids index no nr number sample scan frame row spectrum file label")
 _QUANTITY = any_word(r"temp\w* conc\w* power pressure voltage current field dose angle depth ph")
-_FEWEST_VALUES = 10
+_FEWEST_VALUES = 10  # two for each fold
 
 
 class Known(NamedTuple):
@@ -35,10 +35,10 @@ def as_numbers(known: Any, X: Any, count: int) -> Known:
         if are_class_numbers(name, column, X) and _has_few_values(column):
             column = pd.Series(as_classes(column))
         converted = _converted(name, column)
+        if is_id_name(name) and (isinstance(converted, str) or name in converted):
+            continue  # nobody expects a sample's name or number to be a cause
         if isinstance(converted, str):
-            # Nobody expects a sample's name to be a cause.
-            if not (is_id_name(name) and numbers_of(column, from_first=True) is None):
-                result.left_out[name] = converted
+            result.left_out[name] = converted
         else:
             result.columns.update(converted)
             if len(converted) > 1:

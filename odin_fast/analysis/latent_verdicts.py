@@ -8,17 +8,21 @@ import pandas as pd
 from odin_fast.analysis import blocked, explaining, noise
 from odin_fast.analysis.associating import association_of, usable
 from odin_fast.analysis.inputs import Fitted, subject
-from odin_fast.analysis.one_pass import Array, Survey, latent_index, row_index, survey
-from odin_fast.analysis.order import Order
-from odin_fast.fitting.counting import LEAST_NEW
+from odin_fast.analysis.one_pass import Array, Survey, latent_index, survey
+from odin_fast.analysis.order import Declared, Order
+from odin_fast.analysis.row_names import Namer
 from odin_fast.rows.splitter import Arrangement
 
 FOLLOWS, UNEXPLAINED, DEPENDENT, NOISE = "follows", "unexplained", "dependent", "noise"
-_STRONG, _WORTH_NOTING = 0.7, 0.3  # correlations
+_STRONG, _WORTH_NOTING = 0.7, 0.3  # correlations: half of a latent's variance, and a tenth
 THE_MEAN = "each spectrum's mean"
 _ONLY, _CLOSE = 0.97, 0.9  # correlations: with that mean, and with a variable that is its cause
 _DETERMINED = 0.8  # held-out R²
-_REFITS_AGREE = 0.8
+# Of a solved latent's coordinate, what earlier ones leave. Where it only mends their bend that was
+# under 0.005 in simulations. For stars' metal content, beneath their temperature, it is 0.04.
+_LEAST_NEW = 0.015
+_SMOOTH, _GRAINY = 0.8, 0.5  # correlations between neighbouring spectra
+_REFITS_AGREE = 0.8  # a cosine
 _FEWEST_ROWS = 20
 
 
@@ -31,11 +35,17 @@ class _Evidence(NamedTuple):
     new_share: float  # of its coordinate, in a solved model; or 1
     over_noise: float
     recurs: bool
+    smoothness: float  # its correlation between neighbours on the line
+    are_neighbours_alike: bool  # as an earlier latent shows
     refits: float
     anchor_error: float  # NaN for a free latent
     with_mean: float  # its correlation with the spectra's means, if it has their shape; or 0
     order: Order
-    names: pd.Index  # of the rows, along the line
+    name_of: Namer
+
+    @property
+    def is_grainy(self) -> bool:
+        return self.are_neighbours_alike and self.smoothness < _GRAINY
 
 
 def verdicts(
@@ -53,15 +63,15 @@ def verdicts(
 
     - `"follows"`: it goes with the known `variable`, beyond what chance or shared drift would give;
       or what earlier latents leave of it does; or it only follows each spectrum's mean.
-    - `"dependent"`: it is mostly a function of earlier latents. A weak cause that nobody measured
-      may still lie beneath that, which `dark_variables` can tell.
+    - `"dependent"`: it is mostly a function of earlier latents, as PCA's are where spectra bend; or
+      what little is left of such a bend. A weak cause may lie beneath: see `dark_variables`.
     - `"noise"`: it is no stronger than the channels' own noise, or its pattern does not recur.
     - `"unexplained"`: it is stable, and none of these. It may still be a curved effect or a mixture
       of other causes, which `dark_variables` can tell. A `variable` here is one that it correlates
       with strongly, but not beyond doubt.
 
     The evidence is in `r2_from_earlier`, `over_noise` (under 1 is noise), `recurrence` (between
-    the halves of the run; under `by_chance` is noise) and `share` (of the variance).
+    the halves of the data; under `by_chance` is noise) and `share` (of the variance).
 
     Args:
         known: as for `association`; by default the labels that `read` found.
@@ -76,10 +86,10 @@ def verdicts(
         {'z1': 'follows', 'z2': 'unexplained'}
     """
     model, X = subject(model, X)
-    seen = survey(model, X, given, weights, groups=groups, arrangement=arrangement)
+    seen = survey(model, X, given, weights, Declared(known, groups, arrangement))
     columns = usable(known, X, len(seen.latents))
     links = association_of(seen.latents, columns, seen.order)
-    return verdicts_of(seen, columns, links, stability, row_index(X, len(seen.latents)))
+    return verdicts_of(seen, columns, links, stability)
 
 
 def verdicts_of(
@@ -87,7 +97,6 @@ def verdicts_of(
     known: dict[str, Array],
     links: pd.DataFrame,
     stability: pd.DataFrame | None,
-    names: pd.Index,
 ) -> pd.DataFrame:
     (count, k), model = seen.latents.shape, seen.estimator
     if count < _FEWEST_ROWS:
@@ -104,6 +113,7 @@ def verdicts_of(
 
     line, modes = seen.order.rows, seen.modes() * seen.model.affine.scale.numpy()
     latents, known = seen.latents[line], {name: values[line] for name, values in known.items()}
+    smoothness = [blocked.correlation(z[1:], z[:-1]) for z in latents.T.copy()]
     records: list[tuple[str, str, str, float]] = []
     for j, label in enumerate(latent_index(k)):
         earlier = [i for i, (verdict, *_) in enumerate(records) if verdict != NOISE]
@@ -118,11 +128,13 @@ def verdicts_of(
             float(new_shares[j]),
             over_noise[j],
             recurrence[j] >= by_chance,
+            smoothness[j],
+            max(smoothness[:j], default=0) >= _SMOOTH,
             refits[j],
             anchor_errors[j],
             _with_the_mean(seen, j, modes[j]),
             seen.order,
-            names[line],
+            seen.name_of,
         )
         records.append((*_judged(evidence, known), evidence.r2_from_earlier))
     table = pd.DataFrame(
@@ -168,7 +180,7 @@ def _judged(evidence: _Evidence, known: dict[str, Array]) -> tuple[str, str, str
         return FOLLOWS, joint.names[0], reason
     if doubt:
         return NOISE, "", doubt
-    if evidence.new_share < LEAST_NEW:
+    if evidence.new_share < _LEAST_NEW:
         reason = f"Earlier latents predict {1 - evidence.new_share:.1%} of what varies along it"
         return DEPENDENT, "", f"{reason}, so it probably only mends their bend."
     if is_the_mean:
@@ -191,24 +203,27 @@ def _bend(evidence: _Evidence) -> tuple[str, str, str]:
 
 def _event(evidence: _Evidence) -> str:
     """Something that happens once, and so cannot recur."""
-    kind, in_time = evidence.order.kind, evidence.order.times.argsort()
-    values, rows = evidence.values[in_time], evidence.names[in_time]
-    if kind == "unordered":
+    order, in_time = evidence.order, evidence.order.times.argsort(kind="stable")
+    values, rows = evidence.values[in_time], order.rows[in_time]
+    if order.kind == "unordered":
         return ""
     if stretch := blocked.episode(values):
-        where = "rows {} to {}".format(*rows[list(stretch)])
-        return f"lies almost wholly in {'one patch' if kind == 'image' else where}"
-    step = blocked.step_row(values) if kind == "series" else None
-    return "" if step is None else f"jumps near row {rows[step]}, as at a change of batch"
+        where = "between {} and {}".format(*map(evidence.name_of, rows[list(stretch)]))
+        return f"lies almost wholly {'in one patch' if order.kind == 'image' else where}"
+    step = blocked.step_row(values) if order.kind == "series" else None
+    return "" if step is None else f"jumps to another level near {evidence.name_of(rows[step])}"
 
 
 def _doubt(evidence: _Evidence, event: str) -> str:
     squares = np.square(evidence.values - evidence.values.mean())
-    if squares.max() > max(0.3, 15 / len(squares)) * squares.sum():
-        row = evidence.names[squares.argmax()]
-        return f"It is mostly one spectrum, row {row}: a spike or a faulty reading."
+    # Among a few spectra, the largest has much of the variance by chance.
+    if squares.max() > max(0.5, 15 / len(squares)) * squares.sum():
+        name = evidence.name_of(evidence.order.rows[squares.argmax()])
+        return f"It is mostly one spectrum, {name}, with {squares.max() / squares.sum():.0%} of it."
     if evidence.over_noise <= 1:
         return "It is no stronger than independent noise in the channels would be."
+    if evidence.over_noise <= noise.CLEAR and evidence.is_grainy:
+        return "It is hardly stronger than independent noise, and neighbours share little of it."
     if not evidence.recurs and not event:
         return (
             "Its pattern does not recur in both halves of the data: it is too weak, aimless drift, "
@@ -219,6 +234,11 @@ def _doubt(evidence: _Evidence, event: str) -> str:
     return ""
 
 
+def drifting_with(order: Order) -> str:
+    is_measured = order.clock is not None or order.kind == "image"
+    return f"{'is confounded' if is_measured else 'goes'} with {order.course}"
+
+
 def _following(strong: pd.DataFrame, order: Order) -> str:
     (name, link), *others = strong.iterrows()
     reason = f"Its correlation with {name} is {link['correlation']:.2f}."
@@ -226,8 +246,8 @@ def _following(strong: pd.DataFrame, order: Order) -> str:
         reason += f" It also goes with {', '.join(str(other) for other, _ in others)}."
     if link["confounded"] and link["changes"] == "slow":
         reason += (
-            f" But {name} is confounded with {order.course}, so anything else that changed as "
-            "steadily would look the same."
+            f" But {name} {drifting_with(order)}, so anything else that changed as steadily would "
+            "look the same."
         )
     return reason
 
@@ -243,23 +263,23 @@ def _following_the_mean(evidence: _Evidence, real: pd.DataFrame) -> str:
 
 
 def _unexplained(evidence: _Evidence, real: pd.DataFrame, event: str) -> tuple[str, str]:
-    variable, energy = "", np.sort(np.square(evidence.pattern))
-    sentences = [
-        "Its pattern stands above the noise, and recurs in both halves of the data."
-        if not event
-        else f"It stands above the noise, and {event}."
-    ]
-    if len(energy) > 10 and energy[-2:].sum() > 0.9 * energy.sum():
-        sentences.append("It lies in one or two channels: a sharp line, its noise, or a bad pixel.")
-    if not len(evidence.links):
-        return variable, " ".join(sentences)
-    if abs(r := evidence.links["correlation"].iloc[0]) < _WORTH_NOTING:
-        sentences.append("No known variable accounts for it.")
-    elif (name := evidence.links.index[0]) in real.index:
-        sentences.append(f"It goes only in part with {name} (r = {np.trunc(100 * r) / 100:.2f}).")
-    else:
-        variable = name if abs(r) >= _STRONG else ""
-        sentences.append(
-            f"It correlates with {name} (r = {r:.2f}), but chance or shared drift could give that."
+    energy = np.sort(np.square(evidence.pattern))
+    height = "well above" if evidence.over_noise > noise.CLEAR else "only just above"
+    reason = f"It stands {height} the noise, and {event or 'recurs in both halves of the data'}."
+    if evidence.order.kind == "image" and evidence.is_grainy:
+        reason = (
+            "It is more than independent noise, but its map is mostly grain: neighbouring "
+            f"pixels correlate at only {evidence.smoothness:.2f}."
         )
-    return variable, " ".join(sentences)
+    if len(energy) > 10 and energy[-2:].sum() > 0.9 * energy.sum():
+        reason += " It lies in one or two channels: a sharp line, its noise, or a bad pixel."
+    if evidence.order.clock is not None and evidence.smoothness >= _SMOOTH and not event:
+        reason += " It changes smoothly with time."
+    for name, r in evidence.links["correlation"][:1].items():
+        if abs(r) >= _STRONG and name not in real.index and not evidence.order.is_the_time(name):
+            doubt = "but chance or shared drift could give that"
+            return name, f"{reason} It correlates with {name} (r = {r:.2f}), {doubt}."
+    for name, r in real["correlation"][:1].items():
+        if abs(r) >= _WORTH_NOTING:
+            reason += f" It goes in part with {name} (r = {np.trunc(100 * r) / 100:.2f})."
+    return "", reason

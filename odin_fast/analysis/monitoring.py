@@ -12,13 +12,12 @@ from odin_fast.analysis.inputs import Fitted, in_full, subject
 from odin_fast.analysis.one_pass import (
     Array,
     latent_index,
-    row_index,
     scan,
     spectra_table,
     stored,
     survey,
 )
-from odin_fast.analysis.reconstructing import modes_of
+from odin_fast.analysis.row_names import row_index
 from odin_fast.estimators.base import Estimator, model_and_rows, model_of
 from odin_fast.estimators.gaps import warn_of_lacking
 from odin_fast.model.limits import warn_if_rough
@@ -33,6 +32,7 @@ class CrossEncoding(NamedTuple):
     """Each latent's `shift` and `spread` in its standard deviations over the training rows, and
     the `share` of the new data's variance that it adds."""
     modes: pd.DataFrame
+    """How the new data's channels go with each latent: the paper's equation 7, `Z'X`, centred."""
     outliers: pd.DataFrame
 
 
@@ -142,7 +142,8 @@ def cross_encode(model: Fitted, X: Any, *, given: Any = None, weights: Any = Non
     }
     latents = pd.DataFrame(columns, latent_index(len(spread)))
     table = outliers_of(seen.model, seen.latents, seen.q).set_axis(row_index(X, len(seen.q)))
-    return CrossEncoding(latents, modes_of(seen), table)
+    modes = spectra_table(model, seen.modes() * seen.model.affine.scale.numpy(), latents.index)
+    return CrossEncoding(latents, modes, table)
 
 
 @torch.enable_grad()

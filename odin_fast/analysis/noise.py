@@ -15,6 +15,9 @@ from odin_fast.linear.scatter import Scatter, preprocessed, random_basis, warm_s
 from odin_fast.preprocessing import EMSC, Absorbance, Baseline, Despike, Resample, SavitzkyGolay
 from odin_fast.preprocessing.step import apply
 
+# The floor is for independent noise. Real channels' is a little correlated, so up to this many
+# times the floor may still be noise.
+CLEAR = 2
 _PASSES = 4
 _DECODED_ROWS = 2048
 _SHARPEST = 9  # a channel that varies this many times more than its neighbours holds a line
@@ -75,7 +78,7 @@ def count_above_floor(centred: Tensor, axes: Tensor, variances: Tensor, colour: 
     left = centred.square().mean(0)
     for count, (axis, variance) in enumerate(zip(axes.T, variances, strict=True)):
         left = left - variance * axis.square()
-        if variance <= 2 * colour * _floor(left.numpy(), len(centred)):
+        if variance <= CLEAR * colour * _floor(left.numpy(), len(centred)):
             return count
     return len(variances)
 

@@ -11,13 +11,12 @@ import torch
 from numpy.typing import NDArray
 
 from odin_fast.analysis.inputs import in_full
-from odin_fast.analysis.order import Order, order_of
+from odin_fast.analysis.order import Declared, Order, order_of
+from odin_fast.analysis.row_names import Namer, namer_of
 from odin_fast.estimators.base import Estimator, chain_of, scores_of
 from odin_fast.model.model import Encoded, Model
 from odin_fast.nn import Conv
 from odin_fast.rows.source import Rows
-from odin_fast.rows.spectra import Spectra
-from odin_fast.rows.splitter import Arrangement
 
 Array = NDArray[np.float64]
 _Part = TypeVar("_Part")
@@ -36,10 +35,19 @@ class Survey:
     q: Array  # (N,), if asked for
     mean: Array  # (n,), in the data's units
     row_means: Array  # (N,)
-    order: Order
+    X: Any
+    declared: Declared
+
+    @cached_property
+    def order(self) -> Order:
+        return order_of(self.X, self.rows, self.latents, self.declared)
+
+    @cached_property
+    def name_of(self) -> Namer:
+        return namer_of(self.X, self.declared.known, self.order)
 
     def modes(self) -> Array:
-        """Each channel's regression on each latent, for one standard deviation of the latent."""
+        """Each channel's regression on each latent in this data: the ODIN paper's equation 7."""
         spread = spreads(self.latents)[:, None]
         return np.divide(
             self.covariances, spread, np.zeros_like(self.covariances), where=spread > 0
@@ -68,22 +76,11 @@ def survey(
     X: Any,
     given: Any,
     weights: Any,
+    declared: Declared | None = None,
     *,
     with_q: bool = False,
-    groups: Any = None,
-    arrangement: Arrangement = None,
 ) -> Survey:
-    return survey_of(estimator, *in_full(estimator, X, given, weights), with_q, groups, arrangement)
-
-
-def survey_of(
-    estimator: Estimator,
-    model: Model,
-    rows: Rows,
-    with_q: bool,
-    groups: Any,
-    arrangement: Arrangement,
-) -> Survey:
+    model, rows = in_full(estimator, X, given, weights)
     if len(rows) < 2:
         raise ValueError(f"this needs at least 2 spectra, got {len(rows)}")
     k, n = model.n_components, rows.width
@@ -105,9 +102,10 @@ def survey_of(
     means, scale = products.numpy() / done, model.affine.scale.numpy()
     covariances = means[:-1] - (latents.mean(0) - origin[1].numpy())[:, None] * means[-1]
     variances = np.maximum(squares.numpy() / done - means[-1] ** 2, 0)
-    mean, order = origin[0].numpy() + means[-1], order_of(rows, latents, groups, arrangement)
-    statistics = covariances / scale, variances / scale**2, q, mean, row_means
-    return Survey(estimator, model, rows, latents, *statistics, order)
+    statistics = covariances / scale, variances / scale**2, q, origin[0].numpy() + means[-1]
+    return Survey(
+        estimator, model, rows, latents, *statistics, row_means, X, declared or Declared()
+    )
 
 
 def latents_of(model: Model, rows: Rows) -> Array:
@@ -132,13 +130,6 @@ def standardised(columns: Array) -> Array:
 
 def latent_index(count: int) -> pd.Index:
     return pd.Index([f"z{j + 1}" for j in range(count)], name="latent")
-
-
-def row_index(X: Any, count: int) -> pd.Index:
-    """A DataFrame's own index; or positions, as they were before any bad rows were dropped."""
-    if isinstance(X, pd.DataFrame):
-        return X.index
-    return pd.Index(X.row_numbers()) if isinstance(X, Spectra) else pd.RangeIndex(count)
 
 
 def spectra_table(model: Estimator, values: Array, index: pd.Index) -> pd.DataFrame:

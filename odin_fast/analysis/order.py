@@ -1,42 +1,114 @@
-"""The rows in a line on which those that resemble each other are neighbours."""
+"""When and where the rows were measured, and so which of them are neighbours."""
 
+import re
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
-from odin_fast.fitting import targets
+from odin_fast.estimators.samples import groups_of
+from odin_fast.io.known import lined_up, numbers_of
 from odin_fast.rows.source import CPU, Rows
-from odin_fast.rows.splitter import Arrangement, Numbers, splitter_of
+from odin_fast.rows.spectra import Spectra
+from odin_fast.rows.splitter import Arrangement, Numbers, Splitter, splitter_of
+
+# At the start of the name, as an "exposure time" is a setting. A bare t may be a temperature.
+_TIME_NAME = re.compile(
+    r"(?i)(time|times|timestamp|date|datetime|elapsed|delay|t[\W_]+([fpnµum]?s|min|h))(?![a-z0-9])"
+)
+
+
+class Declared(NamedTuple):
+    """What the user said of the rows."""
+
+    known: Any = None
+    groups: Any = None
+    arrangement: Arrangement = None
 
 
 class Order(NamedTuple):
     kind: Literal["series", "image", "unordered"]
     rows: Numbers  # along the line
     places: Numbers  # of those; a group shares one
+    clock: pd.Index | None = None  # the time of each row, if times were read: numbers or dates
+    pixels: Numbers | None = None  # (N, 2): the row and column of each, in an image
 
     @property
     def has_groups(self) -> bool:
-        return self.places[-1] + 1 < len(self.places)
+        return bool(self.places[-1] + 1 < len(self.places))
 
     @property
-    def times(self) -> Numbers:
+    def times(self) -> NDArray[np.float64]:
         """When the rows on the line were measured, which groups may mix; or how far along it."""
-        return self.rows if self.kind == "series" else np.arange(len(self.rows))
+        if self.clock is not None:
+            return np.asarray(numbers_of(self.clock.to_series(), from_first=True))[self.rows]
+        return (self.rows if self.kind == "series" else np.arange(len(self.rows))).astype(float)
 
     @property
     def course(self) -> str:
-        """What the line stands for."""
-        return "position" if self.kind == "image" else "time"
+        """What the line stands for. A file's order need not be that of measurement."""
+        if self.clock is not None:
+            return "time"
+        return "position" if self.kind == "image" else "the order of the rows"
+
+    def is_the_time(self, name: str) -> bool:
+        return self.clock is not None and name == self.clock.name
 
 
-def order_of(rows: Rows, latents: NDArray[Any], groups: Any, arrangement: Arrangement) -> Order:
-    """Unordered rows get a line that follows from their values alone."""
-    labels = None if groups is None else targets.groups(groups, rows)
-    places = splitter_of(rows, labels, arrangement, CPU, most_searched=0).places
-    if isinstance(arrangement, str) and arrangement == "unordered":
+def order_of(X: Any, rows: Rows, latents: NDArray[Any], declared: Declared) -> Order:
+    """The fit's own line, with replicates together; but times, if there are any, set its order."""
+    known, groups, arrangement = declared
+    places = splitter_of(rows, groups_of(groups, X, rows), arrangement, CPU).places
+    shape = rows.image.shape if arrangement is None and rows.image else arrangement
+    if shape is not None and not isinstance(shape, str):
+        numbers = rows.image.pixels if rows.image else np.arange(len(rows))
+        line, pixels = places.argsort(kind="stable"), np.c_[np.divmod(numbers, shape[1])]
+        return Order("image", line, places[line], pixels=pixels)
+    if (clock := _clock_of(X, known, len(rows))) is not None:
+        ranks = clock.argsort(kind="stable").argsort()
+        places = Splitter(ranks).grouped(places).places
+        line = np.lexsort([ranks, places])
+        return Order("series", line, places[line], clock)
+    if arrangement == "unordered":  # a line that follows from the values alone
         line = np.lexsort([latents[:, 0], places])
         return Order("unordered", line, places[line])
-    is_series = isinstance(arrangement, str) or (arrangement is None and rows.image is None)
     line = places.argsort(kind="stable")
-    return Order("series" if is_series else "image", line, places[line])
+    return Order("series", line, places[line])
+
+
+def columns_beside(X: Any, known: Any, count: int) -> dict[str, pd.Series]:
+    """The spectra's own labels, and the known variables."""
+    own = pd.DataFrame(X.labels if isinstance(X, Spectra) else {})
+    given = lined_up({} if known is None else known, X, count, "known")
+    return {**dict(own.items()), **dict(given.items())}
+
+
+def _clock_of(X: Any, known: Any, count: int) -> pd.Index | None:
+    columns = columns_beside(X, known, count)
+    if isinstance(X, pd.DataFrame) and (X.index.name or isinstance(X.index, pd.DatetimeIndex)):
+        columns[str(X.index.name or "time")] = X.index.to_series()
+    for name, column in columns.items():
+        times = _as_times(name, column)
+        # A few values that take turns are a setting, such as how long each sample was dried.
+        if times is not None and times.nunique() > (4 if _is_sorted(times) else count / 2):
+            return times
+    return None
+
+
+def _is_sorted(times: pd.Index) -> bool:
+    return bool(times.is_monotonic_increasing or times.is_monotonic_decreasing)
+
+
+def _as_times(name: str, column: pd.Series) -> pd.Index | None:
+    """Dates under any name, or numbers under a name for time."""
+    values = numbers_of(column, from_first=True)
+    if values is None or not np.isfinite(values).all():
+        return None
+    if column.dtype.kind == "M":
+        return pd.DatetimeIndex(column, name=name)
+    if pd.to_numeric(column, errors="coerce").isna().all():
+        dates = pd.to_datetime(column, format="ISO8601", utc=True, errors="coerce")
+        if dates.notna().all():
+            return pd.DatetimeIndex(dates, name=name).tz_localize(None)
+    return pd.Index(values, name=name) if _TIME_NAME.match(name) else None

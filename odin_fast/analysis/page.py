@@ -14,6 +14,8 @@ from matplotlib.figure import Figure
 from odin_fast import __version__
 from odin_fast.io.files import PathLike, replacing
 
+_WIDTH = 5.4  # inches
+
 
 class Finding(NamedTuple):
     kind: str  # a verdict, "note" or "warning"
@@ -24,10 +26,11 @@ class Finding(NamedTuple):
 class Picture(NamedTuple):
     caption: str
     source: str
+    is_wide: bool = False
 
 
-def new_axes(height: float = 2.8) -> Axes:
-    ax = Figure((5.4, height), layout="constrained").subplots()
+def new_axes(height: float = 2.8, *, is_wide: bool = False) -> Axes:
+    ax = Figure((_WIDTH * (1 + is_wide), height), layout="constrained").subplots()
     ax.spines[["top", "right"]].set_visible(False)
     return ax
 
@@ -42,7 +45,7 @@ def picture(ax: Axes, caption: str) -> Picture:
         warnings.filterwarnings("ignore", "Glyph")  # the browser draws the text, in its own fonts
         figure.savefig(drawing, format="svg", dpi=150, metadata={"Date": None})
     encoded = base64.b64encode(drawing.getvalue()).decode()
-    return Picture(caption, f"data:image/svg+xml;base64,{encoded}")
+    return Picture(caption, f"data:image/svg+xml;base64,{encoded}", figure.get_figwidth() > _WIDTH)
 
 
 def short(value: float, digits: int = 2) -> str:

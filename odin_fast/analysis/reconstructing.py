@@ -14,34 +14,60 @@ from odin_fast.analysis.one_pass import (
     scan,
     spectra_table,
     stored,
-    survey,
 )
 from odin_fast.estimators.base import Estimator, chain_of, decode_into, model_of
 from odin_fast.estimators.parameters import is_count
+from odin_fast.model.limits import Cloud
 from odin_fast.model.model import Model
 from odin_fast.rows.source import Rows
 
+_MODE_POINTS = 512
 
-def modes(model: Fitted, X: Any, *, given: Any = None, weights: Any = None) -> pd.DataFrame:
+
+def modes(model: Fitted, X: Any = None, *, given: Any = None, weights: Any = None) -> pd.DataFrame:
     """How the spectrum changes with one standard deviation of each latent, like PCA's loadings.
 
     The table has a row for each latent and a column for each channel, in the data's units after
-    preprocessing. It is the ODIN paper's equation 7, `Z'X`, on centred data.
+    preprocessing. It is the decoder's average slope over latents like the training rows', so it is
+    the model's own, whatever `X` is. Only a file that lacks their spread needs `X`, to stand in.
+    For how a data set's own channels go with the latents, see `cross_encode`.
 
     Example:
         >>> from odin_fast import LinearODIN, analysis, data
         >>> x = data.simulate_nv(100).values
-        >>> table = analysis.modes(LinearODIN(2).fit(x), x)
+        >>> table = analysis.modes(LinearODIN(2).fit(x))
         >>> print(table.shape, (table.loc["z1"] > 0).all())  # more laser raises every channel
         (2, 1340) True
     """
     model, X = subject(model, X)
-    return modes_of(survey(model, X, given, weights))
+    fitted = model_of(model)
+    if fitted.limits is None and X is not None:
+        latents = latents_of(*in_full(model, X, given, weights))
+        return _modes_over(Cloud.of(torch.from_numpy(latents)), model)
+    return _modes_over(stored(fitted.limits).cloud, model)
 
 
 def modes_of(seen: Survey) -> pd.DataFrame:
-    values = seen.modes() * seen.model.affine.scale.numpy()
-    return spectra_table(seen.estimator, values, latent_index(len(values)))
+    limits = seen.model.limits
+    cloud = limits.cloud if limits else Cloud.of(torch.from_numpy(seen.latents))
+    return _modes_over(cloud, seen.estimator)
+
+
+def _modes_over(cloud: Cloud, estimator: Estimator) -> pd.DataFrame:
+    """The paper's equation 7, on the decodings of points with just the cloud's mean and covariance.
+    So it is exact for a linear decoder."""
+    model, conditions = model_of(estimator), chain_of(estimator).conditions
+    k, spread = model.n_components, np.sqrt(cloud.covariance.diagonal())
+    count, unit = max(_MODE_POINTS, k), np.where(spread > 0, spread, np.inf)
+    white = np.linalg.qr(np.random.default_rng(0).normal(size=(count, k)))[0] * count**0.5
+    variances, axes = np.linalg.eigh(cloud.covariance / unit / unit[:, None])
+    standard = torch.from_numpy(white @ (axes * variances.clip(min=0) ** 0.5) @ axes.T)
+    total, mean = torch.zeros(k, model.n_features).double(), torch.tensor(cloud.mean)
+    for points in standard.split(64):
+        steps = points * torch.from_numpy(spread)
+        usual = conditions and points.new_zeros(len(points), len(conditions.effects))
+        total += points.T @ (model.decode(mean + steps, usual) - model.decode(mean - steps, usual))
+    return spectra_table(estimator, total.numpy() / (2 * count), latent_index(k))
 
 
 def sweep(
@@ -126,7 +152,8 @@ def prefix_errors(
     """Compares the model with PCA, by the error of rebuilding from the first 1, 2, ... k latents.
 
     The table has the `model`'s mean squared error, that of `pca` on the same training rows, and
-    their `ratio`. They are measured on `X`, or without it on the rows that the fit held out.
+    their `ratio`. They are the fit's own, out of sample; or are measured on `X`, which should be
+    new rows, as those that a model was fitted to flatter it.
 
     Example:
         >>> from odin_fast import ODIN, analysis, data
@@ -140,10 +167,7 @@ def prefix_errors(
         ours = stored(getattr(model, "prefix_errors_", None))
         pca = getattr(model, "pca_prefix_errors_", ours)
         return _beside_pca(ours, pca)
-    return prefix_errors_of(*in_full(model, X, given, weights))
-
-
-def prefix_errors_of(fitted: Model, rows: Rows) -> pd.DataFrame:
+    fitted, rows = in_full(model, X, given, weights)
     (centre, axes), k = stored(fitted.reference), fitted.n_components
     ours, pca = np.zeros((2, k))
     for x, z, given in scan(fitted, rows):

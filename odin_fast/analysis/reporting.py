@@ -2,30 +2,29 @@
 
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from odin_fast.analysis import dark, page, report_figures, report_text
 from odin_fast.analysis.associating import association_of
 from odin_fast.analysis.auditing import audit
-from odin_fast.analysis.inputs import Fitted, in_full, subject
+from odin_fast.analysis.inputs import Fitted, subject
 from odin_fast.analysis.known import as_numbers
 from odin_fast.analysis.latent_verdicts import verdicts_of
 from odin_fast.analysis.monitoring import outliers_of
-from odin_fast.analysis.one_pass import Survey, row_index, survey_of
-from odin_fast.analysis.reconstructing import prefix_errors, prefix_errors_of
+from odin_fast.analysis.one_pass import Survey, survey
+from odin_fast.analysis.order import Declared
+from odin_fast.analysis.reconstructing import prefix_errors
 from odin_fast.analysis.refitting import require_counts, stability_of
 from odin_fast.analysis.validating import Predictor
+from odin_fast.estimators.base import model_of
 from odin_fast.io.files import PathLike, check_writable
 from odin_fast.io.reading.variables import own_variables
 from odin_fast.rows.spectra import Spectra
 from odin_fast.rows.splitter import Arrangement
 
 _ROUNDING = 1e-11  # an error's share of the variance
-_ROWS_ARE = {
-    "series": "Rows are taken to be in the order of measurement.",
-    "unordered": "The order of the rows is taken to mean nothing.",
-    "image": "Rows are an image's pixels, and blocks of them are tiles.",
-}
+_MOST_LISTED = 30  # outliers
 
 
 def report(
@@ -39,6 +38,7 @@ def report(
     weights: Any = None,
     refits: int = 0,
     title: str | None = None,
+    unit: str = "",
     groups: Any = None,
     arrangement: Arrangement = None,
 ) -> pd.DataFrame:
@@ -52,6 +52,7 @@ def report(
         known, groups, arrangement: as for `verdicts`.
         refits: fit this many more times from other seeds, and as many on resampled blocks, to
             measure `stability`. `y` is for those fits, if the model needs it.
+        unit: that of the values which the model sees, such as `"counts"`, for the figures.
 
     Example:
         >>> from odin_fast import LinearODIN, analysis, data
@@ -68,57 +69,73 @@ def report(
             raise ValueError("the report on a calibration takes no refits, given or weights")
         title = title or f"The calibration of {', '.join(model.target_names_)}"
         return audit(model, X, _targets_among(known, X, model) if y is None else y, path, title)
-    fitted, rows = in_full(model, X, given, weights)
-    variables = as_numbers(known, X, len(rows))
-    names = row_index(X, len(rows))
-    seen = survey_of(model, fitted, rows, fitted.limits is not None, groups, arrangement)
-    links = association_of(seen.latents, variables.columns, seen.order)
+    has_limits = model_of(model).limits is not None
+    seen = survey(model, X, given, weights, Declared(known, groups, arrangement), with_q=has_limits)
     stability = stability_of(seen, y, refits, refits) if refits else None
-    verdicts = verdicts_of(seen, variables.columns, links, stability, names)
-    outliers = outliers_of(fitted, seen.latents, seen.q) if fitted.limits else None
-    errors = _errors(seen)
-    hidden = (
-        dark.dark_variables_of(seen, variables.columns) if len(rows) >= dark.FEWEST_ROWS else None
-    )
+    return _on_latents(seen, stability, path, title or "Latents report", unit)
 
-    classes = [column for columns in variables.classes.values() for column in columns]
-    on_dark = report_text.on_dark_variables(seen, hidden, list(variables.columns))
+
+def _on_latents(
+    seen: Survey, stability: pd.DataFrame | None, path: PathLike, title: str, unit: str
+) -> pd.DataFrame:
+    model, rows = seen.estimator, seen.rows
+    known = as_numbers(seen.declared.known, seen.X, len(rows))
+    links = association_of(seen.latents, known.columns, seen.order)
+    verdicts = verdicts_of(seen, known.columns, links, stability)
+    outliers = outliers_of(seen.model, seen.latents, seen.q) if seen.model.limits else None
+    errors = _held_out_errors(seen)
+    hidden = dark.dark_variables_of(seen, known.columns) if len(rows) >= dark.FEWEST_ROWS else None
+
+    on_outliers = report_text.on_outliers(seen, outliers)
+    is_alarm = on_outliers.kind == "alarm"
+    leading = [
+        *[on_outliers] * is_alarm,
+        *report_text.on_latents(verdicts),
+        report_text.on_dark_variables(seen, hidden, known.columns),
+    ]
     others = [
+        report_text.on_pca(model, errors),
+        *[on_outliers] * (not is_alarm),
+        *report_text.on_variables(seen, links, known),
+    ]
+    notes = [
+        *report_text.on_limits(seen),
         *report_text.on_gaps(rows),
         *report_text.on_preprocessing(model, rows),
         *report_text.on_given(seen),
-        report_text.on_pca(model, errors),
-        *report_text.on_outliers(fitted, None if outliers is None else outliers.set_axis(names)),
-        *report_text.on_variables(seen, links, variables),
     ]
-    verdicts.attrs["dark"] = on_dark.headline
-    verdicts.attrs["warnings"] = [f.headline for f in others if f.kind == "warning"]
+    verdicts.attrs["headlines"] = [finding.headline for finding in leading] + [
+        f"Note: {finding.headline}" for finding in others + notes if finding.kind == "warning"
+    ]
 
     sections = {
-        "What each latent is": list(report_figures.of_latents(seen, verdicts)),
-        "Maps": list(report_figures.maps(seen, X, outliers)),
-        "Known variables": list(report_figures.of_variables(links, classes)),
-        "Dark variables": list(report_figures.of_dark_variables(seen, X, hidden)),
-        "How far to trust it": list(report_figures.of_trust(seen, errors, stability)),
-        "Outliers": []
-        if outliers is None
-        else list(report_figures.of_outliers(seen, outliers, names)),
+        "Scores": report_figures.of_scores(seen, verdicts, known),
+        "What each latent is": report_figures.of_latents(seen, verdicts, unit),
+        "Maps": report_figures.maps(seen, outliers),
+        "Known variables": report_figures.of_variables(seen, links, known),
+        "Dark variables": report_figures.of_dark_variables(seen, hidden),
+        "How far to trust it": report_figures.of_trust(seen, errors, stability, unit),
+        "Outliers": report_figures.of_outliers(seen, outliers, unit),
     }
-    evidence = verdicts.assign(**errors.set_axis(verdicts.index)).reset_index()
+    excess = pd.DataFrame() if outliers is None else report_text.excess_of(outliers)
+    compared = {n: np.nan if errors is None else errors[n].to_numpy() for n in ("model", "pca")}
     page.write(
         path,
         "latents.html",
-        title=title or "Latents report",
+        title=title,
         model=type(model).__name__,
         shape=(len(rows), rows.width),
-        latent_findings=[*report_text.on_latents(verdicts), on_dark],
-        other_findings=others,
-        sections=sections,
-        evidence=evidence.to_dict("records"),
-        refits=refits,
-        error_rows=errors.attrs["rows"],
-        rows_are=_ROWS_ARE[seen.order.kind]
-        + " Groups stay together." * bool(seen.order.has_groups),
+        findings=leading + others,
+        notes=notes,
+        sections={heading: list(pictures) for heading, pictures in sections.items()},
+        flagged=[(seen.name_of(row), q, t2) for row, q, t2 in excess[:_MOST_LISTED].itertuples()],
+        flagged_are=f"The worst {_MOST_LISTED} of {len(excess):,} outliers"
+        if len(excess) > _MOST_LISTED
+        else "Every outlier",
+        evidence=verdicts.assign(**compared).reset_index().to_dict("records"),
+        squared_unit=f" ({unit}²)" if unit else "",
+        refits=stability is not None,
+        rows_are=report_text.on_rows(seen.order),
     )
     return verdicts
 
@@ -130,19 +147,13 @@ def _targets_among(known: Any, X: Any, model: Predictor) -> Any:
     return {name: known[name] for name in model.target_names_ if name in known} or None
 
 
-def _errors(seen: Survey) -> pd.DataFrame:
-    # A file need not hold a PCA to compare with, and one wild row would decide the comparison.
-    if seen.model.reference is None or len(seen.estimator.set_aside_):
-        errors, rows = prefix_errors(seen.estimator), "the rows that the fit held out"
-    else:
-        some = seen.rows.spread(len(seen.rows))
-        errors = prefix_errors_of(seen.model, some)
-        rows = (
-            "this data"
-            if len(some) == len(seen.rows)
-            else f"{len(some):,} rows from all over this data"
-        )
+def _held_out_errors(seen: Survey) -> pd.DataFrame | None:
+    """Never those on the data in hand, which the model may have been fitted to."""
+    model = seen.estimator
+    is_unchecked = getattr(model, "validation_fraction", 1) == 0 and getattr(model, "best_step_", 0)
+    if is_unchecked or not hasattr(model, "prefix_errors_"):
+        return None
+    errors = prefix_errors(model)
     is_rounding = errors[["model", "pca"]].max(axis=1) < _ROUNDING * seen.variances.mean()
     errors.loc[is_rounding, "ratio"] = 1.0
-    errors.attrs["rows"] = rows
     return errors

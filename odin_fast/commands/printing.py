@@ -44,12 +44,7 @@ def print_calibration(model: Any) -> None:
 
 
 def print_verdicts(verdicts: Any, output: Path) -> None:
-    from odin_fast.analysis.report_text import on_latents
-
-    print("", *(finding.headline for finding in on_latents(verdicts)), sep="\n")
-    print(verdicts.attrs["dark"])
-    for headline in verdicts.attrs["warnings"]:
-        print(f"Note: {headline}")
+    print("", *verdicts.attrs["headlines"], sep="\n")
     print(f"\nWrote {output}; open it in a browser.")
 
 

@@ -1,9 +1,11 @@
 """`odin-fast report`."""
 
 from argparse import Namespace
+from dataclasses import replace
 
 from odin_fast import analysis
 from odin_fast.commands.inputs import (
+    ids_among,
     is_spare_rank,
     known_targets,
     known_variables,
@@ -44,6 +46,7 @@ def run(options: Namespace) -> int:
     known = known_variables(options, spectra, lambda name: name not in categories)
     require_variables(categories, known, options.meta)
     known |= {name: as_classes(known[name]) for name in options.classes}
+    spectra = replace(spectra, labels=spectra.labels | ids_among(spectra, known))
     verdicts = analysis.report(
         model,
         spectra,

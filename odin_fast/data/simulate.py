@@ -33,7 +33,7 @@ class SimulatedSpectra(NamedTuple):
     axis: NDArray[np.float64]
     """Wavelengths from 613 to 800 nm."""
     temperature: NDArray[np.float64]
-    """Kelvin, on a steady ramp."""
+    """Kelvin."""
     intensity: NDArray[np.float64]
     """Laser power, relative to its nominal value."""
     drift: NDArray[np.float64]
@@ -41,12 +41,18 @@ class SimulatedSpectra(NamedTuple):
 
 
 def simulate_nv(
-    n_spectra: int = 20_000, *, seed: int = 0, kelvin: tuple[float, float] = (243, 343)
+    n_spectra: int = 20_000,
+    *,
+    seed: int = 0,
+    kelvin: tuple[float, float] = (243, 343),
+    ramp: bool = True,
 ) -> SimulatedSpectra:
     """Simulates the glow of nitrogen-vacancy (NV) centres in a diamond that is being warmed.
 
     The laser's power jitters, an optical fibre's background drifts, and there is shot noise.
     `kelvin` is the first and last temperature, from 243 to 343; make them equal to hold it fixed.
+    On a steady ramp, the slow background is partly a function of the temperature. `ramp=False`
+    visits the same temperatures in a random order, so that all three causes can be told apart.
 
     Example:
         >>> from odin_fast.data import simulate_nv
@@ -61,7 +67,8 @@ def simulate_nv(
     random = np.random.default_rng(seed)
     time = np.linspace(0, 1, n_spectra)
     axis = np.linspace(613, 800, _CHANNELS)
-    temperature = np.interp(time, (0, 1), kelvin)
+    progress = time if ramp else random.permutation(time)
+    temperature = np.interp(progress, (0, 1), kelvin)
     intensity = np.exp(0.12 * random.standard_normal(n_spectra))
     cycles = np.array([3, 5, 8, 13])
     waves = np.sin(2 * np.pi * (time[:, None] * cycles + random.random(len(cycles))))
@@ -70,7 +77,7 @@ def simulate_nv(
     table = _emission(_HC / axis, _TABLE_KELVIN[:, None])
     table = (table * _PEAK_COUNTS / table.max()).astype(np.float32)
     fibre = (0.08 * _PEAK_COUNTS * np.exp(-0.5 * ((axis - 645) / 22) ** 2)).astype(np.float32)
-    place = np.interp(time, (0, 1), np.interp(kelvin, _TABLE_KELVIN, range(len(table))))
+    place = np.interp(progress, (0, 1), np.interp(kelvin, _TABLE_KELVIN, range(len(table))))
     below = np.minimum(place.astype(int), len(table) - 2)
     share, power, background = (
         column.astype(np.float32)[:, None] for column in (place - below, intensity, drift)

@@ -1,4 +1,5 @@
 import pytest
+from matplotlib.figure import Figure
 
 from odin_fast import ODIN, POLCA, Autoencoder, BetaVAE, LinearODIN
 from odin_fast.nn import MLP
@@ -14,6 +15,12 @@ MODELS = {
     "Autoencoder": Autoencoder(3, **SHORT),
     "BetaVAE": BetaVAE(3, **SHORT),
 }
+
+
+@pytest.fixture
+def undrawn(monkeypatch):
+    """A page's figures are built but not rendered, which is most of its time."""
+    monkeypatch.setattr(Figure, "savefig", lambda *_, **__: None)
 
 
 @pytest.fixture(scope="session", params=MODELS)

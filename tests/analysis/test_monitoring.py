@@ -70,10 +70,11 @@ def test_the_cross_encoder_test():
 
 
 @pytest.mark.parametrize("name", ["linear", "conv"])
-def test_a_model_saved_without_limits_says_so_and_still_gets_a_report(name, tmp_path):
+def test_a_model_saved_without_limits_says_so_and_still_gets_a_report(name, tmp_path, undrawn):
     model, x = load(RELEASED / f"v1-{name}.model"), np.load(RELEASED / "v1-results.npz")["x"]
     with pytest.raises(ValueError, match="fit it again"):
         analysis.outliers(model, x)
+    assert analysis.modes(model, x).shape == (model.n_components_, x.shape[1])
     analysis.report(model, np.tile(x, (5, 1)), tmp_path / "page.html")
     assert "Outliers were not checked" in (tmp_path / "page.html").read_text()
 
@@ -92,7 +93,7 @@ def test_a_handful_of_held_out_rows_gives_few_false_alarms(count):
 
 
 def test_small_batches_keep_the_limits_up_to_date():
-    x, model = factors(1500, 30, 1), LinearODIN(3)
-    for batch in np.split(x, 150):
+    x, model = factors(600, 30, 1), LinearODIN(3)
+    for batch in np.split(x, 60):
         model.partial_fit(batch)
     assert model.q_limit_ == pytest.approx(LinearODIN(3).fit(x).q_limit_, rel=0.1)

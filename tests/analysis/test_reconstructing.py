@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from sklearn.decomposition import PCA
 
-from odin_fast import LinearODIN, analysis
+from odin_fast import ODIN, LinearODIN, analysis
 from odin_fast.estimators.base import model_of
 from odin_fast.rows import source as rows
 from odin_fast.rows.spectra import LazyArray, Spectra
@@ -28,10 +28,22 @@ def error(model, x, z):
     return np.mean(misses**2)
 
 
-def test_modes_are_equation_7_centred(model, x):
+def test_a_data_sets_modes_are_equation_7_centred(model, x):
     z = model.transform(x)
     wanted = ((z - z.mean(0)) / z.std(0)).T @ target(model, x) / len(x)
-    np.testing.assert_allclose(analysis.modes(model, x), wanted, atol=1e-8)
+    np.testing.assert_allclose(analysis.cross_encode(model, x).modes, wanted, atol=1e-8)
+
+
+def test_a_models_modes_are_its_own_whatever_the_batch(model, x):
+    assert analysis.modes(model, x[:20]).equals(analysis.modes(model, 2 * x))
+
+
+@pytest.mark.parametrize("model", [LinearODIN(3), LinearODIN(3, whiten=True), ODIN(2)])
+def test_modes_are_those_of_the_training_rows(model, x):
+    theirs = analysis.cross_encode(model.fit(x), x).modes.to_numpy()
+    within = 0.15 if isinstance(model, ODIN) else 0.005
+    misses = np.linalg.norm(analysis.modes(model) - theirs, axis=1)
+    assert (misses < within * np.linalg.norm(theirs, axis=1)).all()
 
 
 def test_a_sweep_moves_one_latent(model, x):

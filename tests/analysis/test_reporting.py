@@ -36,14 +36,15 @@ def test_the_page_leads_with_findings_stands_alone_and_keeps_names_as_text(tmp_p
     assert not {"script", "b", "i", "link"} & {tag for tag, _ in page.tags}
     order = f"Latent 1 follows {name}", "function of earlier", "dark variable", "is PCA", "Modes"
     assert sorted(order, key=page.text.index) == list(order)
-    assert "confounded with time" in page.text
+    assert "goes with the order of the rows" in page.text
+    assert "with time" not in page.text
     sources = [found["src"] for _, found in page.tags if "src" in found]
     drawings = [base64.b64decode(s.removeprefix("data:image/svg+xml;base64,")) for s in sources]
     drawn = "".join(text for d in drawings for text in ElementTree.fromstring(d).itertext())
     assert name in drawn
 
 
-def test_it_says_when_pca_does_as_well(tmp_path):
+def test_it_says_when_pca_does_as_well(tmp_path, undrawn):
     frame = pd.DataFrame(simulate("pure noise", 0, rows=300, n=8)[0], columns=list("abcdefgh"))
     analysis.report(ODIN(1, epochs=1, random_state=0).fit(frame), frame, tmp_path / "page.html")
     assert "PCA does as well" in Page(tmp_path / "page.html").text
@@ -64,6 +65,8 @@ def test_plots_draw_on_the_given_axes_along_the_real_axis(curved):
         "correlations": [links],
         "regression_errors": [links, "lean"],
         "spatial": [curved[:, 0], curved.reshape(30, 50, 36)],
+        "scores": [model.transform(curved)],
+        "control_chart": [analysis.outliers(model, curved)],
         "outliers": [analysis.outliers(model, curved)],
     }
     for name in plots.__all__:
@@ -87,7 +90,7 @@ def test_an_image_models_modes_are_images(curved):
         plots.modes(modes, image_shape=(5, 5), ax=Figure().subplots())
 
 
-def test_many_classes_make_one_finding_and_a_far_spectrum_is_named(tmp_path):
+def test_many_classes_make_one_finding_and_a_far_spectrum_is_named(tmp_path, undrawn):
     random = np.random.default_rng(0)
     kind = random.integers(3, size=300)
     x = random.normal(size=(3, 20))[kind] + 0.1 * random.normal(size=(300, 20))
@@ -96,7 +99,37 @@ def test_many_classes_make_one_finding_and_a_far_spectrum_is_named(tmp_path):
     analysis.report(model, x, tmp_path / "page.html", {"oil": np.array(list("abc"))[kind]})
     text = Page(tmp_path / "page.html").text
     assert "pick out 3 of the 3 classes of oil" in text
-    assert "limit: row 123." in text
+    assert "The worst: row 123" in text
+
+
+def test_scores_are_drawn_beside_pcas_in_the_colours_of_their_classes():
+    z, kinds = np.arange(12.0).reshape(4, 3), pd.Series(["b", "a", None, "b"], name="oil")
+    ours, theirs = plots.scores(z, kinds, pca=-z, pair=(2, 0), ax=Figure().subplots()).figure.axes
+    for ax, sign in (ours, 1), (theirs, -1):
+        unknown, drawn = ax.collections
+        assert (sign * unknown.get_offsets()).tolist() == [[8, 6]]
+        places = (sign * drawn.get_offsets()[:, 1]).tolist()
+        assert dict(zip(places, drawn.get_array(), strict=True)) == {0: 1, 3: 0, 9: 1}
+    assert (ours.get_xlabel(), theirs.get_xlabel()) == ("z3", "PC3")
+    assert [text.get_text() for text in theirs.get_legend().get_texts()] == ["a", "b"]
+    with pytest.raises(ValueError, match=r"equally long, got \[3, 4\]"):
+        plots.scores(z, [1, 2, 3])
+    with pytest.raises(ValueError, match="two columns from 0 to 0"):
+        plots.scores(z[:, :1])
+
+
+@pytest.mark.parametrize("times", [[30.0, 10.0, 25.0], pd.to_datetime([30, 10, 25], unit="D")])
+def test_traces_and_the_control_chart_are_against_the_times(times):
+    line = plots.latents([[3], [1], [2]], times=times, ax=Figure().subplots()).lines[0]
+    np.testing.assert_array_equal(line.get_xdata(), np.sort(times))
+    assert (np.diff(line.get_ydata()) > 0).all()
+    table = pd.DataFrame({"q": [1, 9, 1], "t2": [7, 2, 2]})
+    table = table.assign(q_high=table["q"] > 5, t2_high=table["t2"] > 6)
+    table.attrs.update(q_limit=5, t2_limit=6)
+    panels = plots.control_chart(table, times=times, ax=Figure().subplots()).figure.axes
+    for ax, row, limit in zip(panels, (1, 0), (5, 6), strict=True):
+        np.testing.assert_array_equal(ax.lines[1].get_xdata(), np.asarray(times)[[row]])
+        assert ax.lines[2].get_ydata()[0] == limit
 
 
 def test_latents_of_a_scan_are_drawn_as_maps():

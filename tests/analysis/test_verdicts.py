@@ -6,9 +6,10 @@ import pytest
 from sklearn.linear_model import LinearRegression
 
 from bench.experiments.verdicts import CASES, judged, right, simulate
-from odin_fast import Autoencoder, LinearODIN, analysis
+from odin_fast import ODIN, Autoencoder, LinearODIN, analysis
 from odin_fast.analysis import blocked, explaining, noise
 from odin_fast.analysis.known import as_numbers
+from odin_fast.estimators.base import model_of
 from odin_fast.nn import MLP
 from odin_fast.rows.spectra import Spectra
 
@@ -78,7 +79,7 @@ def test_errors_are_in_the_variables_units_and_confounding_is_flagged():
         table = analysis.association(model, x, variables)
     assert table.loc[("kelvin", "z3"), "error"] == pytest.approx(2, rel=0.2)
     assert table.loc[("when", "z3"), "error"] < 30
-    assert table.xs("z1", level=1)["confounded"].tolist() == [True, False, True]
+    assert table.xs("z1", level=1)["confounded"].tolist() == [True, False, False]  # time is not
     assert set(table.loc["white", "changes"]) == {"none"}
     with pytest.raises(ValueError, match="2,000 spectra, but 5 rows"):
         analysis.association(model, x, np.arange(5))
@@ -129,6 +130,68 @@ def test_causes_that_a_plain_correlation_would_misjudge(causes, known, wanted):
     assert known or "near row 300" in table["reason"]["z1"]
 
 
+def test_a_middling_correlation_between_samples_that_come_in_batches_is_no_chance():
+    random = np.random.default_rng(0)
+    own, shared = random.normal(size=(2, 2, 120)), random.normal(size=120)
+    first, second = shared + own[0] / 2 + np.repeat(own[1, :, :30], 4, axis=1)
+    assert blocked.correlation(first, second) < 0.55
+    assert blocked.shared_changes(first, second) == "quick"
+
+
+def test_a_steep_rise_that_levels_off_is_no_jump():
+    assert blocked.step_row(1 - np.exp(-np.arange(271) / 20)) is None
+
+
+def test_a_latent_is_mostly_one_spectrum_only_if_that_holds_most_of_it():
+    random = np.random.default_rng(0)
+    amounts = random.normal(size=400)
+    amounts[7] = 14  # a third of the variance
+    x = np.outer(amounts, np.hanning(40)) + 0.05 * random.normal(size=(400, 40))
+    model = LinearODIN(1).fit(np.delete(x, 7, 0))
+    assert analysis.verdicts(model, x)["verdict"]["z1"] == "unexplained"
+
+
+def test_the_noise_of_a_few_poor_channels_is_no_cause_and_a_grainy_map_is_said_to_be():
+    random, rows = np.random.default_rng(0), np.arange(900)
+    levels = np.r_[[1.0] * 6, [0.01] * 54]
+    x = 30 * np.outer(np.sin(rows // 30 / 5), np.hanning(60)) + levels * random.normal(
+        size=(900, 60)
+    )
+    x[:, 1:6] += 0.4 * x[:, :5]
+    second = analysis.verdicts(LinearODIN(2).fit(x), x).loc["z2"]
+    assert (second["verdict"], second["over_noise"] > 1) == ("noise", True)
+    x += np.outer(random.normal(size=900), np.sin(np.arange(60)))
+    reasons = analysis.verdicts(LinearODIN(2).fit(x), x, arrangement=(30, 30))["reason"]
+    assert reasons.str.contains("map is mostly grain").tolist() == [False, True]
+
+
+def test_a_weak_cause_that_a_strong_one_nearly_predicts_is_not_its_bend():
+    random = np.random.default_rng(0)
+    strong, weak = random.uniform(-1, 1, (2, 400))
+    x = np.c_[5 * strong, strong**2 + 0.1 * weak] @ np.eye(2, 30) + random.normal(
+        0, 1e-3, (400, 30)
+    )
+    x = x @ np.linalg.qr(random.normal(size=(30, 30)))[0]
+    model = ODIN(2).fit(x)
+    assert model_of(model).codec.innovations.new_shares()[1] < 0.05
+    assert analysis.verdicts(model, x)["verdict"]["z2"] == "unexplained"
+
+
+def test_refits_keep_groups_whole_and_are_told_of_them(monkeypatch):
+    random, groups = np.random.default_rng(0), np.arange(120) % 30
+    x = np.c_[groups, random.normal(size=(120, 9))]
+    model, fit, calls = LinearODIN(1).fit(x), LinearODIN.fit, []
+
+    def spy(self, X, y, **how):
+        calls.append(pd.crosstab(X.values[:][:, 0], how["groups"]).to_numpy())
+        return fit(self, X, y, **how)
+
+    monkeypatch.setattr(LinearODIN, "fit", spy)
+    analysis.stability(model, x, seeds=1, resamples=1, groups=groups)
+    assert len(calls[0]) == 30 > len(calls[1])
+    assert all(set(table.flat) == {0, 4} for table in calls)
+
+
 def test_a_line_in_one_channel_is_not_noise():
     x = np.random.default_rng(0).normal(size=(600, 100)) * np.where(np.arange(100) == 40, 50, 1)
     table = analysis.verdicts(LinearODIN(2).fit(x), x)
@@ -163,9 +226,9 @@ def test_the_labels_that_came_with_the_spectra_are_the_default_variables():
 @pytest.mark.parametrize(("name", "start"), [("kelvin", 20), ("temp", 0)])
 def test_a_variable_that_rises_by_one_is_no_row_count(name, start):
     x, rising = simulate("planted", 0, rows=300)[0], np.arange(300)
-    with pytest.warns(UserWarning, match="'id' was left out: it only counts"):
+    with pytest.warns(UserWarning, match="'frame' was left out: it only counts"):
         table = analysis.association(
-            LinearODIN(1).fit(x), x, {name: start + rising, "id": 20 + rising}
+            LinearODIN(1).fit(x), x, {name: start + rising, "frame": 20 + rising}
         )
     assert list(table.index) == [(name, "z1")]
 
@@ -190,8 +253,9 @@ def test_a_trace_of_a_cause_does_not_name_a_bend():
 
 
 @pytest.mark.filterwarnings("error")
-def test_sample_names_are_passed_over_in_silence(curved):
+def test_sample_names_and_numbers_are_passed_over_in_silence(curved):
     known = {"Sample ID": [f"S{row}" for row in range(200)], "lean": curved[:200, 22]}
+    known["id"] = 3 * np.arange(200)
     table = analysis.association(LinearODIN(2).fit(curved), curved[:200], known)
     assert list(table.index.unique(0)) == ["lean"]
 

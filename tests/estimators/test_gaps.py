@@ -119,7 +119,7 @@ def test_a_row_with_too_little_left_is_named_and_not_guessed(kind, clean):
         with pytest.warns(UserWarning, match="too little is left of rows 3, 250 "):
             assert np.flatnonzero(np.isnan(use(x)).any(axis=1)).tolist() == [3, 250]
     with pytest.raises(ValueError, match="rows 3, 250 "):
-        analysis.modes(model, x)
+        analysis.ablation(model, x)
 
 
 @each_kind
