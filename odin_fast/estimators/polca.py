@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from odin_fast.estimators import parameters
 from odin_fast.estimators.neural import NeuralEstimator
 from odin_fast.estimators.samples import paired
-from odin_fast.fitting import judges, targets, train
+from odin_fast.fitting import held_out_scores, targets, train
 from odin_fast.fitting.held_out import HeldOut
 from odin_fast.fitting.problem import Problem
 from odin_fast.io.files import PathLike
@@ -38,7 +38,7 @@ class POLCA(NeuralEstimator):
         mass_weight: beta, on the centre of mass of the latents' variances.
         variance_weight: gamma, on their total variance.
         classification_weight: on the cross entropy of a linear classifier of the latents, whose
-            classes or labels are `fit`'s `y`. The paper's supervised form has 1.
+            classes are `fit`'s `y`. The paper's supervised form has 1.
         linear_decoder: replace the network's decoder by one matrix.
 
     Attributes:
@@ -79,14 +79,14 @@ class POLCA(NeuralEstimator):
         callback: Callback | None = None,
     ) -> Self:
         """As `ODIN.fit`. `y` is for the class loss, with NaN where unknown: one column of classes,
-        or a column of 0 and 1 for each label, where a row may have several."""
+        or a column of 0 and 1 for each class, where a row may have several."""
         self._check_parameters()
         with self._posing(X, groups, arrangement, checkpoint, resume, callback) as problem:
             rows = problem.split.rows
             classes = targets.classes(paired(y, X), rows) if self.classification_weight else None
             codec, held_out = self._untrained(problem), HeldOut.of(problem, classes)
             objective = self._objective(problem, held_out.all_targets, codec)
-            judge = partial(judges.with_similarities, rows=int(self.batch_size))
+            judge = partial(held_out_scores.with_similarities, rows=int(self.batch_size))
             self._adopt(problem, train.unordered(problem, held_out, codec, objective, judge))
         return self
 
