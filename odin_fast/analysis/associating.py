@@ -82,20 +82,20 @@ def association_of(latents: Array, columns: dict[str, Array], order: Order) -> p
         errors = blocked.held_out_errors(z, values, list(range(1, k + 1)), places)
         trend = blocked.trend_share(values, times[rows])
         confounded = (
-            order.kind != "unordered" and trend >= _CONFOUNDED and not order.is_the_time(name)
+            order.kind != "unordered" and trend >= _CONFOUNDED and name not in order.time_names
         )
         for label, own, error in zip(latent_index(k), z.T.copy(), errors, strict=True):
             link = (
                 blocked.correlation(own, values),
-                blocked.shared_changes(*_once(own, values, places)),
+                blocked.shared_changes(*_once(own, values, times[rows], places)),
             )
             records.append((name, label, *link, error**0.5, 1 - error / values.var(), confounded))
     return pd.DataFrame(records, columns=_COLUMNS).set_index(["variable", "latent"])
 
 
-def _once(latent: Array, values: Array, places: Any) -> tuple[Array, Array]:
+def _once(latent: Array, values: Array, times: Array, places: Any) -> tuple[Array, Array, Array]:
     """A variable that each group has once is not measured anew by each replicate."""
     _, starts, sizes = np.unique(places, return_index=True, return_counts=True)
     if len(starts) < 3 or not np.array_equal(np.repeat(values[starts], sizes), values):
-        return latent, values
-    return np.add.reduceat(latent, starts) / sizes, values[starts]
+        return latent, values, times
+    return np.add.reduceat(latent, starts) / sizes, values[starts], times[starts]

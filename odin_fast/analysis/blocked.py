@@ -60,12 +60,14 @@ def correlation(first: Array, second: Array) -> float:
     return cosine(first - first.mean(), second - second.mean())
 
 
-def shared_changes(first: Array, second: Array) -> str:
+def shared_changes(first: Array, second: Array, times: Array) -> str:
     """Whether two series move together beyond chance: in their "quick" ups and downs, only in
-    their "slow" course through the run, or in "none".
+    their "slow" course, or in "none".
 
-    Two unrelated random walks often correlate strongly, but their changes do not.
+    Two unrelated random walks often correlate strongly, but their changes do not. They are taken
+    in the order of the `times`, as any other would give two drifts the same jumps.
     """
+    first, second = (series[times.argsort(kind="stable")] for series in (first, second))
     sign, count = np.sign(correlation(first, second)), len(first)
     independent = _independent_values(first, second)
     plain = _t(first - first.mean(), second - second.mean()) * np.sqrt(independent / count)

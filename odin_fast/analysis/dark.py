@@ -82,7 +82,7 @@ def dark_variables(
 
 def causes_among(known: dict[str, Array], seen: Survey) -> dict[str, Array]:
     """Time is none: whatever drifts is a function of it, and was still not measured."""
-    return {name: column for name, column in known.items() if not seen.order.is_the_time(name)}
+    return {name: column for name, column in known.items() if name not in seen.order.time_names}
 
 
 def strong_latents(seen: Survey) -> list[int]:

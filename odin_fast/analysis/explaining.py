@@ -32,7 +32,7 @@ def r2_from_latents(latents: Array, earlier: list[int], j: int) -> float:
 
 
 def beneath_the_bend(
-    latents: Array, earlier: list[int], j: int, known: dict[str, Array]
+    latents: Array, earlier: list[int], j: int, known: dict[str, Array], times: Array
 ) -> dict[str, float]:
     """The correlations of what the earlier latents leave of one, with each variable whose ups and
     downs it shares."""
@@ -43,12 +43,15 @@ def beneath_the_bend(
     for name, column in known.items():
         rows = np.isfinite(values := _sampled(column))
         pair = left[rows], values[rows]
-        if rows.sum() >= _FEWEST_ROWS and blocked.shared_changes(*pair) == "quick":
+        if (
+            rows.sum() >= _FEWEST_ROWS
+            and blocked.shared_changes(*pair, _sampled(times)[rows]) == "quick"
+        ):
             found[name] = blocked.correlation(*pair)
     return found
 
 
-def from_variables(latent: Array, known: dict[str, Array]) -> Joint:
+def from_variables(latent: Array, known: dict[str, Array], times: Array) -> Joint:
     """Adds variables one at a time, while each raises R² by 0.05."""
     latent, known = _sampled(latent), {n: _sampled(known[n]) for n in list(known)[:_MOST_BENT]}
 
@@ -68,7 +71,8 @@ def from_variables(latent: Array, known: dict[str, Array]) -> Joint:
     if not chosen:
         return Joint()
     terms, values = problem(chosen)
-    return Joint(best, blocked.shared_changes(values, _fitted(terms, values)), chosen)
+    times = _sampled(times)[np.isfinite([known[name] for name in chosen]).all(0)]
+    return Joint(best, blocked.shared_changes(values, _fitted(terms, values), times), chosen)
 
 
 def shares_explained(latents: Array, columns: list[Array]) -> Array:

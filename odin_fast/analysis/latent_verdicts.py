@@ -21,7 +21,8 @@ _DETERMINED = 0.8  # held-out R²
 # Of a solved latent's coordinate, what earlier ones leave. Where it only mends their bend that was
 # under 0.005 in simulations. For stars' metal content, beneath their temperature, it is 0.04.
 _LEAST_NEW = 0.015
-_SMOOTH, _GRAINY = 0.8, 0.5  # correlations between neighbouring spectra
+# Correlations between neighbouring spectra. Under the second, a map looks like salt and pepper.
+_SMOOTH, _GRAINY = 0.8, 0.6
 _REFITS_AGREE = 0.8  # a cosine
 _FEWEST_ROWS = 20
 
@@ -124,7 +125,9 @@ def verdicts_of(
             patterns[j],
             own.iloc[np.argsort(-own["correlation"].abs().to_numpy(), kind="stable")],
             r2,
-            explaining.beneath_the_bend(latents, earlier, j, known) if r2 >= _DETERMINED else {},
+            explaining.beneath_the_bend(latents, earlier, j, known, seen.order.times)
+            if r2 >= _DETERMINED
+            else {},
             float(new_shares[j]),
             over_noise[j],
             recurrence[j] >= by_chance,
@@ -171,7 +174,8 @@ def _judged(evidence: _Evidence, known: dict[str, Array]) -> tuple[str, str, str
         return FOLLOWS, "its anchor", anchored.strip()
     if evidence.r2_from_earlier >= _DETERMINED:
         return _bend(evidence)
-    joint = explaining.from_variables(evidence.values, {name: known[name] for name in links.index})
+    strongest_first = {name: known[name] for name in links.index}
+    joint = explaining.from_variables(evidence.values, strongest_first, evidence.order.times)
     if joint.r2 >= _DETERMINED and joint.changes in convincing:
         reason = (
             f"It is a {'mixture' if joint.names[1:] else 'curved function'} of "
@@ -263,23 +267,26 @@ def _following_the_mean(evidence: _Evidence, real: pd.DataFrame) -> str:
 
 
 def _unexplained(evidence: _Evidence, real: pd.DataFrame, event: str) -> tuple[str, str]:
-    energy = np.sort(np.square(evidence.pattern))
-    height = "well above" if evidence.over_noise > noise.CLEAR else "only just above"
-    reason = f"It stands {height} the noise, and {event or 'recurs in both halves of the data'}."
-    if evidence.order.kind == "image" and evidence.is_grainy:
+    order, energy = evidence.order, np.sort(np.square(evidence.pattern))
+    is_clear = evidence.over_noise > noise.CLEAR
+    reason = (
+        f"It stands {'well' if is_clear else 'only just'} above the noise, and "
+        f"{event or 'recurs in both halves of the data'}."
+    )
+    if order.kind == "image" and evidence.is_grainy:
         reason = (
-            "It is more than independent noise, but its map is mostly grain: neighbouring "
-            f"pixels correlate at only {evidence.smoothness:.2f}."
+            "It is more than independent noise, but its map is grainy, and may be largely noise: "
+            f"neighbouring pixels correlate at only {evidence.smoothness:.2f}."
         )
     if len(energy) > 10 and energy[-2:].sum() > 0.9 * energy.sum():
         reason += " It lies in one or two channels: a sharp line, its noise, or a bad pixel."
-    if evidence.order.clock is not None and evidence.smoothness >= _SMOOTH and not event:
+    if order.clock is not None and is_clear and evidence.smoothness >= _SMOOTH and not event:
         reason += " It changes smoothly with time."
     for name, r in evidence.links["correlation"][:1].items():
-        if abs(r) >= _STRONG and name not in real.index and not evidence.order.is_the_time(name):
+        if abs(r) >= _STRONG and name not in real.index and name not in order.time_names:
             doubt = "but chance or shared drift could give that"
             return name, f"{reason} It correlates with {name} (r = {r:.2f}), {doubt}."
     for name, r in real["correlation"][:1].items():
         if abs(r) >= _WORTH_NOTING:
-            reason += f" It goes in part with {name} (r = {np.trunc(100 * r) / 100:.2f})."
+            reason += f" It goes in part with {name} (r = {r:.2f})."
     return "", reason

@@ -32,6 +32,7 @@ class Order(NamedTuple):
     rows: Numbers  # along the line
     places: Numbers  # of those; a group shares one
     clock: pd.Index | None = None  # the time of each row, if times were read: numbers or dates
+    time_names: tuple[str, ...] = ()  # of all the columns that tell it
     pixels: Numbers | None = None  # (N, 2): the row and column of each, in an image
 
     @property
@@ -52,9 +53,6 @@ class Order(NamedTuple):
             return "time"
         return "position" if self.kind == "image" else "the order of the rows"
 
-    def is_the_time(self, name: str) -> bool:
-        return self.clock is not None and name == self.clock.name
-
 
 def order_of(X: Any, rows: Rows, latents: NDArray[Any], declared: Declared) -> Order:
     """The fit's own line, with replicates together; but times, if there are any, set its order."""
@@ -65,11 +63,12 @@ def order_of(X: Any, rows: Rows, latents: NDArray[Any], declared: Declared) -> O
         numbers = rows.image.pixels if rows.image else np.arange(len(rows))
         line, pixels = places.argsort(kind="stable"), np.c_[np.divmod(numbers, shape[1])]
         return Order("image", line, places[line], pixels=pixels)
-    if (clock := _clock_of(X, known, len(rows))) is not None:
+    if clocks := _clocks_of(X, known, len(rows)):
+        clock = next(iter(clocks.values()))
         ranks = clock.argsort(kind="stable").argsort()
         places = Splitter(ranks).grouped(places).places
         line = np.lexsort([ranks, places])
-        return Order("series", line, places[line], clock)
+        return Order("series", line, places[line], clock, tuple(clocks))
     if arrangement == "unordered":  # a line that follows from the values alone
         line = np.lexsort([latents[:, 0], places])
         return Order("unordered", line, places[line])
@@ -84,16 +83,16 @@ def columns_beside(X: Any, known: Any, count: int) -> dict[str, pd.Series]:
     return {**dict(own.items()), **dict(given.items())}
 
 
-def _clock_of(X: Any, known: Any, count: int) -> pd.Index | None:
-    columns = columns_beside(X, known, count)
+def _clocks_of(X: Any, known: Any, count: int) -> dict[str, pd.Index]:
+    columns, clocks = columns_beside(X, known, count), {}
     if isinstance(X, pd.DataFrame) and (X.index.name or isinstance(X.index, pd.DatetimeIndex)):
         columns[str(X.index.name or "time")] = X.index.to_series()
     for name, column in columns.items():
         times = _as_times(name, column)
         # A few values that take turns are a setting, such as how long each sample was dried.
         if times is not None and times.nunique() > (4 if _is_sorted(times) else count / 2):
-            return times
-    return None
+            clocks[name] = times
+    return clocks
 
 
 def _is_sorted(times: pd.Index) -> bool:

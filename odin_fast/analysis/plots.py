@@ -110,7 +110,8 @@ def scores(
     """Draws one latent against another, from what `transform` gave: a point for each spectrum.
 
     Args:
-        colour: a number or a class for each spectrum. A Series' name is shown.
+        colour: a number or a class for each spectrum. A Series' name is shown. The colours of
+            numbers span all but the most extreme 2%.
         pca: PCA's scores of the same spectra, to draw in a second panel beside the first.
         pair: the columns to draw across and up.
 
@@ -147,14 +148,16 @@ def scores(
         beside: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (1, 1), "frameon": False}
         panel.legend(marks, classes, title=name, ncols=1 + (len(classes) > 10), **beside)
     elif has.any():
-        ax.figure.colorbar(drawn, ax=panel, label=name)
+        ax.figure.colorbar(drawn, ax=panel, label=name, extend="both")
     return ax
 
 
 def _colours(values: pd.Series) -> tuple[Any, dict[str, Any], list[str]]:
     """A number for each value, or NaN; how to colour those; and the names of any classes."""
     if values.dtype.kind != "b" and (numbers := numbers_of(values, from_first=True)) is not None:
-        return numbers, {"cmap": "viridis"}, []
+        known = numbers[np.isfinite(numbers)]
+        ends = np.percentile(known, [1, 99]) if len(known) else (0, 0)
+        return numbers, {"cmap": "viridis", "norm": Normalize(*ends) if np.ptp(ends) else None}, []
     codes, classes = pd.factorize(values, sort=True)
     if len(classes) > MOST_COLOURS:
         raise ValueError(f"colour has {len(classes)} classes, and at most {MOST_COLOURS} are drawn")

@@ -24,7 +24,7 @@ from odin_fast.rows.spectra import Spectra
 
 _MOST_DRAWN = 12  # latents, and variables
 _MOST_POINTS = 5000
-_TOO_FAINT = 0.05  # a latent with less of the variance hardly moves the whole spectrum
+_TOO_FAINT = 0.15  # of a spectrum's height; a smaller change hardly shows in the whole of it
 _STATISTICS = (
     ("q", "Q", "how badly the model decodes each spectrum"),
     ("t2", "T²", "how extreme each spectrum's latents are"),
@@ -95,7 +95,9 @@ def of_latents(seen: Survey, verdicts: pd.DataFrame, unit: str) -> Iterator[Pict
         )
     for j in np.flatnonzero(verdicts["verdict"].isin([FOLLOWS, UNEXPLAINED]))[:4].tolist():
         decodings, what = sweep_of(seen.estimator, seen.rows, seen.latents, j), "Decodings"
-        if "image_shape" not in modes.attrs and verdicts["share"].iloc[j] < _TOO_FAINT:
+        values = decodings.to_numpy()
+        is_faint = np.ptp(values, axis=0).max() < _TOO_FAINT * np.ptp(values)
+        if is_faint and "image_shape" not in modes.attrs:
             decodings, what = decodings - decodings.mean(), "The change in the decoding"
         yield picture(
             _in(unit, plots.sweep(decodings, ax=new_axes())),
@@ -104,6 +106,7 @@ def of_latents(seen: Survey, verdicts: pd.DataFrame, unit: str) -> Iterator[Pict
 
 
 def of_variables(seen: Survey, links: pd.DataFrame, known: Known) -> Iterator[Picture]:
+    links = links.loc[[name not in seen.order.time_names for name, _ in links.index]]
     if not len(links):
         return
     best = links["r2"].groupby("variable", sort=False).max().fillna(0).nlargest(_MOST_DRAWN)
@@ -113,8 +116,7 @@ def of_variables(seen: Survey, links: pd.DataFrame, known: Known) -> Iterator[Pi
         "Correlations. Those in brackets are not clearly more than chance or shared drift gives.",
     )
     classes = [column for columns in known.classes.values() for column in columns]
-    names = best.index[(best >= report_text.BARELY) & ~best.index.isin(classes)]
-    for name in [name for name in names if not seen.order.is_the_time(name)][:3]:
+    for name in best.index[(best >= report_text.BARELY) & ~best.index.isin(classes)][:3]:
         yield picture(
             plots.regression_errors(links, name, ax=new_axes()),
             f"The error in predicting {name} from the first latents, in its own units.",

@@ -227,7 +227,8 @@ def _on_quantities(links: dict[str, pd.DataFrame], order: Order) -> list[Finding
         if np.isnan(r2):
             untested[name] = f"{name}: nearly all of its variation lies in one block."
         elif r2 < BARELY:
-            badly[name] = f"{name}: R² = {r2:.2f}."
+            excuse = f", but it {drifting_with(order)}, so the end blocks lie beyond the rest"
+            badly[name] = f"{name}: R² = {r2:.2f}{excuse * bool(is_confounded)}."
         else:
             (well if r2 >= _PREDICTED else in_part)[name] = figures
         drifting += [name] * bool(is_confounded and r2 >= BARELY)
@@ -306,7 +307,7 @@ def on_dark_variables(
         peak = mode.abs().idxmax()
         place = f"{peak:.4g}{unit}" if isinstance(peak, float) else f"channel {peak}"
         like = f"z{own.argmax() + 1} (|r| = {own.max():.2f})"
-        meaning += f" {name} peaks at {place}, and the latent most like it is {like}."
+        meaning += f" {name} is largest at {place}, and the latent most like it is {like}."
     return Finding("dark", headline, meaning)
 
 
@@ -332,8 +333,8 @@ def on_outliers(seen: Survey, outliers: pd.DataFrame | None) -> Finding:
             f"{_and(map(seen.name_of, excess.index[:WORST]))}."
         )
     detail += (
-        f" About {100 * usual:.2g}% of new spectra like the training rows would be over each "
-        "limit, and usually fewer of those rows themselves."
+        f" Up to about {100 * usual:.2g}% of new spectra like the training rows would be over "
+        "each limit, and usually fewer of those rows themselves."
     )
     # Three times the usual share, beyond three standard errors: the limits are estimates too.
     if max(q, t2) / count > 3 * usual + 3 * (usual / count) ** 0.5:

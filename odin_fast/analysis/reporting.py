@@ -24,7 +24,7 @@ from odin_fast.rows.spectra import Spectra
 from odin_fast.rows.splitter import Arrangement
 
 _ROUNDING = 1e-11  # an error's share of the variance
-_MOST_LISTED = 30  # outliers
+_MOST_LISTED = 20  # outliers
 
 
 def report(

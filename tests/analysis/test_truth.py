@@ -141,9 +141,9 @@ def test_time_is_the_order_of_the_rows_even_where_groups_take_turns():
 def test_only_real_time_confounds_and_never_itself(tmp_path):
     hours = np.random.default_rng(0).permutation(200) / 10
     x, known = np.outer(hours, np.hanning(40)) + NOISE[:200], {"time_h": hours, "heat": hours**2}
-    text = page_of(LinearODIN(1).fit(x), x, tmp_path, known)
+    text = page_of(LinearODIN(1).fit(x), x, tmp_path, known | {"t (s)": 3600 * hours})
     assert "heat is confounded with time" in text
-    assert "time_h is confounded" not in text
+    assert "Each of" not in text
     assert "Q and T² against time" in text
 
 

@@ -135,7 +135,15 @@ def test_a_middling_correlation_between_samples_that_come_in_batches_is_no_chanc
     own, shared = random.normal(size=(2, 2, 120)), random.normal(size=120)
     first, second = shared + own[0] / 2 + np.repeat(own[1, :, :30], 4, axis=1)
     assert blocked.correlation(first, second) < 0.55
-    assert blocked.shared_changes(first, second) == "quick"
+    assert blocked.shared_changes(first, second, np.arange(120)) == "quick"
+
+
+def test_groups_that_take_turns_give_two_drifts_no_shared_changes():
+    x, known = simulate("a random walk in each channel", 4, rows=600)
+    model, groups = LinearODIN(1).fit(x), np.arange(600) // 4 * 2 + np.arange(600) % 2
+    link = analysis.association(model, x, {"ramp": known["ramp"]}, groups=groups).iloc[0]
+    assert abs(link["correlation"]) > 0.9
+    assert link["changes"] != "quick"
 
 
 def test_a_steep_rise_that_levels_off_is_no_jump():
@@ -162,7 +170,7 @@ def test_the_noise_of_a_few_poor_channels_is_no_cause_and_a_grainy_map_is_said_t
     assert (second["verdict"], second["over_noise"] > 1) == ("noise", True)
     x += np.outer(random.normal(size=900), np.sin(np.arange(60)))
     reasons = analysis.verdicts(LinearODIN(2).fit(x), x, arrangement=(30, 30))["reason"]
-    assert reasons.str.contains("map is mostly grain").tolist() == [False, True]
+    assert reasons.str.contains("map is grainy").tolist() == [False, True]
 
 
 def test_a_weak_cause_that_a_strong_one_nearly_predicts_is_not_its_bend():
@@ -249,7 +257,7 @@ def test_a_known_cause_beneath_a_bend_is_named():
 def test_a_trace_of_a_cause_does_not_name_a_bend():
     strong, weak = np.random.default_rng(0).uniform(-1, 1, (2, 300))
     latents = np.c_[strong, strong**2 + 0.01 * weak]
-    assert explaining.beneath_the_bend(latents, [0], 1, {"weak": weak}) == {}
+    assert explaining.beneath_the_bend(latents, [0], 1, {"weak": weak}, np.arange(300)) == {}
 
 
 @pytest.mark.filterwarnings("error")
