@@ -94,8 +94,9 @@ def association_of(latents: Array, columns: dict[str, Array], order: Order) -> p
 
 
 def _once(latent: Array, values: Array, times: Array, places: Any) -> tuple[Array, Array, Array]:
-    """A variable that each group has once is not measured anew by each replicate."""
+    """A variable that each group has once is not measured anew by each replicate. A class
+    is compared along the line, where a sample on one instrument is beside itself on the next."""
     _, starts, sizes = np.unique(places, return_index=True, return_counts=True)
     if len(starts) < 3 or not np.array_equal(np.repeat(values[starts], sizes), values):
-        return latent, values, times
+        return latent, values, times if len(np.unique(values)) > 2 else places
     return np.add.reduceat(latent, starts) / sizes, values[starts], times[starts]

@@ -21,8 +21,7 @@ _DETERMINED = 0.8  # held-out R²
 # Of a solved latent's coordinate, what earlier ones leave. Where it only mends their bend that was
 # under 0.005 in simulations. For stars' metal content, beneath their temperature, it is 0.04.
 _LEAST_NEW = 0.015
-# Correlations between neighbouring spectra. Under the second, a map looks like salt and pepper.
-_SMOOTH, _GRAINY = 0.8, 0.6
+_SMOOTH, _GRAINY = 0.8, 0.5  # correlations between neighbours: how much of a latent they share
 _REFITS_AGREE = 0.8  # a cosine
 _FEWEST_ROWS = 20
 
