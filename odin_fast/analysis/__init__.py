@@ -2,9 +2,8 @@
 
 The latents are the k numbers that a model gives each spectrum, like PCA's scores. Every function
 takes any fitted model, and data of any size in the forms that `transform` takes. Rows are taken to
-be in the order of measurement, unless declared or timed otherwise.
-The results are pandas tables, which name the latents z1, z2, ...
-`odin_fast.analysis.plots` draws them.
+be in the order of measurement, unless their times or an `arrangement` say otherwise. The results
+are pandas tables, which name the latents z1, z2, ... `odin_fast.analysis.plots` draws them.
 """
 
 from odin_fast.analysis.associating import association

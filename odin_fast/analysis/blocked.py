@@ -14,6 +14,7 @@ _BLOCKS, _QUICK_BLOCKS = 20, (60, 200, 1000)
 # In standard errors. Far above the usual 2: many pairs are tested, and differencing correlates
 # neighbours.
 _PLAIN_T, _QUICK_T, _SLOW_T = 4.0, 8.0, 6.0
+_MOST_VALUES = 2**15  # more are averaged, which bounds the time
 _FEWEST_INDEPENDENT = 12  # values; two drifts amount to about 5, however many rows they have
 
 
@@ -69,9 +70,7 @@ def shared_changes(first: Array, second: Array, times: Array) -> str:
     """
     first, second = (series[times.argsort(kind="stable")] for series in (first, second))
     sign, count = np.sign(correlation(first, second)), len(first)
-    independent = _independent_values(first, second)
-    plain = _t(first - first.mean(), second - second.mean()) * np.sqrt(independent / count)
-    if independent >= _FEWEST_INDEPENDENT and abs(plain) >= _PLAIN_T:
+    if _is_beyond_chance(*(_means(s, 1 + count // _MOST_VALUES) for s in (first, second))):
         return "quick"
     for size in {1, *(max(1, count // blocks) for blocks in _QUICK_BLOCKS)}:
         if sign * _t(*(np.diff(_means(s, size), 2) for s in (first, second))) >= _QUICK_T:
@@ -112,11 +111,13 @@ def trend_share(values: Array, times: Array) -> float:
     return float(1 - misses.var(ddof=4) / values.var(ddof=1))
 
 
-def _independent_values(first: Array, second: Array) -> float:
-    """How many the rows amount to for a correlation, given each series' memory (Bartlett 1935)."""
+def _is_beyond_chance(first: Array, second: Array) -> bool:
+    """Their correlation, on as many independent values as their memory leaves (Bartlett 1935)."""
     centred = [series - series.mean() for series in (first, second)]
     ours, theirs = (fftconvolve(s, s[::-1]) / (s @ s or 1) for s in centred)
-    return len(first) / max(float(ours @ theirs), 1)
+    memory = max(float(ours @ theirs), 1)
+    t = _t(*centred) / memory**0.5
+    return bool(len(first) / memory >= _FEWEST_INDEPENDENT and abs(t) >= _PLAIN_T)
 
 
 def _means(values: Array, size: int) -> Array:

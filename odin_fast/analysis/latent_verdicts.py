@@ -17,7 +17,7 @@ FOLLOWS, UNEXPLAINED, DEPENDENT, NOISE = "follows", "unexplained", "dependent", 
 _STRONG, _WORTH_NOTING = 0.7, 0.3  # correlations: half of a latent's variance, and a tenth
 THE_MEAN = "each spectrum's mean"
 _ONLY, _CLOSE = 0.97, 0.9  # correlations: with that mean, and with a variable that is its cause
-_DETERMINED = 0.8  # held-out R²
+DETERMINED = 0.8  # held-out R²
 # Of a solved latent's coordinate, what earlier ones leave. Where it only mends their bend that was
 # under 0.005 in simulations. For stars' metal content, beneath their temperature, it is 0.04.
 _LEAST_NEW = 0.015
@@ -125,7 +125,7 @@ def verdicts_of(
             own.iloc[np.argsort(-own["correlation"].abs().to_numpy(), kind="stable")],
             r2,
             explaining.beneath_the_bend(latents, earlier, j, known, seen.order.times)
-            if r2 >= _DETERMINED
+            if r2 >= DETERMINED
             else {},
             float(new_shares[j]),
             over_noise[j],
@@ -171,11 +171,11 @@ def _judged(evidence: _Evidence, known: dict[str, Array]) -> tuple[str, str, str
         return FOLLOWS, strong.index[0], _following(strong, evidence.order) + anchored
     if anchored:
         return FOLLOWS, "its anchor", anchored.strip()
-    if evidence.r2_from_earlier >= _DETERMINED:
+    if evidence.r2_from_earlier >= DETERMINED:
         return _bend(evidence)
     strongest_first = {name: known[name] for name in links.index}
     joint = explaining.from_variables(evidence.values, strongest_first, evidence.order.times)
-    if joint.r2 >= _DETERMINED and joint.changes in convincing:
+    if joint.r2 >= DETERMINED and joint.changes in convincing:
         reason = (
             f"It is a {'mixture' if joint.names[1:] else 'curved function'} of "
             f"{' and '.join(joint.names)} (R² = {joint.r2:.2f} on held-out blocks)."

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from odin_fast.estimators.samples import groups_of
+from odin_fast.estimators.samples import groups_of, own_ids
 from odin_fast.io.known import lined_up, numbers_of
 from odin_fast.rows.source import CPU, Rows
 from odin_fast.rows.spectra import Spectra
@@ -77,17 +77,20 @@ def order_of(X: Any, rows: Rows, latents: NDArray[Any], declared: Declared) -> O
 
 
 def columns_beside(X: Any, known: Any, count: int) -> dict[str, pd.Series]:
-    """The spectra's own labels, and the known variables."""
+    """The spectra's own labels, the known variables, and the index of either."""
     own = pd.DataFrame(X.labels if isinstance(X, Spectra) else {})
     given = lined_up({} if known is None else known, X, count, "known")
-    return {**dict(own.items()), **dict(given.items())}
+    columns = {**dict(own.items()), **dict(given.items())}
+    for index in own_ids(given), own_ids(X) if isinstance(X, pd.DataFrame) else None:
+        if index is not None and len(index) == count and index.nlevels == 1:
+            unnamed = "time" if isinstance(index, pd.DatetimeIndex) else "sample"
+            columns[str(index.name or unnamed)] = index.to_series()
+    return columns
 
 
 def _clocks_of(X: Any, known: Any, count: int) -> dict[str, pd.Index]:
-    columns, clocks = columns_beside(X, known, count), {}
-    if isinstance(X, pd.DataFrame) and (X.index.name or isinstance(X.index, pd.DatetimeIndex)):
-        columns[str(X.index.name or "time")] = X.index.to_series()
-    for name, column in columns.items():
+    clocks = {}
+    for name, column in columns_beside(X, known, count).items():
         times = _as_times(name, column)
         # A few values that take turns are a setting, such as how long each sample was dried.
         if times is not None and times.nunique() > (4 if _is_sorted(times) else count / 2):

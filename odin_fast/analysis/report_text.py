@@ -12,7 +12,14 @@ from scipy.stats import rankdata
 from odin_fast.analysis import dark, noise
 from odin_fast.analysis.explaining import shares_explained
 from odin_fast.analysis.known import Known
-from odin_fast.analysis.latent_verdicts import DEPENDENT, FOLLOWS, NOISE, UNEXPLAINED, drifting_with
+from odin_fast.analysis.latent_verdicts import (
+    DEPENDENT,
+    DETERMINED,
+    FOLLOWS,
+    NOISE,
+    UNEXPLAINED,
+    drifting_with,
+)
 from odin_fast.analysis.one_pass import Array, Survey, standardised
 from odin_fast.analysis.order import Order
 from odin_fast.analysis.page import Finding, short
@@ -65,6 +72,8 @@ def _headlines(row: Any) -> tuple[str, str]:
         return "does not repeat, so do not rely on it", "do not repeat, so do not rely on them"
     if row.verdict == NOISE and row.over_noise > 1:
         return "is mostly noise", "are mostly noise"
+    if row.verdict == DEPENDENT and not row.r2_from_earlier >= DETERMINED:
+        return "probably only mends an earlier bend", "probably only mend an earlier bend"
     if row.variable:
         return (
             f"is stable, and may follow {row.variable}",

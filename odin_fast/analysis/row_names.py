@@ -28,6 +28,8 @@ def namer_of(X: Any, known: Any, order: Order) -> Namer:
     if ids is None:
         labels = {name: c.to_numpy() for name, c in columns_beside(X, known, count).items()}
         ids = own_ids(Spectra(X, labels=labels))
+    if ids is not None and ids.name in order.time_names:
+        ids = None
     positions, keys = getattr(X, "positions", None), order.clock if ids is None else ids
     is_shared = np.zeros(count, bool) if keys is None else keys.duplicated(keep=False)
 

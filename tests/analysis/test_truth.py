@@ -153,6 +153,8 @@ def test_only_real_time_confounds_and_never_itself(tmp_path):
         (Spectra(NOISE[:6], labels={"sample": np.array(list("abcdef"))}), None, "e"),
         (Spectra(NOISE[:6], labels={"sample": np.array(list("aabbcc"))}), None, "c (row 4)"),
         (NOISE[:6], {"id": 10 + np.arange(6)}, "id 14"),
+        (NOISE[:6], pd.DataFrame({"fat": NOISE[:6, 0]}, list("abcdef")), "e"),
+        (pd.DataFrame(NOISE[:6], pd.Index(np.arange(6) / 8, name="time")), None, "time = 0.5"),
         (NOISE[:6].reshape(2, 3, 40), None, "pixel (row 1, column 1)"),
         (Spectra(NOISE[:6], positions=np.arange(12.0).reshape(6, 2)), None, "(x = 8, y = 9)"),
         (NOISE[:6], {"t (s)": np.arange(6) / 4}, "t (s) = 1"),

@@ -148,7 +148,7 @@ def test_groups_that_take_turns_give_two_drifts_no_shared_changes():
 
 def test_samples_that_were_measured_again_show_the_instrument():
     random, samples, is_new = np.random.default_rng(0), np.arange(120) % 60, np.arange(120) >= 60
-    x = np.outer(2.5 * is_new + random.normal(size=60)[samples], np.hanning(20))
+    x = np.outer(2.5 * is_new + random.normal(size=60)[samples], np.sin(np.arange(20)))
     x += 0.01 * random.normal(size=x.shape)
     table = analysis.verdicts(LinearODIN(1).fit(x), x, {"new": is_new}, groups=samples)
     assert table.loc["z1", ["verdict", "variable"]].tolist() == ["follows", "new"]
