@@ -1,5 +1,6 @@
 """Long tables, which have a line for each point, and spectra stacked one under another."""
 
+import re
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from odin_fast.io.reading.paths import listed
 from odin_fast.io.reading.tables.grid import Grid, Table
 from odin_fast.io.reading.tables.long_axis import Column, repeated_axis
 
+_POSITION = re.compile(r"(pos_?)?[xy](_?pos)?", re.IGNORECASE)
 _OR_ROWS = Option("layout", "rows"), " if each line is a spectrum"
 
 
@@ -26,6 +28,9 @@ def pivoted(grid: Grid, headings: int, options: Options) -> Table | None:
     positions = clues.axis_in_names(names, grid.decimal)
     if np.isfinite(positions).any() and not is_counter(positions[np.isfinite(positions)]):
         return None
+    place = [c for c in numeric.tolist() if _POSITION.fullmatch(names[c])]
+    if len(numeric) > 3 and clues.is_a_map(body.values[:, place]):
+        return None  # each line is a pixel, with several values
     # Less any text between blocks.
     is_point = (np.count_nonzero(body.ids, 1) > 1) & body.is_number[:, numeric].any(1)
     if is_point.sum() < 4:
