@@ -72,6 +72,8 @@ def test_replicates_do_not_make_a_chance_correlation_real():
         for g in (None, samples)
     ]
     assert changes == ["quick", "none"]
+    named = Spectra(x, labels={"sample": samples})
+    assert analysis.association(LinearODIN(1).fit(x), named, known)["changes"].iloc[0] == "none"
 
 
 def test_replicates_are_found_without_being_declared():
