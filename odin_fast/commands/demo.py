@@ -13,7 +13,7 @@ from odin_fast.data import simulate_nv
 from odin_fast.io.files import check_writable
 from odin_fast.rows.spectra import Spectra
 
-_SPECTRA, _LATENTS = 1000, 4
+_SPECTRA, _LATENTS = 1000, 3
 
 
 def run(options: Namespace) -> int:
