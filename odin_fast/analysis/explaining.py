@@ -5,13 +5,13 @@ from typing import NamedTuple
 import numpy as np
 
 from odin_fast.analysis import blocked
-from odin_fast.analysis.survey import Array, spreads, standardised
+from odin_fast.analysis.one_pass import Array, spreads, standardised
 from odin_fast.linear.polynomial import monomials
 from odin_fast.rows.source import evenly
 
 _MOST_ROWS, _FEWEST_ROWS = 20_000, 20
-_MOST_BENT = 6
-_BLUR = 0.07
+_MOST_BENT = 6  # columns; a cubic in more has too many terms to fit
+_BLUR = 0.07  # standard deviations
 _MORE_THAN_A_TRACE = 0.03  # of a latent's variance
 
 
@@ -32,7 +32,7 @@ def r2_from_latents(latents: Array, earlier: list[int], j: int) -> float:
 
 
 def beneath_the_bend(
-    latents: Array, earlier: list[int], j: int, known: dict[str, Array]
+    latents: Array, earlier: list[int], j: int, known: dict[str, Array], times: Array
 ) -> dict[str, float]:
     """The correlations of what the earlier latents leave of one, with each variable whose ups and
     downs it shares."""
@@ -43,12 +43,15 @@ def beneath_the_bend(
     for name, column in known.items():
         rows = np.isfinite(values := _sampled(column))
         pair = left[rows], values[rows]
-        if rows.sum() >= _FEWEST_ROWS and blocked.shared_changes(*pair) == "quick":
+        if (
+            rows.sum() >= _FEWEST_ROWS
+            and blocked.shared_changes(*pair, _sampled(times)[rows]) == "quick"
+        ):
             found[name] = blocked.correlation(*pair)
     return found
 
 
-def from_variables(latent: Array, known: dict[str, Array]) -> Joint:
+def from_variables(latent: Array, known: dict[str, Array], times: Array) -> Joint:
     """Adds variables one at a time, while each raises R² by 0.05."""
     latent, known = _sampled(latent), {n: _sampled(known[n]) for n in list(known)[:_MOST_BENT]}
 
@@ -68,13 +71,23 @@ def from_variables(latent: Array, known: dict[str, Array]) -> Joint:
     if not chosen:
         return Joint()
     terms, values = problem(chosen)
-    return Joint(best, blocked.shared_changes(values, _fitted(terms, values)), chosen)
+    times = _sampled(times)[np.isfinite([known[name] for name in chosen]).all(0)]
+    return Joint(best, blocked.shared_changes(values, _fitted(terms, values), times), chosen)
+
+
+def shares_explained(latents: Array, columns: list[Array]) -> Array:
+    """Of each latent's variance, by a straight line in one variable, or by its classes' means."""
+    table = np.column_stack([_sampled(column) for column in columns])
+    rows = np.isfinite(table).all(1)
+    if not rows.any():
+        return np.zeros(latents.shape[1])
+    return np.asarray(_fitted(table[rows], standardised(_sampled(latents)[rows])).var(0))
 
 
 def _fitted(terms: Array, values: Array) -> Array:
     """By least squares on all the rows, about the means."""
     terms = terms - terms.mean(0)
-    return np.asarray(terms @ np.linalg.lstsq(terms, values - values.mean(), rcond=None)[0])
+    return np.asarray(terms @ np.linalg.lstsq(terms, values - values.mean(0), rcond=None)[0])
 
 
 def _sampled(values: Array) -> Array:
