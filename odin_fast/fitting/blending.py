@@ -25,7 +25,9 @@ _LINEAR_RANK, _SMOOTH_RANK, _KNOTS = 512, 48, 512
 # A smooth function's metric brings so many leading components to a like size, as a variable may
 # depend on one far weaker than the first. Its length is in the rows' distance from their mean.
 _EVENED, _FIRST_EVENED, _LENGTH, _OTHER_LENGTHS = (1, 3, 8, 20), (3, 20), 6, (1.5, 24)
-_TUNED = 2  # the best evenings get the other lengths too; on nine sets, more gained nothing
+# So many of the best evenings get the other lengths too; on nine sets, more gained nothing. Among
+# many rows the best is no luck, and a function costs most.
+_TUNED, _TUNED_OF_MANY = 2, 1
 _RESAMPLES, _RESAMPLES_A_RUN = 50, 5
 _HOPELESS = 4  # times the best fit's squared error
 _FOLDS_OF_MANY, _MANY = 4, 1536  # each fold costs a solve, and many rows can spare a quarter
@@ -62,9 +64,9 @@ class Candidates:
         self.runs = np.unique(runs[is_chosen.numpy()], return_inverse=True)[1]
         self.folds = dealt(self.runs, _FOLDS_OF_MANY if len(runs) > _MANY else RUNS)
         scores = components.scores[is_chosen]
-        self._leading = scores[:, :_SMOOTH_RANK]
+        self._leading = scores[:, :_SMOOTH_RANK].contiguous()
         self._knots = components.scores[evenly(len(runs), _KNOTS), :_SMOOTH_RANK]
-        ridge = ridge_path(scores, self.targets, self.folds)
+        ridge = ridge_path(scores, self.targets, self.folds, is_steep=True)
         self._linear = [ridge._replace(weights=components.axes @ ridge.weights)]
         self._smooth: dict[tuple[int, float], tuple[Tensor, Path]] = {}
         self._add(_FIRST_EVENED, [_LENGTH])
@@ -75,7 +77,8 @@ class Candidates:
         self._linear[:0] = pls_paths(x, self.targets, self.folds)
         self._add(_EVENED, [_LENGTH])
         errors = {e: p.misses.square().sum((1, 2)).min() for (e, _), (_, p) in self._smooth.items()}
-        self._add(sorted(errors, key=lambda e: float(errors[e]))[:_TUNED], _OTHER_LENGTHS)
+        count = _TUNED_OF_MANY if len(x) > _MANY else _TUNED
+        self._add(sorted(errors, key=lambda e: float(errors[e]))[:count], _OTHER_LENGTHS)
 
     def blended(self) -> tuple[Blend, Tensor]:
         """And the rows' predictions out of fold, in whose blend their own run has no say."""

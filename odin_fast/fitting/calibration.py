@@ -20,6 +20,7 @@ from odin_fast.rows.splitter import Numbers
 # real sets had 1 row in 400 past the first; and past the second, only rows that also lay far out.
 _SUSPECT, GROSS = 10, 20
 _APART, _UNPREDICTED = 2, 0.05  # times the range of the others; and a share of that gap
+_MANY = 1000  # among more rows, a miss must be larger to matter, and chance gives larger ones
 _FAR = 3  # a distance that few fresh spectra pass
 _FEWEST_TO_JUDGE, _MOST_ROUNDS = 12, 8
 _ROUNDING = 1e-7  # of the largest label
@@ -125,6 +126,7 @@ def _without_gross_labels(start: _Start, y: Tensor) -> tuple[Candidates, Tensor]
     for _ in range(_MOST_ROUNDS if len(y) >= _FEWEST_TO_JUDGE else 0):
         distances = start.distances[best.is_chosen]
         sizes = _sizes(misses, best.targets[:, 0] - misses, distances)
+        sizes /= max(len(y) / _MANY, 1) ** 0.5
         is_plain = (sizes > GROSS) & (distances < _FAR)
         goes = is_plain if is_plain.any() else sizes > _SUSPECT
         stays = ~(goes & (sizes > sizes.where(goes, 0).max() / 2))

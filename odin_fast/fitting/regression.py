@@ -18,6 +18,7 @@ _RIDGES = torch.logspace(-11, 0, 12, dtype=torch.float64)  # as shares of the st
 _WHOLE = 1 + 1e-12  # so that a fold which holds all of a direction leaves a system to solve
 # With so many features to each of a fold's rows, undoing its pull is cheaper than fitting again.
 _SHORT_FOLD = 4
+_IN_CACHE = 128  # rows
 _JITTER = 1e-11  # above the rounding of a kernel, whose centres may be copies
 
 
@@ -29,20 +30,31 @@ class Path(NamedTuple):
     misses: Tensor  # (R, N, d): each target less its prediction without its fold
 
 
-def ridge_path(features: Tensor, targets: Tensor, folds: NDArray[Any]) -> Path:
-    """With an offset that is not penalised, and ridges that suit any features."""
+def ridge_path(
+    features: Tensor, targets: Tensor, folds: NDArray[Any], is_steep: bool = False
+) -> Path:
+    """With an offset that is not penalised, and ridges that suit any features.
+
+    Args:
+        is_steep: the first direction has much of their variance, which then stands in for it.
+    """
     centre, mean, members = features.mean(0), targets.mean(0), members_of(folds)
     features, targets = features - centre, targets - mean
     if _SHORT_FOLD * len(features) <= len(members) * len(centre):
         weights, misses = _by_undoing(features, targets, members)
     else:
-        strongest = float(torch.linalg.eigvalsh(features.T @ features)[-1]) or 1.0
+        size = features.norm() ** 2 if is_steep else _strongest(features)
         charged = _with_column(torch.ones_like(centre), 0).diag()
         weights, _, misses = penalised_path(
-            _with_column(features, 1), targets, folds, charged, strongest * _RIDGES
+            _with_column(features, 1), targets, folds, charged, (float(size) or 1.0) * _RIDGES
         )
         weights = weights[:, :-1]
     return Path(weights, mean - centre @ weights, misses)
+
+
+def _strongest(features: Tensor) -> Tensor:
+    size: Tensor = torch.linalg.eigvalsh(features.T @ features)[-1]
+    return size
 
 
 def penalised_path(
@@ -140,10 +152,9 @@ def kernel_path(points: Tensor, centres: Tensor, targets: Tensor, folds: NDArray
     between = matern_5_2(centres, centres)
     between.diagonal().add_(_JITTER)
     root = torch.linalg.cholesky(between, upper=True)
-    whitened = torch.linalg.solve_triangular(
-        root, matern_5_2(points, centres), upper=True, left=False
-    )  # Nyström's features
-    path = ridge_path(whitened, targets, folds)
+    table = torch.cat([matern_5_2(some, centres) for some in points.split(_IN_CACHE)])
+    whitened = torch.linalg.solve_triangular(root, table, upper=True, left=False)  # Nyström's
+    path = ridge_path(whitened, targets, folds, is_steep=True)
     weights = torch.linalg.solve_triangular(
         root, path.weights.transpose(0, 1).flatten(1), upper=True
     )
