@@ -65,8 +65,8 @@ def predictions(model: Fitted, X: Any = None, y: Any = None, *, level: float = 0
     """A row for each sample and target, under the sample's ID or else its row number.
 
     It has the `measured` and `predicted` values, the `residual`, the interval from `low` to `high`,
-    and the prediction of `pls`. A classifier has its `probability` in place of the last three
-    numbers. Without `X`, these are the fit's own samples, each predicted without its `fold`, and
+    and the prediction of `pls`. A classifier has a `probability`, and no residual or
+    interval. Without `X`, these are the fit's own samples, each predicted without its `fold`, and
     `set_aside` says why any was left out. With `X`, `reason` says why any spectrum is unusual, and
     `was_fitted` marks those that the fit saw.
 

@@ -3,7 +3,7 @@
 import json
 import re
 import warnings
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -20,7 +20,9 @@ from odin_fast.rows.splitter import FEWEST_GROUPS, Numbers
 
 Name = int | str
 # What is left of Y001_2.csv, Y001-b, Y001 (2) or Y001rep2 without its counter.
-_STEM = re.compile(r"(?i)(.+?)(?:[\W_]*\d+\)?|(?:[\W_]+|(?<=\d))[a-z])(?:\.[a-z]\w{1,3})?")
+_STEM = re.compile(
+    r"(?i)(.+?)(?:(?:[\W_]+|(?<!\d))\d+\)?|(?:[\W_]+|(?<=\d))[a-z])(?:\.[a-z]\w{1,3})?"
+)
 _MOST_REPLICATES = 6  # on average, in a column with no name; more rows to a value make it a class
 _MOST_LISTED = 10
 
@@ -86,21 +88,28 @@ def paired(table: Any, X: Any, argument: str = "y") -> Any:
 
 def _places(ours: pd.Index, table: pd.Series | pd.DataFrame) -> Numbers:
     """Each of our IDs' row in the table, or -1. One that is not there as it is spelled may be so
-    without letter case or a file's suffix, or without a replicate's counter."""
+    without letter case or a file's suffix. If none is, ours may have replicates' counters."""
     wanted, given = list(_texts(ours)), list(_texts(table.index))
     if wanted == given:
         return np.arange(len(given))
     contents = pd.util.hash_pandas_object(table, index=False).tolist()
     places = np.full(len(wanted), -1)
-    for own, their in (str, str), (loosely, loosely), (lambda name: loosely(_stem(name)), loosely):
+
+    def look_up(own: Callable[[str], str], their: Callable[[str], str]) -> None:
         rows: dict[str, dict[int, int]] = {}
-        for place, name in enumerate(given if (places < 0).any() else ()):
+        for place, name in enumerate(given):
             rows.setdefault(their(name), {})[contents[place]] = place
         for row in np.flatnonzero(places < 0):
             found = rows.get(own(wanted[row]), {}) if wanted[row] else {}
             if len(found) > 1:
                 raise ValueError(f"there are different rows for {wanted[row]!r} to pair it with")
             places[row] = next(iter(found.values()), -1)
+
+    look_up(str, str)
+    if (places < 0).any():
+        look_up(loosely, loosely)
+    if (places < 0).all():
+        look_up(lambda name: loosely(_stem(name)), loosely)
     return places
 
 

@@ -16,8 +16,8 @@ from odin_fast.model.blend import Neighbourhood
 from odin_fast.model.calibration import Calibration, Classification, Fate, Record, fingerprints
 from odin_fast.rows.splitter import Numbers
 
-# In median errors of its kind, a miss past the first is suspect, and past the second gross. Clean
-# real sets had 1 row in 400 past the first; and past the second, only rows that also lay far out.
+# In median errors of its kind, a miss past the first is suspect, and past the second gross. The
+# tails of clean real sets now and then pass the first, and hardly ever the second.
 _SUSPECT, GROSS = 10, 20
 _APART, _UNPREDICTED = 2, 0.05  # times the range of the others; and a share of that gap
 _MANY = 1000  # among more rows, a miss must be larger to matter, and chance gives larger ones
@@ -45,9 +45,8 @@ class Labelled(NamedTuple):
         return _Start(torch.from_numpy(is_kept), runs, components, *found)
 
     def record(self, fates: Tensor, candidates: Candidates, *columns: Tensor) -> Record:
-        folds = torch.full((len(fates),), -1).masked_scatter(
-            fates == Fate.KEPT, torch.tensor(candidates.folds)
-        )
+        folds = torch.full((len(fates),), -1)
+        folds[fates == Fate.KEPT] = torch.tensor(candidates.folds)
         return Record(torch.tensor(self.places), fingerprints(self.x), fates, folds, *columns)
 
 
@@ -119,13 +118,12 @@ def _without_gross_labels(start: _Start, y: Tensor) -> tuple[Candidates, Tensor]
         return candidates, unit, (candidates.targets - candidates.blended()[1])[:, 0]
 
     best, unit, misses = tried(torch.ones_like(y, dtype=torch.bool))
-    if (is_placeholder := _placeholders(y, misses * unit)).any() and len(
-        np.unique(start.runs[~is_placeholder.numpy()])
-    ) > 1:
+    is_placeholder = _placeholders(y, misses * unit)
+    if is_placeholder.any() and len(np.unique(start.runs[~is_placeholder.numpy()])) > 1:
         best, unit, misses = tried(~is_placeholder)
     for _ in range(_MOST_ROUNDS if len(y) >= _FEWEST_TO_JUDGE else 0):
         distances = start.distances[best.is_chosen]
-        sizes = _sizes(misses, best.targets[:, 0] - misses, distances)
+        sizes = _sizes(misses, best.targets[:, 0], distances)
         sizes /= max(len(y) / _MANY, 1) ** 0.5
         is_plain = (sizes > GROSS) & (distances < _FAR)
         goes = is_plain if is_plain.any() else sizes > _SUSPECT
@@ -155,13 +153,16 @@ def _placeholders(y: Tensor, misses: Tensor) -> Tensor:
     return torch.zeros_like(y, dtype=torch.bool)
 
 
-def _sizes(misses: Tensor, predicted: Tensor, distances: Tensor) -> Tensor:
+def _sizes(misses: Tensor, y: Tensor, distances: Tensor) -> Tensor:
     """Of the misses, in median errors of their kind."""
+    predicted, is_usual = y - misses, y == y.mode().values
     misses = misses - misses.median()  # gross labels pull all the predictions their way
     spread = spread_of(misses, predicted, distances)
     # A faulty spectrum must not be excused by how far it lies, or by where it is predicted.
     scales = spread.scale(predicted.clamp(*spread.ends), distances.clamp(max=_FAR))
-    return misses.abs() / (scales * spread.factor(0.5)).clamp(min=_ROUNDING)
+    # Where most labels are one value, as blanks' are, their errors say nothing of the others'.
+    least = float(misses[~is_usual].abs().median()) if 0.5 < is_usual.double().mean() < 1 else 0
+    return misses.abs() / (scales * spread.factor(0.5)).clamp(min=max(least, _ROUNDING))
 
 
 def _sharpness(outputs: Tensor, is_member: Tensor) -> float:

@@ -19,7 +19,7 @@ _FOLDS, _REFITTED = 5, 64  # each fold's components are sought among so many of 
 _ROUNDING = 1e-10  # of the variance
 _ENDS = 0.02, 0.98
 # The fit of the spread begins from so many imagined rows, whose errors are half constant and half
-# in step with the distance. On nine sets of spectra, 10 and 300 gave worse intervals.
+# in step with the distance. On nine sets, 30 to 300 did about as well, and 10 worse.
 _IMAGINED = 50
 _CLIPPED, _ROUNDS = 4, 6  # an error counts as at most so many times its scale
 
@@ -56,18 +56,11 @@ def _around(components: Components, classes: Tensor) -> Neighbourhood:
     scores, (_, own, counts) = components.scores[:, :rank], classes.unique(True, True, True)
     within = scores - (by_run(scores, own.numpy()) / counts[:, None])[own]
     variances, turn = torch.linalg.eigh(within.T @ within / len(within))
-    weights = (
-        (variances.clamp(min=0) + _ROUNDING * components.variances[0])
-        .rsqrt()
-        .where(scores.any(), 0)
-    )
-    knots, axes = (
-        scores[evenly(len(scores), _KNOTS)] @ turn * weights,
-        components.axes[:, :rank] @ turn,
-    )
-    return Neighbourhood(
-        components.centre, components.gains, axes, weights, knots, scores.new_ones(())
-    )
+    variances = variances.clamp(min=0) + _ROUNDING * components.variances[0]
+    weights = variances.rsqrt().where(scores.any(), 0)
+    knots = scores[evenly(len(scores), _KNOTS)] @ turn * weights
+    axes, unit = components.axes[:, :rank] @ turn, scores.new_ones(())
+    return Neighbourhood(components.centre, components.gains, axes, weights, knots, unit)
 
 
 def spread_of(misses: Tensor, predicted: Tensor, distances: Tensor) -> Spread:

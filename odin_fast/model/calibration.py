@@ -77,10 +77,12 @@ class Calibration(NamedTuple):
         return predicted, self.spread.scale(predicted, distances), distances
 
     def beyond_span(self, predicted: Tensor) -> Tensor:
-        """From the middle of the labels: 1 and -1 are past their ends by a usual error, as half of
+        """From the middle of the labels: 1 and -1 are past their ends by a large error, as half of
         the predictions for a blank fall below a label of 0."""
         low, high = self.span
-        margins = self.spread.scale(self.span, torch.ones_like(self.span)) * self.spread.factor(0.5)
+        margins = self.spread.scale(self.span, torch.ones_like(self.span)) * self.spread.factor(
+            0.95
+        )
         shift, half = predicted - (low / 2 + high / 2), high / 2 - low / 2
         return shift / (half + margins[(shift > 0).long()]).clamp(min=1e-300)
 

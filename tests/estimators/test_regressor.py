@@ -201,6 +201,8 @@ def test_labels_are_paired_by_their_index(clean):
     [
         (["s01.csv", "s02.csv", "s03.csv"], ["S3", "S1", "S2"], [1, 2, 0]),
         (["A_1", "A_2", "B_1"], ["B", "A"], [1, 1, 0]),
+        (["A", "A_2", "B"], ["B", "A"], [1, np.nan, 0]),
+        ([1, 12, 13], [13, 1], [1, np.nan, 0]),
         (None, ["2", "0", "1"], [1, 2, 0]),
         (None, [0, 2], [0, np.nan, 1]),
         (None, [10, 5, 7], [0, 1, 2]),
@@ -302,3 +304,10 @@ def test_the_mean_slopes_are_the_predictions_gradient(curved):
     assert len(blend.metrics)
     model.to_module(torch.float64)(rows).mean().backward()
     np.testing.assert_allclose(blend.mean_slopes()[:, 0], rows.grad.sum(0), 1e-5, 1e-7)
+
+
+def test_rare_positives_among_blanks_are_neither_set_aside_nor_out_of_range():
+    (x, y), fresh = mixtures(150, noise=0), mixtures(400, 1)[0]
+    model = ODINRegressor().fit(x, 1.0 * (y > 9.8))
+    assert not len(model.set_aside_)
+    assert np.mean(["range" in why for why in model.predict_interval(fresh).reason]) < 0.04

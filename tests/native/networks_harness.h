@@ -77,8 +77,7 @@ class NetworkCheck {
 
   // Every other stretch of 70 channels, standardised, and then a window of k.
   void filters() {
-    const auto [rows, m, hidden, k, anchors] = case_;
-    const Index n = m + (m - 1) / 70 * 70;
+    const Index rows = case_.rows, m = case_.m, k = case_.k, n = m + (m - 1) / 70 * 70;
     const Real *x = random<Real>(rows * n), *weights = random<Real>(k * m);
     std::vector<Index> kept(m), firsts(m);
     for (Index c = 0; c < m; ++c) kept[c] = c + c / 70 * 70, firsts[c] = std::max<Index>(c - 1, 0);
@@ -90,10 +89,10 @@ class NetworkCheck {
       for (Index c : kept) mean += double(x[r * n + c]) / m;
       for (Index c : kept) variance += std::pow(x[r * n + c] - mean, 2) / m;
       for (Index j = 0; j < m; ++j) {
-        double sum = 0;
-        for (Index t = 0; t < k && firsts[j] + t < m; ++t) {
-          sum += weights[t * m + j] * (x[r * n + kept[firsts[j] + t]] - mean);
-        }
+        const auto at = [&](Index c) { return c < m ? x[r * n + kept[c]] - mean : 0; };
+        double sum = weights[j] * at(firsts[j]);
+        for (Index t = 1; t < k; ++t)
+          sum += weights[t * m + j] * (at(firsts[j] + t) - at(firsts[j]));
         expect("filter", out.data()[r * m + j], variance ? sum / std::sqrt(variance) : 0);
       }
     }
