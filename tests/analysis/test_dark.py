@@ -65,3 +65,10 @@ def test_a_variable_with_few_labels_is_not_dark_and_a_rare_flag_explains_nothing
     assert analysis.dark_variables(model, x, sparse).scores.shape == (2500, 0)
     scores = analysis.dark_variables(model, x, {"fault": 1.0 * (rows == 2)}).scores
     assert abs(np.corrcoef(scores[:, 0], cause)[0, 1]) > 0.99
+
+
+def test_a_bend_along_the_ramp_takes_no_part_of_the_background():
+    data = simulate_nv(2000, seed=6)
+    known = {"laser": data.intensity, "kelvin": data.temperature}
+    scores = analysis.dark_variables(LinearODIN(3).fit(data.values), data.values, known).scores
+    assert abs(np.corrcoef(scores[:, 0], data.drift)[0, 1]) > 0.92  # from what a bend leaves, 0.84
