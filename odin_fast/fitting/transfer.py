@@ -26,7 +26,7 @@ _WHOLE_RIDGE, _SLOPE_RIDGE, _WINDOW_RIDGES, _REACH = 1e-2, 1e-2, (1e-2, 1e-3), 5
 # How weak a direction of the training rows counts as free, as a share of them all; and a ridge.
 _FOR_DIFFERENCES, _FOR_LABELS = ((1e-7, 0.1), (1e-5, 1)), ((1e-6, 3), (1e-6, 0.3))
 _SAME_SHAPE = 0.99  # a correlation
-_LEAST_SPREAD = 0.02  # of the labels' range, where ordinary samples have about 0.2
+_LEAST_SPREAD = 0.1  # of the range between the quartiles, where ordinary samples have about 0.7
 _LEVEL = 0.9  # at which the intervals allow for how few the standards are
 
 
@@ -64,8 +64,8 @@ class Standards(NamedTuple):
     def span(self, calibration: Calibration, gain: float) -> bool:
         """Whether they differ by more than repeated scans of one sample would."""
         x = self.new * gain if self.original is None else self.original
-        spread = calibration.blend.predict(x).std() / (calibration.span[1] - calibration.span[0])
-        return not spread < _LEAST_SPREAD
+        low, high = calibration.record.predicted.quantile(x.new_tensor([0.25, 0.75]))
+        return not calibration.blend.predict(x).std() < _LEAST_SPREAD * (high - low)
 
     def shift(self, centre: Tensor) -> Tensor:
         """Of the mean spectrum. With no pairs, the standards stand for the training rows."""

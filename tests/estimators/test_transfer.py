@@ -94,3 +94,13 @@ def test_what_a_transfer_refuses(model):
             model.transfer(new, **given)
     with pytest.raises(ValueError, match="transferred without labels"):
         analysis.validation(model.transfer(second(few), original=few))
+
+
+def test_ordinary_standards_span_a_target_with_a_long_tail():
+    (x, y), (few, _) = first(100, 0), first(10, 1)
+    more = np.r_[np.geomspace(2, 200, 20), np.zeros(80)]
+    x += np.outer(more, np.exp(-(((np.linspace(0, 1, 40) - 0.3) / 0.12) ** 2)))
+    model = ODINRegressor(2).fit(x, y + more)
+    assert model.predict(few).std() < 0.02 * np.ptp(y + more)
+    moved = model.transfer(few + 1, original=few)
+    np.testing.assert_allclose(moved.predict(few + 1), model.predict(few), 1e-3)
