@@ -158,3 +158,14 @@ def test_the_first_checkpoint_resumes(tmp_path):
     assert model.history_[: len(before)] == before
     # That version's own errors, though its draws after the checkpoint were different.
     np.testing.assert_allclose(model.prefix_errors_, [0.01829541, 0.00424082], rtol=0.05)
+
+
+@pytest.mark.filterwarnings("ignore:the limits rest on")
+def test_a_calibration_of_version_2_keeps_its_intervals_and_its_figures():
+    path, x = FOLDER / "838dcd7-calibration.model", released.spectra(n=24)[0]
+    model, saved = load(path), archive.read(path, "model")[1]
+    misses = saved["network.target.0.measured"] - saved["network.target.0.predicted"]
+    values, low, high, is_unusual = model.predict_interval(x[40:])
+    np.testing.assert_allclose([values - low, high - values], misses.abs().sort().values[36])
+    assert is_unusual.mean() < 0.1
+    assert analysis.validation(model)["rmsep"].iloc[0] == pytest.approx(model.cv_errors_[0])
