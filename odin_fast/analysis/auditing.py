@@ -11,7 +11,13 @@ from odin_fast import __version__
 from odin_fast.analysis import page, plots
 from odin_fast.analysis.one_pass import spectra_table
 from odin_fast.analysis.page import Finding, Picture, new_axes, picture, short
-from odin_fast.analysis.validating import Predictor, figures_of, predictions, records_of
+from odin_fast.analysis.validating import (
+    Predictor,
+    counted_rows,
+    figures_of,
+    predictions,
+    records_of,
+)
 from odin_fast.estimators import labelled
 from odin_fast.estimators.base import chain_of
 from odin_fast.estimators.classifier import ODINClassifier, classification_of
@@ -77,11 +83,7 @@ def audit(model: Predictor, X: Any, y: Any, path: PathLike, title: str) -> pd.Da
 def _section(model: Predictor, place: int, tables: dict[str, pd.DataFrame]) -> Section:
     name, (own, *_) = model.target_names_[place], tables.values()
     figures = {rows: each.iloc[0] for rows, t in tables.items() if len(each := figures_of(t))}
-    counted = {
-        rows: table[table["measured"].notna() & (table.get("set_aside", "") == "")]
-        for rows, table in tables.items()
-        if rows in figures
-    }
+    counted = {rows: counted_rows(tables[rows]) for rows in figures}
     findings = [_on_figures(name, rows, each) for rows, each in reversed(figures.items())]
     slopes = _slopes(model, place)
     shown = [_figures_table(figures)] if figures else []

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from odin_fast.estimators.samples import groups_of, own_ids, samples_of
+from odin_fast.estimators.samples import groups_or_samples, own_ids
 from odin_fast.io.known import lined_up, numbers_of
 from odin_fast.rows.source import CPU, Rows
 from odin_fast.rows.spectra import Spectra
@@ -57,7 +57,7 @@ class Order(NamedTuple):
 def order_of(X: Any, rows: Rows, latents: NDArray[Any], declared: Declared) -> Order:
     """The fit's own line, with replicates together; but times, if there are any, set its order."""
     known, groups, arrangement = declared
-    labels = samples_of(X, rows) if groups is None else groups_of(groups, X, rows)
+    labels = groups_or_samples(groups, X, rows)
     places = splitter_of(rows, labels, arrangement, CPU).places
     shape = rows.image.shape if arrangement is None and rows.image else arrangement
     if shape is not None and not isinstance(shape, str):

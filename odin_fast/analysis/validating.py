@@ -45,18 +45,23 @@ def validation(model: Fitted, X: Any = None, y: Any = None, *, level: float = 0.
         >>> print(table.loc["kelvin", "rmsep"] < table.loc["kelvin", "pls_rmsep"])
         True
     """
-    table = predictions(model, X, y, level=level)
+    return validation_of(predictions(model, X, y, level=level))
+
+
+def validation_of(table: pd.DataFrame) -> pd.DataFrame:
+    """From the table of `predictions`."""
+    is_out_of_fold = "fold" in table
     if table["measured"].isna().all():
         raise ValueError(
             "this model was transferred without labels, so its validation needs X and y"
-            if X is None
+            if is_out_of_fold
             else "a validation needs y, the known values of the spectra in X"
         )
-    if X is not None and (seen := table["was_fitted"] & table["measured"].notna()).any():
+    if not is_out_of_fold and (seen := table["was_fitted"] & table["measured"].notna()).any():
         warnings.warn(
             f"the fit saw {table.index[seen].nunique():,} of these samples, which "
             "flatters it; without X, the figures are cross-validated",
-            stacklevel=2,
+            stacklevel=3,
         )
     return figures_of(table)
 
@@ -92,11 +97,14 @@ def predictions(model: Fitted, X: Any = None, y: Any = None, *, level: float = 0
     return table.reset_index("target")
 
 
+def counted_rows(table: pd.DataFrame) -> pd.DataFrame:
+    """Those of `predictions` that have a label, and were not set aside."""
+    return table[table["measured"].notna() & (table.get("set_aside", "") == "")]
+
+
 def figures_of(table: pd.DataFrame) -> pd.DataFrame:
-    """Of the rows of `predictions` that have a label, and were not set aside."""
-    is_counted = table["measured"].notna() & (table.get("set_aside", "") == "")
     of, rows = _errors if "residual" in table else _accuracies, {}
-    for name, own in table[is_counted].groupby("target", sort=False):
+    for name, own in counted_rows(table).groupby("target", sort=False):
         ours, pls = (of(own[column], own["measured"]) for column in ("predicted", "pls"))
         if "residual" in table:
             ours["coverage"] = own["measured"].between(own["low"], own["high"]).mean()

@@ -7,6 +7,7 @@ import numpy as np
 
 import odin_fast
 from odin_fast import analysis
+from odin_fast.analysis.validating import validation_of
 from odin_fast.commands.inputs import is_spare_rank, known_targets, predictor_and_data
 from odin_fast.commands.outputs import check_table_output
 from odin_fast.io import writing
@@ -27,7 +28,8 @@ def run(options: Namespace) -> int:
         raise ValueError("--meta needs the DATA that it is about")
     else:
         model = odin_fast.load(options.model)
-    figures = analysis.validation(model, *given, level=options.level)
+    predicted = analysis.predictions(model, *given, level=options.level)
+    figures = validation_of(predicted)
     print("\nOn these samples:" if options.data else "\nCross-validated:")
     for name, row in figures.iterrows():
         keys = [key for key in row.index[1:] if not key.startswith("pls_")]
@@ -36,7 +38,7 @@ def run(options: Namespace) -> int:
             pls = f"{row[f'pls_{key}']:>12.4g}" if f"pls_{key}" in row else ""
             print(f"  {key:<22}{row[key]:>12.4g}{pls}")
     if options.output:
-        samples = analysis.predictions(model, *given, level=options.level).reset_index()
+        samples = predicted.reset_index()
         cells = samples.astype(object).where(samples.notna(), "")
         labels = {name: column.to_numpy() for name, column in cells.items()}
         table = writing.Table("predictions", len(samples), [], labels)

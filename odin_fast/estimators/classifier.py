@@ -13,7 +13,7 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d
 from torch import Tensor, nn
 
 from odin_fast.estimators import base, intake, samples
-from odin_fast.estimators.labelled import Checked, LabelledEstimator
+from odin_fast.estimators.labelled import Checked, LabelledEstimator, outputs_for
 from odin_fast.estimators.parameters import require_real
 from odin_fast.fitting.calibration import classifying
 from odin_fast.model import calibration_file, file
@@ -75,9 +75,7 @@ class ODINClassifier(ClassifierMixin, LabelledEstimator):
     ) -> Self:
         """As `ODINRegressor.fit`. `y` is one column of names or whole numbers, with None, NaN or
         empty text where the class is unknown."""
-        self._check_parameters()
-        if y is None:
-            raise ValueError("ODINClassifier requires y to be passed, but the target y is None")
+        self._check_arguments(y)
         with self._fitting(X) as fitting:
             y, rows = samples.paired(y, X), fitting[0]
             with rows.group.failing_together("y"):
@@ -106,8 +104,7 @@ class ODINClassifier(ClassifierMixin, LabelledEstimator):
 
     def predict_proba(self, X: Any) -> NDArray[np.float64]:
         """(N, classes), in the order of `classes_`. They take it that a spectrum is of one."""
-        blend = classification_of(self).blend
-        return self._plain(X, lambda x: blend.predict(x).softmax(1))
+        return self._plain(X, self._probabilities)
 
     def classify(self, X: Any) -> Classified:
         """The classes and their probabilities, with a flag for "none of these".
@@ -128,7 +125,8 @@ class ODINClassifier(ClassifierMixin, LabelledEstimator):
         rows = base.model_and_rows(self, flat := intake.flattened(X))[1]
         true = classes_for(self, flat, y, rows)
         has, weights = pd.notna(true), samples.paired(sample_weight, flat, "sample_weight")
-        is_right = true[has] == self.predict(flat).astype(object)[has]
+        predicted = self._likeliest(outputs_for(rows, self._probabilities))
+        is_right = true[has] == predicted.astype(object)[has]
         weights = None if weights is None else np.asarray(rows.by_spectrum(weights))[has]
         return float(accuracy_score(is_right, np.ones_like(is_right), sample_weight=weights))
 
@@ -136,6 +134,9 @@ class ODINClassifier(ClassifierMixin, LabelledEstimator):
         """A copy as a plain `nn.Module` on the CPU, which gives `predict_proba` of raw rows."""
         blends = [classification_of(self).blend]
         return Predicting(self._chain, blends, nn.Softmax(1), require_real(dtype))
+
+    def _probabilities(self, x: Tensor) -> Tensor:
+        return self._classification.blend.predict(x).softmax(1)
 
     def _likeliest(self, probabilities: NDArray[np.float64]) -> NDArray[Any]:
         names, is_hole = self.classes_[probabilities.argmax(1)], np.isnan(probabilities[:, 0])
@@ -150,9 +151,9 @@ class ODINClassifier(ClassifierMixin, LabelledEstimator):
         return ["it is far from every class"]
 
     def _outputs(self, x: Tensor) -> tuple[Tensor, list[Tensor]]:
-        blend, neighbourhood, *_ = self._classification
+        neighbourhood = self._classification.neighbourhood
         ratios = (neighbourhood.distances(x) / neighbourhood.limit).square()
-        return blend.predict(x).softmax(1), [ratios]
+        return self._probabilities(x), [ratios]
 
     def _contents(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
         attributes, tensors = super()._contents()

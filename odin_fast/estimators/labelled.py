@@ -88,6 +88,12 @@ class LabelledEstimator(PrincipalEstimator):
         self.distributed = distributed
         self.random_state = random_state
 
+    def _check_arguments(self, y: Any) -> None:
+        self._check_parameters()
+        if y is None:
+            kind = base.kind_of(self)
+            raise ValueError(f"{kind} requires y to be passed, but the target y is None")
+
     def _screened(
         self,
         X: Any,
@@ -194,10 +200,7 @@ class LabelledEstimator(PrincipalEstimator):
     def _plain(self, X: Any, outputs: Callable[[Tensor], Tensor]) -> NDArray[np.float64]:
         """With no checks, which would cost as much again."""
         rows = base.model_and_rows(self, flat := intake.flattened(X))[1]
-        table = torch.cat([outputs(x) for x in rows.small_blocks(values=2**18)])
-        if not table.isfinite().all():
-            raise rows.refuse_non_finite()
-        return base.with_holes(X, flat, table.numpy())
+        return base.with_holes(X, flat, outputs_for(rows, outputs))
 
     def _outputs(self, x: Tensor) -> tuple[Tensor, list[Tensor]]:
         """And a ratio for each of the `_checks`."""
@@ -226,6 +229,13 @@ def _warn_of(pool: Pool, places: Numbers, why: str) -> None:
         "see set_aside_",
         stacklevel=5,
     )
+
+
+def outputs_for(rows: Rows, outputs: Callable[[Tensor], Tensor]) -> NDArray[np.float64]:
+    table = torch.cat([outputs(x) for x in rows.small_blocks(values=2**18)])
+    if not table.isfinite().all():
+        raise rows.refuse_non_finite()
+    return table.numpy()
 
 
 def checked(estimator: LabelledEstimator, X: Any, rows: Rows | None = None) -> Checked:

@@ -20,7 +20,7 @@ from odin_fast.estimators.parameters import (
     require_of,
 )
 from odin_fast.estimators.principal import PrincipalEstimator, rescaling
-from odin_fast.estimators.samples import groups_of, samples_of
+from odin_fast.estimators.samples import groups_or_samples
 from odin_fast.linear import pca, pca_check
 from odin_fast.linear.scatter import Scatter, Standardised, with_fixed_signs
 from odin_fast.model.limits import LEVEL
@@ -136,7 +136,7 @@ class LinearODIN(PrincipalEstimator):
                 wanted = self.n_components or min(rows.total, rows.width)
                 base.check_enough_rows(rows, least_latents(wanted))
                 earlier, is_usable = base.earlier_of(start_from, self), usable(rows)
-                labels = samples_of(X, rows) if groups is None else groups_of(groups, X, rows)
+                labels = groups_or_samples(groups, X, rows)
                 searched = _ROWS_A_LEAK * int(wanted) if is_count(wanted) else MOST_SEARCHED
                 splitter, kept = splitter_of(rows, labels, arrangement, device, searched), rows
                 if not is_usable.all():

@@ -13,7 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 from torch import Tensor, nn
 
 from odin_fast.estimators import base, intake, samples, transferring
-from odin_fast.estimators.labelled import Checked, LabelledEstimator, Pool
+from odin_fast.estimators.labelled import Checked, LabelledEstimator, Pool, outputs_for
 from odin_fast.estimators.parameters import is_number, require_real
 from odin_fast.fitting import targets
 from odin_fast.fitting.calibration import calibrated
@@ -96,9 +96,7 @@ class ODINRegressor(RegressorMixin, LabelledEstimator):
             exclude: the IDs of samples to leave out; or, if they have none, their row numbers. A
                 flag for each row will do too.
         """
-        self._check_parameters()
-        if y is None:
-            raise ValueError("ODINRegressor requires y to be passed, but the target y is None")
+        self._check_arguments(y)
         with self._fitting(X) as fitting:
             y, rows = samples.paired(y, X), fitting[0]
             known, self.target_names_, self._is_one_target = targets.named_variables(y, rows)
@@ -110,8 +108,7 @@ class ODINRegressor(RegressorMixin, LabelledEstimator):
 
     def predict(self, X: Any) -> NDArray[np.float64]:
         """(N,) for a `y` of one dimension, and otherwise (N, targets)."""
-        blends = [calibration.blend for calibration in calibrations_of(self).values()]
-        return self._shaped(self._plain(X, lambda x: torch.cat([b.predict(x) for b in blends], 1)))
+        return self._shaped(self._plain(X, self._predicted))
 
     def predict_interval(self, X: Any, level: float = 0.9) -> Prediction:
         """The predictions, with bounds that hold that share of the true values of spectra like the
@@ -138,7 +135,7 @@ class ODINRegressor(RegressorMixin, LabelledEstimator):
         """R², averaged over the targets, each on the rows that have it."""
         rows = base.model_and_rows(self, flat := intake.flattened(X))[1]
         known = labels_for(self, flat, y, rows)
-        predicted = self.predict(flat).reshape(known.shape)
+        predicted = outputs_for(rows, self._predicted)
         weights = (
             np.ones(len(known))
             if sample_weight is None
@@ -205,6 +202,9 @@ class ODINRegressor(RegressorMixin, LabelledEstimator):
         blends = [calibration.blend for calibration in calibrations_of(self).values()]
         last = nn.Flatten(0) if self._is_one_target else nn.Identity()
         return Predicting(self._chain, blends, last, require_real(dtype))
+
+    def _predicted(self, x: Tensor) -> Tensor:
+        return torch.cat([calibration.blend.predict(x) for calibration in self._calibrations], 1)
 
     def _calibrated(self, pool: Pool, column: Tensor) -> Calibration:
         fit = calibrated(self._labelled(pool, column))

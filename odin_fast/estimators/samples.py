@@ -127,8 +127,12 @@ def samples_of(X: Any, rows: Rows) -> Numbers | None:
     if rows.group.any(ids is None) or (ids is not None and rows.group.size == 1 and ids.is_unique):
         return None
     names = np.array(ids_of(X, None, rows, np.arange(rows.total)), object)
-    samples = np.where(names == "", -1 - np.arange(len(names)), pd.factorize(names)[0])
+    samples = _numbered(names)
     return samples if FEWEST_GROUPS <= len(np.unique(samples)) < len(samples) else None
+
+
+def groups_or_samples(groups: Any, X: Any, rows: Rows) -> Numbers | None:
+    return samples_of(X, rows) if groups is None else groups_of(groups, X, rows)
 
 
 def ids_of(X: Any, y: Any, rows: Rows, numbers: Numbers) -> list[Name]:
@@ -157,8 +161,12 @@ def replicates_among(ids: list[Name], labels: NDArray[np.float64]) -> Numbers:
     names = np.array(ids, object)
     stems = np.array([_stem(name) if isinstance(name, str) else name for name in ids], object)
     values = pd.DataFrame(labels).groupby(pd.factorize(stems)[0]).transform("nunique")
-    samples = pd.factorize(np.where((values <= 1).all(axis=1), stems, names))[0]
-    return np.where(names == "", -1 - np.arange(len(ids)), samples)
+    return _numbered(np.where((values <= 1).all(axis=1), stems, names))
+
+
+def _numbered(names: NDArray[Any]) -> Numbers:
+    """A row with no name is on its own."""
+    return np.where(names == "", -1 - np.arange(len(names)), pd.factorize(names)[0])
 
 
 def _stem(name: str) -> str:

@@ -15,7 +15,15 @@ from scipy.optimize import nnls
 from torch import Tensor
 
 from odin_fast.fitting.pls import pls_paths
-from odin_fast.fitting.regression import Path, kernel_path, members_of, principal_axes, ridge_path
+from odin_fast.fitting.regression import (
+    FOLDS_OF_MANY,
+    MANY_ROWS,
+    Path,
+    kernel_path,
+    members_of,
+    principal_axes,
+    ridge_path,
+)
 from odin_fast.model.blend import Blend
 from odin_fast.preprocessing.step import Array
 from odin_fast.rows.source import evenly
@@ -30,7 +38,6 @@ _EVENED, _FIRST_EVENED, _LENGTH, _OTHER_LENGTHS = (1, 3, 8, 20), (3, 20), 6, (1.
 _TUNED, _TUNED_OF_MANY = 2, 1
 _RESAMPLES, _RESAMPLES_A_RUN = 50, 5
 _HOPELESS = 4  # times the best fit's squared error
-_FOLDS_OF_MANY, _MANY = 4, 1536  # each fold costs a solve, and many rows can spare a quarter
 
 
 class Components(NamedTuple):
@@ -62,7 +69,7 @@ class Candidates:
     ) -> None:
         self.components, self.is_chosen, self.targets = components, is_chosen, targets[is_chosen]
         self.runs = np.unique(runs[is_chosen.numpy()], return_inverse=True)[1]
-        self.folds = dealt(self.runs, _FOLDS_OF_MANY if len(runs) > _MANY else RUNS)
+        self.folds = dealt(self.runs, FOLDS_OF_MANY if len(runs) > MANY_ROWS else RUNS)
         scores = components.scores[is_chosen]
         self._leading = scores[:, :_SMOOTH_RANK].contiguous()
         self._knots = components.scores[evenly(len(runs), _KNOTS), :_SMOOTH_RANK]
@@ -77,7 +84,7 @@ class Candidates:
         self._linear[:0] = pls_paths(x, self.targets, self.folds)
         self._add(_EVENED, [_LENGTH])
         errors = {e: p.misses.square().sum((1, 2)).min() for (e, _), (_, p) in self._smooth.items()}
-        count = _TUNED_OF_MANY if len(x) > _MANY else _TUNED
+        count = _TUNED_OF_MANY if len(x) > MANY_ROWS else _TUNED
         self._add(sorted(errors, key=lambda e: float(errors[e]))[:count], _OTHER_LENGTHS)
 
     def blended(self) -> tuple[Blend, Tensor]:

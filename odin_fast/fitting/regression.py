@@ -18,6 +18,7 @@ _RIDGES = torch.logspace(-11, 0, 12, dtype=torch.float64)  # as shares of the st
 _WHOLE = 1 + 1e-12  # so that a fold which holds all of a direction leaves a system to solve
 # With so many features to each of a fold's rows, undoing its pull is cheaper than fitting again.
 _SHORT_FOLD = 4
+FOLDS_OF_MANY, MANY_ROWS = 4, 1536  # each fold costs a solve, and many rows can spare a quarter
 _IN_CACHE = 128  # rows
 _JITTER = 1e-11  # above the rounding of a kernel, whose centres may be copies
 

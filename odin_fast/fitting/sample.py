@@ -10,7 +10,7 @@ from torch import Tensor
 
 from odin_fast.fitting.coordinates import Coordinates, drifts
 from odin_fast.fitting.problem import Problem
-from odin_fast.fitting.regression import members_of
+from odin_fast.fitting.regression import FOLDS_OF_MANY, MANY_ROWS, members_of
 from odin_fast.linear.scatter import later_sums
 from odin_fast.preprocessing.conditions import fresh_growth
 from odin_fast.rows.affine import AffineMap
@@ -90,8 +90,7 @@ class Sample:
 
 
 def folds_of(runs: Numbers) -> Numbers:
-    """Each costs a solve, and only few rows can ill spare the rows of one."""
-    return dealt(runs, 10 if len(runs) <= 1536 else 4)
+    return dealt(runs, 10 if len(runs) <= MANY_ROWS else FOLDS_OF_MANY)
 
 
 @torch.no_grad()
